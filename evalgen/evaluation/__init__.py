@@ -1,0 +1,1 @@
+"""The evidence: offline measures, A/B results and the gate."""

@@ -1,0 +1,1 @@
+"""All that serving needs, on NumPy, pydantic and ONNX Runtime alone."""

@@ -1,0 +1,47 @@
+"""What a log or a request may say about a list and its items."""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+Kind = Literal["category", "number", "tags", "vector"]
+
+LOG_COLUMNS = (
+    "list_id", "position", "item_id", "click", "timestamp", "user_id", "experiment", "arm",
+)  # fmt: skip
+MAX_SLOTS = 500
+"""The longest list that can be logged or asked for."""
+
+
+class Strict(BaseModel):
+    """An immutable record that rejects unknown keys, NaN and infinity."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Features(Strict):
+    """The declared features by column name. `user_id` and `item_id` need no declaring."""
+
+    context: dict[str, Kind] = {}
+    item: dict[str, Kind] = {}
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        return self.context | self.item
+
+    @model_validator(mode="after")
+    def _names_are_free(self) -> Self:
+        if both := self.context.keys() & self.item.keys():
+            raise ValueError(f"{min(both)!r} is both a context and an item feature; keep one")
+        if taken := self.kinds.keys() & set(LOG_COLUMNS):
+            raise ValueError(f"{min(taken)!r} is one of the log's own columns, not a feature")
+        return self
+
+
+def explain(error: ValidationError) -> str:
+    """Name the first few offending fields, without echoing their values."""
+    faults = (
+        (".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, "))
+        for fault in error.errors(include_url=False, include_input=False)[:3]
+    )
+    return "; ".join(f"{field}: {message}" if field else message for field, message in faults)

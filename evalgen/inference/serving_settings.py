@@ -1,0 +1,7 @@
+"""`[serving]`: how the service treats traffic."""
+
+from evalgen.inference.schema import Strict
+
+
+class ServingSettings(Strict):
+    pass

@@ -1,0 +1,1 @@
+"""What is promoted, what is live, and how that changes."""

@@ -1,0 +1,35 @@
+"""`evalgen.toml`: one module for each group of tables."""
+
+import tomllib
+from pathlib import Path
+from typing import Self
+
+from pydantic import ValidationError
+
+from evalgen.errors import EvalgenError
+from evalgen.inference.schema import Features, Strict, explain
+from evalgen.inference.serving_settings import ServingSettings
+from evalgen.settings.gate import GateSettings
+from evalgen.settings.logs import LogSettings
+from evalgen.settings.nightly import NightlySettings
+from evalgen.settings.training import TrainingSettings
+
+
+class Settings(Strict):
+    logs: LogSettings = LogSettings()
+    features: Features = Features()
+    training: TrainingSettings = TrainingSettings()
+    gate: GateSettings = GateSettings()
+    nightly: NightlySettings = NightlySettings()
+    serving: ServingSettings = ServingSettings()
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        try:
+            return cls.model_validate(tomllib.loads(file.read_text(encoding="utf-8-sig")))
+        except UnicodeDecodeError as error:
+            raise EvalgenError(f"{file} is not UTF-8. Save it as UTF-8.") from error
+        except tomllib.TOMLDecodeError as error:
+            raise EvalgenError(f"{file} is not valid TOML: {error}") from error
+        except ValidationError as error:
+            raise EvalgenError(f"{file}: {explain(error)}") from error

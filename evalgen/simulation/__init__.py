@@ -1,0 +1,1 @@
+"""Simulated users whose expected clicks are known exactly."""

@@ -1,0 +1,1 @@
+"""Fitting encoders, evaluators and generators to logged lists."""
