@@ -1,0 +1,1 @@
+"""The commands, by subject. Each imports heavy libraries only when it is called."""
