@@ -1,9 +1,40 @@
 """`[nightly]`: when the run starts, what it keeps, and whom it tells."""
 
-from pydantic import Field
+from datetime import date
+from zoneinfo import available_timezones
+
+from pydantic import Field, HttpUrl, PositiveFloat, PositiveInt, field_validator
 
 from evalgen.inference.schema import Strict
 
 
 class NightlySettings(Strict):
-    hour: int = Field(3, ge=0, le=23)
+    hour: int = Field(3, ge=0, le=23, description="The hour at which the scheduled run starts.")
+    timezone: str = Field("UTC", description="The time zone of `hour`, such as `Europe/Paris`.")
+    webhook: HttpUrl | None = Field(
+        None, description="An address that gets a JSON POST when a run fails or is held."
+    )
+    trusted_days: list[date] = Field(
+        [], description="Days (UTC) to train on although the health checks find them odd."
+    )
+    keep_releases: PositiveInt = Field(
+        5,
+        description="How many of the latest releases to keep, with their bentos. The live and "
+        "the previous release, and those in an A/B test, are kept as well.",
+    )
+    stale_release_days: PositiveFloat = Field(
+        7, description="`status --check` fails when the live release is older than this."
+    )
+    stale_logs_days: PositiveFloat = Field(
+        2, description="`status --check` fails when the latest ingested list is older than this."
+    )
+    stale_feedback_days: PositiveFloat = Field(
+        1, description="`status --check` fails when the service has had no click for this long."
+    )
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        if name not in available_timezones():
+            raise ValueError(f"{name!r} is not a time zone; use a name such as 'Europe/Paris'")
+        return name

@@ -1,0 +1,82 @@
+"""Which member of an evaluator may predict which A/B test.
+
+A model that trained on a test's lists has seen its result. So has one that trained on a rerun
+with the same users in the same arms, for it can learn each user's arm from their clicks.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+from scipy import sparse, stats
+from scipy.sparse.csgraph import connected_components
+
+NO_FOLD = -1
+MIN_SHARE = 0.3
+"""The least share of the training lists that a member must be left with."""
+
+
+def rerun_groups(assignments: pl.DataFrame) -> dict[str, str]:
+    """For each test, the first of the tests that share its assignment of users.
+
+    `assignments` has a row for each experiment, arm and user_id.
+    """
+    if assignments.is_empty():
+        return {}
+    coded = assignments.select(
+        "experiment",
+        user=pl.col("user_id").rank("dense") - 1,
+        arm=pl.struct("experiment", "arm").rank("dense") - 1,
+    )
+    member = sparse.csr_array((np.ones(len(coded)), (coded["user"], coded["arm"])))
+    shared = (member.T @ member).tocsr()
+    arms = coded.group_by("experiment").agg(first=pl.min("arm"), last=pl.max("arm"))
+    tests, first, last = arms.sort("experiment").to_dict(as_series=False).values()
+    linked = np.zeros((len(tests), len(tests)), dtype=bool)
+    for i in range(len(tests)):
+        with_others = shared[first[i] : last[i] + 1].toarray()
+        for j in range(i):
+            linked[i, j] = _associated(with_others[:, first[j] : last[j] + 1])
+    _, labels = connected_components(linked, directed=False)
+    names: dict[int, str] = {}
+    return {test: names.setdefault(label, test) for test, label in zip(tests, labels, strict=True)}
+
+
+def assign_folds(
+    lists: Mapping[str, int], groups: Mapping[str, str], total: int, members: int
+) -> dict[str, int]:
+    """Spread the tests evenly over the members, given each test's share of `total` lists."""
+    sizes: Counter[str] = Counter()
+    for test in sorted(lists):
+        sizes[groups.get(test, test)] += lists[test]
+    left_out, fold_of = [0] * members, {}
+    for group, size in sizes.most_common():
+        fold = left_out.index(min(left_out))
+        if members > 1 and total - left_out[fold] - size >= MIN_SHARE * total:
+            fold_of[group] = fold
+            left_out[fold] += size
+    return {test: fold_of.get(groups.get(test, test), NO_FOLD) for test in sorted(lists)}
+
+
+def blind_member(test: str, folds: Mapping[str, int], groups: Mapping[str, str]) -> int | None:
+    """The member that saw neither `test` nor a rerun: None if all qualify, NO_FOLD if none does.
+
+    `folds` is what the model was trained with; `groups` may know of tests that came later.
+    """
+    group = groups.get(test, test)
+    seen = {fold for other, fold in folds.items() if groups.get(other, other) == group}
+    if not seen:
+        return None
+    return seen.pop() if len(seen) == 1 else NO_FOLD
+
+
+def _associated(table: np.ndarray) -> bool:
+    """Whether users' arms in one test (rows) tell their arms in another (columns)."""
+    table = table[table.any(axis=1)][:, table.any(axis=0)]
+    if min(table.shape) < 2:
+        return False
+    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+    chi2 = ((table - expected) ** 2 / expected).sum()
+    freedom = (table.shape[0] - 1) * (table.shape[1] - 1)
+    return bool(chi2 / table.sum() > 0.2**2 and stats.chi2.sf(chi2, freedom) < 1e-6)

@@ -1,0 +1,146 @@
+"""Measures of predicted against logged clicks, and the position-only model to beat."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, Self
+
+import numpy as np
+import polars as pl
+from scipy import stats
+from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
+
+from evalgen.evaluation.evidence import Check, Gain, Measures, PositionRate
+
+CALIBRATION_TOLERANCE = 0.2
+LOG_LOSS_TOLERANCE = 0.005
+UNIT = pl.coalesce("user " + pl.col("user_id"), "list " + pl.col("list_id")).alias("unit")
+"""What counts as one independent observation."""
+
+
+class ClickModel(Protocol):
+    def predict(self, rows: pl.DataFrame, member: int | None = None) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class PositionOnly:
+    """The click rate of each logged position, drawn a little towards the overall rate."""
+
+    rates: dict[int, float]
+    overall: float
+
+    @classmethod
+    def fit(cls, shards: Sequence[Path]) -> Self:
+        counts = (
+            pl.scan_parquet(list(shards), glob=False)
+            .group_by("position")
+            .agg(pl.col("click").cast(pl.Int64).sum(), pl.len().cast(pl.Int64))
+            .collect(engine="streaming")
+        )
+        overall = (int(counts["click"].sum()) + 1) / (int(counts["len"].sum()) + 2)
+        rates = {
+            position: (clicks + 5 * overall) / (n + 5) for position, clicks, n in counts.rows()
+        }
+        return cls(rates, overall)
+
+    def predict(self, rows: pl.DataFrame, member: int | None = None) -> np.ndarray:
+        return rows["position"].replace_strict(self.rates, default=self.overall).to_numpy()
+
+
+def score(model: ClickModel, shards: Sequence[Path]) -> pl.DataFrame:
+    """The shards' rows, without their features and with the `predicted` click probability."""
+    return pl.concat(with_predictions(rows, model) for rows in map(read_shard, shards))
+
+
+def read_shard(shard: Path) -> pl.DataFrame:
+    return pl.read_parquet(shard, glob=False)
+
+
+def with_predictions(
+    rows: pl.DataFrame, model: ClickModel, member: int | None = None
+) -> pl.DataFrame:
+    predicted = pl.Series(model.predict(rows, member), dtype=pl.Float64).clip(1e-7, 1 - 1e-7)
+    return rows.select("list_id", UNIT, "position", pl.col("^click$"), predicted=predicted)
+
+
+def measure(scored: pl.DataFrame) -> Measures:
+    """AUC and log loss over items; SeqRMSE and SeqCorr over the lists' sums of clicks."""
+    clicks, predicted = scored["click"].to_numpy(), scored["predicted"].to_numpy()
+    lists = scored.group_by("list_id", maintain_order=True).agg(pl.sum("click", "predicted"))
+    sums = lists.select("click", "predicted").to_numpy().T
+    varied = np.ptp(sums, axis=1).min() > 1e-9
+    return Measures(
+        auc=roc_auc_score(clicks, predicted) if 0 < clicks.sum() < len(clicks) else None,
+        log_loss=log_loss(clicks, predicted, labels=[False, True]),
+        seq_rmse=root_mean_squared_error(*sums),
+        seq_corr=stats.pearsonr(*sums).statistic if varied else None,
+    )
+
+
+def calibration_by_position(scored: pl.DataFrame) -> list[PositionRate]:
+    rates = scored.group_by("position").agg(
+        rows=pl.len(), observed=pl.mean("click"), predicted=pl.mean("predicted")
+    )
+    return [PositionRate(**row) for row in rates.sort("position").iter_rows(named=True)]
+
+
+def check_beats_position(model: Measures, position_only: Measures) -> Check:
+    return Check(
+        name="beats_position_only",
+        passed=model.log_loss < position_only.log_loss,
+        detail=f"The evaluator's log loss on held-out lists is {model.log_loss:.4f}, against "
+        f"{position_only.log_loss:.4f} for a model that knows only positions.",
+    )
+
+
+def check_calibration(scored: pl.DataFrame) -> Check:
+    """Clicks must match predictions overall, and in three bands of equal predicted clicks."""
+    ordered = scored.sort("predicted", maintain_order=True)
+    band = (3 * pl.col("predicted").cum_sum() / pl.sum("predicted")).floor().clip(0, 2)
+    groups = {"held-out lists": scored} | {
+        f"the items it rates {name}": ordered.filter(band == i)
+        for i, name in enumerate(["lowest", "middling", "highest"])
+    }
+    checks = [_calibration_of(name, rows) for name, rows in groups.items()]
+    return next((check for check in checks if not check.passed), checks[0])
+
+
+def _calibration_of(name: str, scored: pl.DataFrame) -> Check:
+    clicks, predicted = int(scored["click"].sum()), float(scored["predicted"].sum())
+    misses = scored.group_by("unit").agg(miss=pl.sum("click") - pl.sum("predicted"))["miss"]
+    chance = max(predicted, len(misses) * np.var(misses.to_numpy()) if len(misses) else 0) ** 0.5
+    return Check(
+        name="calibrated",
+        passed=abs(clicks - predicted) <= max(CALIBRATION_TOLERANCE * predicted, 3 * chance),
+        detail=f"The evaluator predicts {predicted:,.0f} clicks on {name}; they got {clicks:,}.",
+    )
+
+
+def check_no_worse(challenger: pl.DataFrame, champion: pl.DataFrame) -> Check:
+    """The challenger loses when its log loss is higher, beyond chance and a small tolerance."""
+    likelihood = pl.when("click").then("predicted").otherwise(1 - pl.col("predicted"))
+    loss = (-likelihood.log()).alias("predicted")
+    change = gain_per_list(champion.with_columns(loss), challenger.with_columns(loss))
+    return Check(
+        name="no_worse_than_champion",
+        passed=change.low <= 0 or change.value <= LOG_LOSS_TOLERANCE,
+        detail=f"The challenger's log loss differs from the champion's by {change} on "
+        f"{challenger['list_id'].n_unique():,} recent lists that neither trained on.",
+    )
+
+
+def gain_per_list(baseline: pl.DataFrame, proposal: pl.DataFrame) -> Gain:
+    """The relative change of `predicted` per list, by the delta method.
+
+    A unit on both sides is paired with itself, so that what the sides share cancels out.
+    """
+    means, influences = [], []
+    for sign, scored in ((-1, baseline), (1, proposal)):
+        total = float(scored["predicted"].sum())
+        means.append(total / scored["list_id"].n_unique())
+        excess = pl.sum("predicted") - means[-1] * pl.col("list_id").n_unique()
+        influences.append(scored.group_by("unit").agg(influence=sign * excess / total))
+    by_unit = pl.concat(influences).group_by("unit").sum()["influence"].to_numpy()
+    ratio = means[1] / means[0]
+    margin = 1.96 * ratio * float(np.linalg.norm(by_unit))
+    return Gain(value=ratio - 1, low=ratio - 1 - margin, high=ratio - 1 + margin)

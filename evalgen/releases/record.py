@@ -1,0 +1,139 @@
+"""The one record of what is live. Folders are named relative to the project."""
+
+import json
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path, PurePosixPath
+from typing import Self
+
+from filelock import FileLock
+from pydantic import BaseModel, ValidationError
+
+from evalgen.errors import EvalgenError
+from evalgen.evaluation.evidence import Evidence, Gate, LiveGain, Measures, Outcome
+from evalgen.inference.schema import explain
+from evalgen.project import Project
+from evalgen.store import write_atomically
+
+FORMAT = 1
+
+
+class Champion(BaseModel):
+    """A promoted evaluator, and the evidence that it was promoted on."""
+
+    folder: str
+    gate: Gate
+    measures: Measures
+    clicked_only: bool
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.folder).name
+
+    @property
+    def validated(self) -> bool:
+        return self.gate.verdict == "passed"
+
+
+class Release(BaseModel):
+    name: str
+    created: datetime
+    bento: str
+    ranker: str
+    """The export that it is a copy of."""
+    champion: Champion
+    rolled_back: bool = False
+
+    @property
+    def folder(self) -> str:
+        return f"state/releases/{self.name}"
+
+
+class LastRun(BaseModel):
+    finished: datetime
+    outcome: Outcome
+    reason: str
+    gate: Gate
+    live_gain: LiveGain | None
+    broken_days: int
+    warehouse: str
+    latest_log: datetime | None
+    """The latest list's time or, for logs without times, when the warehouse last changed."""
+
+
+class Failure(BaseModel):
+    time: datetime
+    reason: str
+
+
+class Record(BaseModel):
+    format: int = FORMAT
+    name: str
+    """Tells this project from others in a shared MLflow registry."""
+    live: str | None = None
+    previous: str | None = None
+    champion: Champion | None = None
+    paused: bool = False
+    resumed: datetime | None = None
+    releases: list[Release] = []
+    last_run: LastRun | None = None
+    failure: Failure | None = None
+    """Set while the latest run is one that failed."""
+
+    @classmethod
+    def read(cls, project: Project) -> Self:
+        file = project.state / "record.json"
+        if not file.exists():
+            stem = re.sub(r"[^a-z0-9]+", "-", project.root.name.lower()).strip("-")[:30]
+            return cls(name=f"{stem or 'project'}-{secrets.token_hex(3)}")
+        try:
+            content = json.loads(file.read_bytes())
+            if (written := _Versioned.model_validate(content).format) > FORMAT:
+                raise EvalgenError(
+                    f"{file} has format {written}, and this version of evalgen reads format "
+                    f"{FORMAT}. Upgrade evalgen."
+                )
+            return cls.model_validate(content)
+        except ValueError as error:
+            cause = explain(error) if isinstance(error, ValidationError) else error
+            raise EvalgenError(f"{file} is damaged ({cause}). Restore it from a backup.") from error
+
+    @classmethod
+    @contextmanager
+    def editing(cls, project: Project) -> Iterator[Self]:
+        """Change the record in one step. It has its own lock, so a rollback waits for no run."""
+        project.state.mkdir(exist_ok=True)
+        with FileLock(project.state / "record.lock"):
+            record = cls.read(project)
+            yield record
+            write_atomically(project.state / "record.json", record.model_dump_json(indent=1))
+
+    @property
+    def live_release(self) -> Release | None:
+        return next((release for release in self.releases if release.folder == self.live), None)
+
+    def go_live(self, release: Release) -> None:
+        others = [kept for kept in self.releases if kept.name != release.name]
+        self.releases = [*others, release]
+        self.previous, self.live = self.live or self.previous, release.folder
+
+
+class _Versioned(BaseModel):
+    format: int
+
+
+def now() -> datetime:
+    """In UTC without a zone, like the logs' timestamps."""
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+def evidence_file(project: Project, release: str = "latest") -> Path:
+    return project.state / "evidence" / f"{release}.json"
+
+
+def read_evidence(project: Project, release: str = "latest") -> Evidence:
+    """The evidence of the night that made a kept release, or of the latest night."""
+    return Evidence.model_validate_json(evidence_file(project, release).read_bytes())
