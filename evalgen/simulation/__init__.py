@@ -1,1 +1,8 @@
 """Simulated users whose expected clicks are known exactly."""
+
+from evalgen.simulation.logs import simulate_logs
+from evalgen.simulation.populations import POPULATIONS
+from evalgen.simulation.truth import true_gain
+from evalgen.simulation.world import World
+
+__all__ = ["POPULATIONS", "World", "simulate_logs", "true_gain"]

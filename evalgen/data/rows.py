@@ -1,0 +1,109 @@
+"""Rows, the frame that all parts exchange: one row per shown item, each list's rows together
+and in order. This turns them into arrays for a network, and into requests for a ranker."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from evalgen.inference.encoder import Array, Column, Encoded, Encoder, Number, Side
+from evalgen.inference.ranker import Ranker
+from evalgen.inference.schema import Features
+
+PREDICTED_ROWS = 4096
+"""Rows in a batch that is only predicted: few enough to stay in the processor's cache."""
+
+
+class EncodedLists(NamedTuple):
+    """Lists end to end, without padding."""
+
+    lengths: Array
+    context_codes: Array  # [lists, columns]
+    context_numbers: Array
+    item_codes: Array  # [rows, columns]
+    item_numbers: Array
+    starts: Array
+
+    def rows_of(self, lists: Array) -> tuple[Array, Array]:
+        """Row numbers [batch, slots] of some lists, and which of them are real."""
+        slots = np.arange(self.lengths[lists].max())
+        real = slots < self.lengths[lists, None]
+        return (self.starts[lists, None] + slots) * real, real
+
+    def padded(self, lists: Array, rows: Array, real: Array) -> Encoded[Array]:
+        """The contexts of `lists` with the items of `rows`."""
+        codes = self.item_codes.take(rows, axis=0) * real[..., None]
+        numbers = self.item_numbers.take(rows, axis=0)
+        return Encoded(self.context_codes[lists], self.context_numbers[lists], codes, numbers)
+
+
+def list_lengths(rows: pl.DataFrame) -> Array:
+    return rows["list_id"].rle().struct.field("len").to_numpy().astype(np.int64)
+
+
+def encode_lists(rows: pl.DataFrame, encoder: Encoder) -> EncodedLists:
+    lengths = list_lengths(rows)
+    starts = lengths.cumsum() - lengths
+    contexts, items = _encode(rows[starts], encoder.context), _encode(rows, encoder.item)
+    return EncodedLists(lengths, *contexts, *items, starts)
+
+
+def predict_rows(
+    rows: pl.DataFrame, encoder: Encoder, clicks: Callable[[Encoded[Array]], Array]
+) -> Array:
+    """One value a row, from a model that predicts padded lists [batch, slots]."""
+    predicted = np.zeros(rows.height, np.float32)
+    if rows.is_empty():
+        return predicted
+    encoded = encode_lists(rows, encoder)
+    by_length = np.argsort(encoded.lengths, kind="stable")  # Like lengths waste little padding.
+    batches = encoded.lengths[by_length].cumsum() // PREDICTED_ROWS
+    for lists in np.split(by_length, np.flatnonzero(np.diff(batches)) + 1):
+        numbers, real = encoded.rows_of(lists)
+        predicted[numbers[real]] = clicks(encoded.padded(lists, numbers, real))[real]
+    return predicted
+
+
+def predict(rows: pl.DataFrame, ranker: Ranker) -> Array:
+    """The click probability of each row under a release."""
+    return predict_rows(rows, ranker.encoder, ranker.networks.clicks)
+
+
+def requests_of(rows: pl.DataFrame, features: Features) -> Iterator[dict[str, Any]]:
+    """For each list, the `/rank` request that would offer its items again."""
+    declared = [name for name in ["user_id", *features.kinds] if name in rows.columns]
+    records = iter(rows.select("item_id", *declared).iter_rows(named=True))
+    for length in list_lengths(rows).tolist():
+        shown = [next(records) for _ in range(length)]
+        yield {
+            "user_id": shown[0].get("user_id"),
+            "context": {name: shown[0].get(name) for name in features.context},
+            "candidates": [{n: row.get(n) for n in ["item_id", *features.item]} for row in shown],
+            "k": length,
+        }
+
+
+def rerank(rows: pl.DataFrame, ranker: Ranker) -> pl.DataFrame:
+    """The same lists in the ranker's order. Second showings of an item go last."""
+    numbers: list[int] = []
+    for request in requests_of(rows, ranker.features):
+        shown = [candidate["item_id"] for candidate in request["candidates"]]
+        firsts = [shown.index(item_id) for item_id in ranker.rank(request).item_ids]
+        order = firsts + sorted(set(range(len(shown))) - set(firsts))
+        numbers += [len(numbers) + place for place in order]
+    return rows[numbers].with_columns(rows["position"])
+
+
+def _encode(rows: pl.DataFrame, side: Side) -> tuple[Array, Array]:
+    def encode_column(column: Column) -> Array:
+        if column.name not in rows.columns:
+            return column.encode([None]).repeat(rows.height, axis=0)
+        values = rows[column.name].alias("value")
+        if isinstance(column, Number):
+            return column.encode(values.cast(pl.Float64).to_numpy())
+        distinct = values.unique().to_frame().with_row_index()  # Each goes through Python once.
+        found = values.to_frame().join(distinct, "value", nulls_equal=True, maintain_order="left")
+        return column.encode(distinct["value"].to_list())[found["index"].to_numpy()]
+
+    return side.encode(encode_column)

@@ -1,0 +1,87 @@
+"""An evaluator: an encoder and an ensemble that predict the clicks of an ordered list."""
+
+from pathlib import Path
+from typing import Self
+
+import polars as pl
+import torch
+from torch import Tensor, nn
+
+from evalgen.data.rows import predict_rows
+from evalgen.inference.decoding import EMPTY
+from evalgen.inference.encoder import Array, Encoded, Encoder
+from evalgen.inference.schema import Features, Strict
+from evalgen.models import saving
+from evalgen.models.blueprint import Blueprint
+from evalgen.models.catalogue import build_ensemble
+from evalgen.models.layers import Positions, real_items, tensors
+from evalgen.models.network import Survey
+from evalgen.settings.training import EvaluatorSettings
+
+
+class EvaluatorCard(Strict):
+    blueprint: Blueprint
+    settings: EvaluatorSettings
+
+
+class Evaluator(nn.Module):
+    def __init__(self, card: EvaluatorCard) -> None:
+        super().__init__()
+        self.card = card
+        self.ensemble = build_ensemble(card.blueprint, card.settings)
+        self.reach = Positions.fixed(card.blueprint.reach or [1.0])
+        self.eval()
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        evaluator = cls(EvaluatorCard.model_validate_json((folder / saving.CARD).read_bytes()))
+        saving.load_weights(folder, evaluator)
+        return evaluator
+
+    def save(self, folder: Path) -> None:
+        saving.save(folder, self.card, self)
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.card.blueprint.encoder
+
+    @property
+    def features(self) -> Features:
+        return self.encoder.features
+
+    @property
+    def members(self) -> int:
+        return self.card.settings.members
+
+    @property
+    def scrolled_only(self) -> bool:
+        return self.card.blueprint.reach is not None
+
+    @torch.inference_mode()
+    def predict(self, rows: pl.DataFrame, member: int | None = None) -> Array:
+        """The click probability of each logged row, by one member or by all."""
+
+        def clicks(encoded: Encoded[Array]) -> Array:
+            features = tensors(encoded, self)
+            by_member = self.ensemble.read(self.ensemble.embed(features), real_items(features))
+            return (by_member.mean(0) if member is None else by_member[member]).cpu().numpy()
+
+        return predict_rows(rows, self.encoder, clicks)
+
+    def evaluate(self, rows: Tensor, order: Tensor) -> Tensor:
+        """Click probabilities of proposed lists [batch, lists, slots] over embedded candidates.
+
+        Unlike a logged row, a proposed slot may never be scrolled to.
+        """
+        starts = torch.arange(rows.shape[1], device=rows.device) * rows.shape[2]
+        picks = (order.clamp(min=0) + starts[:, None, None]).flatten()
+        real = (order != EMPTY).flatten(0, 1)
+        listed = rows.flatten(1, 2).index_select(1, picks)
+        listed = listed.view(self.members, -1, order.shape[2], rows.shape[3])
+        clicks = self.ensemble.read(listed, real).mean(0)
+        return (clicks * real * self.reach.first(real)[:, 0]).view_as(order)
+
+    def survey(self, features: Encoded[Tensor], rows: Tensor, wanted: Tensor) -> Survey:
+        return Survey(
+            features, wanted, rows, self.ensemble.appeal(rows), self.ensemble.relations(rows)
+        )

@@ -1,0 +1,140 @@
+"""Writing a release: the networks as ONNX, checked against torch, and the JSON beside them."""
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from evalgen.data.catalogue import build_catalogue
+from evalgen.errors import EvalgenError
+from evalgen.inference.decoding import decode, sampling
+from evalgen.inference.encoder import Array, Encoded, Encoder, Side
+from evalgen.inference.networks import Networks
+from evalgen.inference.release import CATALOGUE, ENCODER, MANIFEST, Manifest, checksum
+from evalgen.models.evaluator import Evaluator
+from evalgen.models.generator import Generator, survey_of
+
+CHECKED_SHAPES = ((1, 1, 1, 1), (1, 20, 7, 10), (5, 9, 2, 6), (2, 70, 3, 50))
+"""Requests, candidates, lists and slots. None is the traced example's."""
+
+
+def export_release(
+    folder: Path, evaluator: Evaluator, generator: Generator, shards: Sequence[Path]
+) -> None:
+    graphs = export_graphs(evaluator, generator)
+    check_agreement(Networks(graphs), evaluator, generator)
+    files = {f"{name}.onnx": graph for name, graph in graphs.items()}
+    files[ENCODER] = evaluator.encoder.model_dump_json().encode()
+    files[CATALOGUE] = build_catalogue(shards, evaluator.features).model_dump_json().encode()
+    manifest = Manifest(
+        evaluator=evaluator.card.settings.name,
+        generator=generator.card.settings.name,
+        features=evaluator.features,
+        usual_length=evaluator.card.blueprint.usual_length,
+        search=generator.search,
+        checksums={name: checksum(content) for name, content in files.items()},
+    )
+    files[MANIFEST] = manifest.model_dump_json(indent=2).encode()
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+
+
+@torch.no_grad()
+def export_graphs(evaluator: Evaluator, generator: Generator) -> dict[str, bytes]:
+    policy = generator.policy
+
+    def embed(*features: Tensor) -> Tensor:
+        return evaluator.ensemble.embed(Encoded(*features))
+
+    def plan(*inputs: Tensor) -> tuple[Tensor, ...]:
+        *features, rows, wanted = inputs
+        survey = evaluator.survey(Encoded(*features), rows, wanted)
+        plan = policy.plan(survey)
+        return survey.appeal, policy.first_scores(plan), plan.state, plan.slots, *plan.tables
+
+    def step(*inputs: Tensor) -> tuple[Tensor, Tensor]:
+        return policy.step(inputs[4:], *inputs[:4])
+
+    # All sizes differ, so that the tracer cannot take one axis for another.
+    requests, lengths = random_requests(evaluator.encoder, 3, 11, 5, np.random.default_rng(0))
+    survey = survey_of(evaluator, requests, lengths)
+    tables, slots, state = policy.plan(survey)
+    order = torch.arange(5).repeat(3, 4, 1)
+    states = state.repeat_interleave(4, dim=1)
+    networks = nn.ModuleList([evaluator, generator])
+    return {
+        "embed": _trace(networks, embed, *survey.features),
+        "plan": _trace(networks, plan, *survey.features, survey.rows, survey.wanted),
+        "step": _trace(networks, step, slots[:, 0], slots[:, 1], states, order[..., 0], *tables),
+        "evaluate": _trace(networks, evaluator.evaluate, survey.rows, order),
+    }
+
+
+def check_agreement(networks: Networks, evaluator: Evaluator, generator: Generator) -> None:
+    """An export can freeze a size without a word, so try other sizes, with padding."""
+    rng = np.random.default_rng(1)
+    for batch, candidates, lists, slots in CHECKED_SHAPES:
+        requests, lengths = random_requests(evaluator.encoder, batch, candidates, slots, rng)
+        exported = networks.prepare(requests, lengths)
+        original = generator.prepare(evaluator, requests, lengths)
+        free = original.free[:, None].repeat(lists, axis=1)
+        order = decode(original.steps, sampling("logits", 1, rng), free, lengths)
+        compared = [[p.steps.scores, p.evaluate(order)] for p in (original, exported)]
+        for results, steps in zip(compared, (original.steps, exported.steps), strict=True):
+            state = steps.state.repeat(lists, axis=1)
+            for slot in range(1, min(slots, 4)):
+                scores, state = steps.step(state, order[..., slot - 1].clip(0), slot)
+                results.append(scores)
+        for expected, found in zip(*compared, strict=True):
+            if expected.shape != found.shape or not np.allclose(found, expected, 1e-3, 1e-3):
+                raise EvalgenError(
+                    f"The ONNX export disagrees with torch on {slots} of {candidates} candidates, "
+                    "so nothing was released. Install the versions in constraints.txt."
+                )
+
+
+def random_requests(
+    encoder: Encoder, batch: int, candidates: int, slots: int, rng: np.random.Generator
+) -> tuple[Encoded[Array], Array]:
+    """Encoded requests and their lengths. Each has one candidate and one slot fewer than the last."""
+
+    def draw(side: Side, *shape: int) -> tuple[Array, Array]:
+        sizes = [len(column.vocabulary) + 3 for column in side.coded for _ in range(column.width)]
+        numbers = sum(column.width for column in side.numeric) + 1
+        codes = rng.integers(1, sizes, (*shape, len(sizes)), np.int32)
+        return codes, rng.standard_normal((*shape, numbers), np.float32)
+
+    codes, numbers = draw(encoder.item, batch, candidates)
+    fewer = np.arange(batch)
+    codes *= (np.arange(candidates) < candidates - fewer[:, None])[..., None]
+    return Encoded(*draw(encoder.context, batch), codes, numbers), slots - fewer
+
+
+class _Function(nn.Module):
+    def __init__(self, networks: nn.Module, function: Callable[..., object]) -> None:
+        super().__init__()
+        self.networks, self.function = networks, function
+
+    def forward(self, *inputs: Tensor) -> object:
+        return self.function(*inputs)
+
+
+def _trace(networks: nn.Module, function: Callable[..., object], *example: Tensor) -> bytes:
+    """Export with the tracer: the newer exporter takes far longer and freezes a GRU's length."""
+    names = [f"in{place}" for place in range(len(example))]
+    axes = {
+        name: {axis: f"{name}_{axis}" for axis in range(tensor.dim() - tensor.is_floating_point())}
+        for name, tensor in zip(names, example, strict=True)
+    }
+    model = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # `check_agreement` tests what they guess at.
+        module = _Function(networks, function).eval()
+        torch.onnx.export(
+            module, example, model, input_names=names, dynamic_axes=axes, dynamo=False
+        )
+    return model.getvalue()

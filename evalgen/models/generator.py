@@ -1,0 +1,106 @@
+"""A generator: a policy network and the search that turns its scores into lists."""
+
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from evalgen.inference.decoding import Steps
+from evalgen.inference.encoder import Array, Encoded
+from evalgen.inference.schema import Strict
+from evalgen.inference.search import Prepared, Search
+from evalgen.models import saving
+from evalgen.models.blueprint import Blueprint
+from evalgen.models.catalogue import build_policy
+from evalgen.models.evaluator import Evaluator
+from evalgen.models.layers import real_items, tensors
+from evalgen.models.network import Plan, Policy, Survey
+from evalgen.models.pointer import Pointer
+from evalgen.settings.training import GeneratorSettings
+
+
+class GeneratorCard(Strict):
+    blueprint: Blueprint
+    settings: GeneratorSettings
+    row_dim: int
+    relations: int
+    search: Search | None = None
+    """Chosen once the policy is trained."""
+
+
+class Generator(nn.Module):
+    def __init__(self, card: GeneratorCard) -> None:
+        super().__init__()
+        self.card = card
+        self.policy: Policy = (
+            Pointer(card.row_dim, card.relations)
+            if card.settings.name == "default"
+            else build_policy(card.settings.name, card.blueprint, card.settings.width)
+        )
+        self.eval()
+
+    @classmethod
+    def untrained(cls, evaluator: Evaluator, settings: GeneratorSettings) -> Self:
+        survey = survey_of(evaluator, evaluator.encoder.encode({}, [{"item_id": ""}]), np.ones(1))
+        card = GeneratorCard(
+            blueprint=evaluator.card.blueprint,
+            settings=settings,
+            row_dim=evaluator.members * survey.rows.shape[-1],
+            relations=survey.relations.shape[-1],
+        )
+        return cls(card)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        generator = cls(GeneratorCard.model_validate_json((folder / saving.CARD).read_bytes()))
+        saving.load_weights(folder, generator)
+        return generator
+
+    def save(self, folder: Path) -> None:
+        saving.save(folder, self.card, self)
+
+    @property
+    def search(self) -> Search:
+        assert self.card.search, "an untrained generator has no search settings"
+        return self.card.search
+
+    @torch.no_grad()
+    def prepare(self, evaluator: Evaluator, encoded: Encoded[Array], lengths: Array) -> Prepared:
+        """A batch of requests made ready for search, backed by torch."""
+        survey = survey_of(evaluator, encoded, lengths)
+        return prepared(evaluator, survey, self.policy, self.policy.plan(survey))
+
+
+@torch.no_grad()
+def survey_of(evaluator: Evaluator, encoded: Encoded[Array], lengths: Array) -> Survey:
+    features = tensors(encoded, evaluator)
+    wanted = torch.as_tensor(np.arange(lengths.max()) < lengths[:, None])
+    rows = evaluator.ensemble.embed(features)
+    return evaluator.survey(features, rows, wanted.to(rows.device))
+
+
+def prepared(evaluator: Evaluator, survey: Survey, policy: Policy, plan: Plan) -> Prepared:
+    """Hand the networks to the NumPy search. No gradient flows through it."""
+
+    def tensor(array: Array) -> Tensor:
+        return torch.as_tensor(array, device=plan.state.device)
+
+    @torch.no_grad()
+    def step(state: Array, taken: Array, slot: int) -> tuple[Array, Array]:
+        filled, to_fill = plan.slots[:, slot - 1], plan.slots[:, slot]
+        scores, after = policy.step(plan.tables, filled, to_fill, tensor(state), tensor(taken))
+        return _array(scores), _array(after)
+
+    @torch.no_grad()
+    def evaluate(order: Array) -> Array:
+        return _array(evaluator.evaluate(survey.rows, tensor(order)))
+
+    steps = Steps(_array(policy.first_scores(plan)), _array(plan.state), step)
+    free, lengths = real_items(survey.features), survey.wanted.sum(1)
+    return Prepared(_array(free), _array(lengths), _array(survey.appeal), steps, evaluate)
+
+
+def _array(values: Tensor) -> Array:
+    return values.detach().cpu().numpy()

@@ -1,0 +1,116 @@
+"""Building blocks. Axes are named `members`, `batch`, `candidates`, `slots` and `dim`."""
+
+import math
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from evalgen.inference.encoder import MISSING, Array, Encoded, Side, Tags
+
+EMBEDDING_DIM = 12
+SPARSE_FROM = 400_000
+"""A table with more weights than this gets sparse gradients, so a step costs only its rows."""
+
+
+def real_items(features: Encoded[Tensor]) -> Tensor:
+    """[batch, candidates], false for padding."""
+    return features.item_codes[..., 0] != MISSING
+
+
+def tensors(encoded: Encoded[Array], beside: nn.Module) -> Encoded[Tensor]:
+    """The arrays as tensors on a network's device."""
+    device = next(beside.parameters()).device
+    return Encoded(*(torch.as_tensor(array, device=device) for array in encoded))
+
+
+def take(values: Tensor, indices: Tensor) -> Tensor:
+    """Each request's own `values` [batch, candidates, ...] at `indices` [batch, ...]."""
+    starts = torch.arange(values.shape[0], device=values.device) * values.shape[1]
+    flat = indices + starts.view(-1, *[1] * (indices.dim() - 1))
+    picked = values.flatten(0, 1).index_select(0, flat.flatten())
+    return picked.view(*indices.shape, *values.shape[2:])
+
+
+def log_odds(probability: float) -> float:
+    return math.log(probability / (1 - probability))
+
+
+class Table(nn.Embedding):
+    """Weights looked up by id. They start small and decay fast, as most ids are rarely seen."""
+
+    def __init__(self, rows: int, dim: int) -> None:
+        super().__init__(rows, dim, sparse=rows * dim > SPARSE_FROM)
+        nn.init.normal_(self.weight, std=0.02)
+
+
+class Positions(nn.Embedding):
+    """One vector for each slot. Slots past the longest logged list share the last."""
+
+    def __init__(self, slots: int, dim: int) -> None:
+        super().__init__(slots, dim)
+        nn.init.normal_(self.weight, std=0.1)
+
+    @classmethod
+    def fixed(cls, values: list[float]) -> Self:
+        """One given number for each slot."""
+        positions = cls(len(values), 1).requires_grad_(False)
+        positions.weight.copy_(torch.tensor(values)[:, None])
+        return positions
+
+    def first(self, like: Tensor) -> Tensor:
+        """[slots, dim] for as many slots as `like` [batch, slots] has."""
+        slots = torch.arange(like.shape[1], device=like.device)
+        return super().forward(slots.clamp(max=self.num_embeddings - 1))
+
+
+class Dense(nn.Module):
+    """A linear layer for each member, applied to [members, ..., dim] in one product."""
+
+    def __init__(self, members: int, inputs: int, outputs: int, gain: float = 1) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(members, inputs, outputs) * gain / inputs**0.5)
+        self.bias = nn.Parameter(torch.zeros(members, 1, outputs))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs = torch.baddbmm(self.bias, inputs.flatten(1, -2), self.weight)
+        return outputs.view(*inputs.shape[:-1], self.weight.shape[-1])
+
+
+class Embed(nn.Module):
+    """One side's codes and numbers as a vector for each member: [members, ..., dim].
+
+    It holds an embedding for each category, the mean embedding of each set of tags, and then
+    the numbers as they are.
+    """
+
+    last_codes: Tensor
+    offsets: Tensor
+
+    def __init__(self, side: Side, members: int = 1) -> None:
+        super().__init__()
+        self.side, self.members = side, members
+        self.dim = EMBEDDING_DIM * len(side.coded) + sum(c.width for c in side.numeric) + 1
+        # Each column has a row for "missing", its vocabulary, and a row for all other values.
+        sizes = torch.tensor([len(column.vocabulary) + 2 for column in side.coded])
+        widths = torch.tensor([column.width for column in side.coded])
+        rows = int(sizes.sum())
+        self.table = Table(members * rows, EMBEDDING_DIM)
+        offsets = (sizes.cumsum(0) - sizes).repeat_interleave(widths)
+        self.register_buffer("offsets", offsets + rows * torch.arange(members)[:, None, None])
+        self.register_buffer("last_codes", (sizes - 1).repeat_interleave(widths))
+
+    def forward(self, codes: Tensor, numbers: Tensor) -> Tensor:
+        flat = codes.flatten(0, -2).long()
+        vectors = self.table(torch.minimum(flat, self.last_codes) + self.offsets)
+        if any(isinstance(column, Tags) for column in self.side.coded):
+            spans = [self.side.span(column) for column in self.side.coded]
+            vectors = torch.stack([_pool(vectors[:, :, s], flat[:, s]) for s in spans], dim=2)
+        shared = numbers.flatten(0, -2).expand(self.members, -1, -1)
+        joined = torch.cat([vectors.flatten(2), shared], dim=-1)
+        return joined.view(self.members, *codes.shape[:-1], self.dim)
+
+
+def _pool(vectors: Tensor, codes: Tensor) -> Tensor:
+    present = (codes != MISSING).to(vectors.dtype)[..., None]
+    return (vectors * present).sum(2) / present.sum(1).clamp(min=1).sqrt()

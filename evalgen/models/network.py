@@ -1,0 +1,142 @@
+"""The two interfaces that every evaluator network and every generator network fills."""
+
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from evalgen.inference.decoding import Meaning
+from evalgen.inference.encoder import Encoded
+from evalgen.models.layers import real_items
+
+
+class Batch(NamedTuple):
+    """Logged lists, padded to the longest."""
+
+    features: Encoded[Tensor]
+    clicks: Tensor  # [batch, slots]
+    folds: Tensor  # [batch]
+
+    def shares(self, members: int) -> Tensor:
+        """[members, batch]: 1 where a member may learn from a list, 0 for its own A/B fold."""
+        member = torch.arange(members, device=self.folds.device)[:, None]
+        return ((self.folds != member) | (members == 1)).float()
+
+
+def list_losses(predicted: Tensor, batch: Batch, loss: str) -> Tensor:
+    """The loss of each list [..., batch], from click probabilities [..., batch, slots]."""
+    real, clicks = real_items(batch.features), batch.clicks.expand_as(predicted)
+    if loss == "list_squared":
+        return ((predicted - clicks) * real).sum(-1).square()
+    measure = functional.mse_loss if loss == "squared" else functional.binary_cross_entropy
+    return (measure(predicted, clicks, reduction="none") * real).sum(-1)
+
+
+class ListModel(nn.Module):
+    """One member of an evaluator: it embeds each candidate once, then reads lists of them."""
+
+    looks_ahead: ClassVar[bool] = False
+    """Whether a slot's prediction depends on the slots after it."""
+
+    def embed(self, features: Encoded[Tensor]) -> Tensor:
+        """Rows [batch, candidates, dim], each holding all that `read` needs of a candidate."""
+        raise NotImplementedError
+
+    def read(self, rows: Tensor, real: Tensor) -> Tensor:
+        """Click probabilities [batch, slots] for rows in list order, padded at the end."""
+        raise NotImplementedError
+
+    def losses(self, batch: Batch, loss: str) -> Tensor:
+        predicted = self.read(self.embed(batch.features), real_items(batch.features))
+        return list_losses(predicted, batch, loss)
+
+
+class Ensemble(nn.Module):
+    """All members of an evaluator. The methods are `ListModel`'s, with `members` as first axis."""
+
+    def __init__(self, members: Sequence[ListModel] = ()) -> None:
+        super().__init__()
+        self.members = list(members)
+        self.registered = nn.ModuleList(members)
+
+    def count(self, batches: Iterable[Batch]) -> None:
+        """Take from the training lists whatever is counted, not learnt by gradient."""
+
+    def embed(self, features: Encoded[Tensor]) -> Tensor:
+        return torch.stack([member.embed(features) for member in self.members])
+
+    def read(self, rows: Tensor, real: Tensor) -> Tensor:
+        return torch.stack([member.read(rows[m], real) for m, member in enumerate(self.members)])
+
+    def losses(self, batch: Batch, loss: str) -> Tensor:
+        return torch.stack([member.losses(batch, loss) for member in self.members])
+
+    def appeal(self, rows: Tensor) -> Tensor:
+        """Each candidate's log-odds of a click on its own, [batch, candidates]."""
+        alone = rows.flatten(1, 2)[:, :, None]
+        clicks = self.read(alone, torch.ones_like(alone[0, :, :, 0], dtype=torch.bool))
+        return clicks.mean(0).view_as(rows[0, :, :, 0]).logit(1e-6)
+
+    def relations(self, rows: Tensor) -> Tensor:
+        """What the evaluator can state of each pair: [batch, earlier, later, dim]."""
+        return (rows[0, :, :, None, :1] + rows[0, :, None, :, :1]) * 0
+
+
+Tables = tuple[Tensor, ...]
+"""Whatever a generator keeps of the candidates, each [batch, ..., dim] with a fixed `dim`."""
+
+
+class Plan(NamedTuple):
+    """A generator's once-per-request work."""
+
+    tables: Tables
+    slots: Tensor  # [batch, slots, ...]
+    state: Tensor  # [batch, 1, ...]
+
+
+class Survey(NamedTuple):
+    """What a generator may know of a request."""
+
+    features: Encoded[Tensor]
+    wanted: Tensor  # [batch, slots], true for each slot to fill
+    rows: Tensor  # the evaluator's, [members, batch, candidates, dim]
+    appeal: Tensor
+    relations: Tensor
+
+
+class Policy(nn.Module):
+    """A generator network. `slot` is one slot of `Plan.slots`, [batch, ...]."""
+
+    meaning: Meaning
+
+    def plan(self, survey: Survey) -> Plan:
+        raise NotImplementedError
+
+    def scores(self, tables: Tables, slot: Tensor, state: Tensor) -> Tensor:
+        """[batch, lists, candidates] for `state` [batch, lists, ...]."""
+        raise NotImplementedError
+
+    def advance(self, tables: Tables, slot: Tensor, state: Tensor, taken: Tensor) -> Tensor:
+        """The state after `taken` [batch, lists] fills the slot."""
+        raise NotImplementedError
+
+    def first_scores(self, plan: Plan) -> Tensor:
+        return self.scores(plan.tables, plan.slots[:, 0], plan.state)
+
+    def step(
+        self, tables: Tables, filled: Tensor, to_fill: Tensor, state: Tensor, taken: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Fill one slot and score the next: the scores and the new state."""
+        state = self.advance(tables, filled, state, taken)
+        return self.scores(tables, to_fill, state), state
+
+    def replay(self, plan: Plan, order: Tensor) -> Tensor:
+        """Scores [batch, lists, slots, candidates] at each slot of the lists in `order`."""
+        state = plan.state.expand(-1, order.shape[1], *plan.state.shape[2:])
+        scores = []
+        for slot, taken in zip(plan.slots.unbind(1), order.clamp(min=0).unbind(2), strict=True):
+            scores.append(self.scores(plan.tables, slot, state))
+            state = self.advance(plan.tables, slot, state, taken)
+        return torch.stack(scores, dim=2)

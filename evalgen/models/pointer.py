@@ -1,0 +1,83 @@
+"""The default generator: it points at the next item from tables made once per request."""
+
+import torch
+from torch import Tensor, nn
+
+from evalgen.inference.decoding import Meaning
+from evalgen.models.layers import real_items, take
+from evalgen.models.network import Plan, Policy, Survey, Tables
+
+HIDDEN = 24
+LEARNT_RELATIONS, PAIR_DIM = 2, 8
+SHARPNESS = 4.0
+"""Scales the logits, so that the untrained policy is close to a sort by appeal."""
+
+
+class Pointer(Policy):
+    """Scores a candidate by its own standing and by its relations to the items already taken.
+
+    It reads the evaluator's rows and has no id tables of its own, so it learns in few steps. Its
+    state holds, for each candidate, the relations to all items taken and to the last one.
+    """
+
+    meaning: Meaning = "logits"
+
+    def __init__(self, row_dim: int, stated_relations: int) -> None:
+        super().__init__()
+        related = stated_relations + 1 + LEARNT_RELATIONS
+        self.from_rows = nn.Linear(row_dim, HIDDEN + 2 * LEARNT_RELATIONS * PAIR_DIM)
+        self.from_standing = nn.Linear(4 + 3 * stated_relations, HIDDEN)
+        self.from_slot = nn.Sequential(nn.Linear(5, HIDDEN), nn.Tanh(), nn.Linear(HIDDEN, HIDDEN))
+        self.from_taken = nn.Linear(2 * related, HIDDEN, bias=False)
+        self.to_score = nn.Linear(HIDDEN, 1, bias=False)
+        self.shortcut = nn.Linear(2 * related, 1, bias=False)
+        nn.init.zeros_(self.shortcut.weight)
+
+    def plan(self, survey: Survey) -> Plan:
+        real, stated = real_items(survey.features).float(), survey.relations
+        length = survey.wanted.float().sum(1, keepdim=True)
+        # better[batch, i, j]: i has more appeal than j. A contender would make a plain top k.
+        better = (survey.appeal[:, :, None] > survey.appeal[:, None]) * real[..., None]
+        rank = (better.sum(1) / length).clamp(max=3)
+        contends = (4 - 4 * rank).sigmoid() * real
+        share = contends / contends.sum(1, keepdim=True)
+        lead = survey.appeal - (survey.appeal * share).sum(1, keepdim=True)
+        standing = [
+            torch.stack([lead, survey.appeal.sigmoid(), rank, contends], dim=-1),
+            4 * (stated * share[:, :, None, None]).sum(1),
+            4 * (share[:, None, None] @ stated)[:, :, 0],
+            4 * (stated * better[..., None]).sum(1) / length[..., None],
+        ]
+        # Rows may hold codes as well as embeddings; bounding them makes those harmless.
+        rows = survey.rows.clamp(-3, 3).permute(1, 2, 0, 3).flatten(2)
+        pair_dims = LEARNT_RELATIONS * PAIR_DIM
+        own, gives, feels = self.from_rows(rows).split([HIDDEN, pair_dims, pair_dims], dim=-1)
+        learnt = [
+            give @ feel.transpose(1, 2) / PAIR_DIM
+            for give, feel in zip(gives.split(PAIR_DIM, -1), feels.split(PAIR_DIM, -1), strict=True)
+        ]
+        forgone = stated[..., 0].transpose(1, 2) * contends[..., None]  # A follower now taken.
+        pairs = torch.cat([stated, torch.stack([forgone, *learnt], dim=-1)], dim=-1)
+        hidden = 0.3 * own + self.from_standing(torch.cat(standing, dim=-1))
+        state = torch.zeros_like(pairs[:, :1]).repeat(1, 1, 1, 2)
+        tables = (hidden[:, None], SHARPNESS * lead[:, None, :, None], pairs)
+        return Plan(tables, self._slots(survey.wanted, length)[:, :, None, None], state)
+
+    def scores(self, tables: Tables, slot: Tensor, state: Tensor) -> Tensor:
+        hidden, lead, _ = tables
+        mixed = (self.from_taken(state) + (hidden + slot)).relu()
+        change: Tensor = self.to_score(mixed) + self.shortcut(state)
+        return (lead + SHARPNESS * change).squeeze(-1)
+
+    def advance(self, tables: Tables, slot: Tensor, state: Tensor, taken: Tensor) -> Tensor:
+        last = take(tables[-1], taken)
+        return torch.cat([state[..., : self.from_taken.in_features // 2] + last, last], dim=-1)
+
+    def _slots(self, wanted: Tensor, length: Tensor) -> Tensor:
+        """Smooth functions of the slot, which carry over to lengths that were never logged."""
+        number = torch.ones_like(wanted).float().cumsum(1)
+        left = (length - number).clamp(min=0) + 1
+        parity = number.remainder(2)
+        described = [2 * number / length, 2 / number, 2 / left, number.clamp(max=20).log(), parity]
+        slots: Tensor = self.from_slot(torch.stack(described, dim=-1) - 1)
+        return slots

@@ -1,0 +1,117 @@
+"""The paper's MLP, GRNN and Bi-GRNN. The first two never look ahead, so they can also generate."""
+
+import torch
+from torch import Tensor, nn
+
+from evalgen.inference.decoding import Meaning
+from evalgen.inference.encoder import Encoded
+from evalgen.models.blueprint import Blueprint
+from evalgen.models.layers import Embed, Positions, log_odds, take
+from evalgen.models.network import ListModel, Plan, Policy, Survey, Tables
+
+
+class PaperModel(ListModel):
+    """What the paper's networks share: a user vector, item vectors, positions and a click head."""
+
+    def __init__(self, blueprint: Blueprint, width: int, head_inputs: int | None = None) -> None:
+        super().__init__()
+        self.width = width
+        self.context, self.item = Embed(blueprint.encoder.context), Embed(blueprint.encoder.item)
+        self.to_user = nn.Linear(self.context.dim, width)
+        self.to_item = nn.Linear(self.item.dim, width)
+        self.positions = Positions(blueprint.slots, width)
+        click = nn.Linear(width, 1)
+        nn.init.constant_(click.bias, log_odds(blueprint.click_rate))
+        self.head = nn.Sequential(nn.Linear(head_inputs or width, width), nn.ReLU(), click)
+
+    def embed(self, features: Encoded[Tensor]) -> Tensor:
+        """Each row is the item's vector and then the user's."""
+        user = self.to_user(self.context(features.context_codes, features.context_numbers)[0])
+        items = self.to_item(self.item(features.item_codes, features.item_numbers)[0])
+        return torch.cat([items, user[:, None].expand_as(items)], dim=-1)
+
+    def split(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Items [batch, candidates, dim] and the user [batch, 1, dim]."""
+        return rows[..., : self.width], rows[:, :1, self.width :]
+
+    def clicks(self, hidden: Tensor) -> Tensor:
+        logits: Tensor = self.head(hidden)[..., 0]
+        return logits.sigmoid()
+
+
+class PaperPolicy(PaperModel, Policy):
+    """An evaluator used as a generator. Q-learning reuses the network with unbounded scores."""
+
+    meaning: Meaning = "clicks"
+
+    def plan(self, survey: Survey) -> Plan:
+        items, user = self.split(self.embed(survey.features))
+        slots = self.positions.first(survey.wanted).expand(items.shape[0], -1, -1)
+        return Plan((items,), slots, user.tanh())
+
+    def worth(self, hidden: Tensor) -> Tensor:
+        return self.clicks(hidden) if self.meaning == "clicks" else self.head(hidden)[..., 0]
+
+
+class MLP(PaperPolicy):
+    def read(self, rows: Tensor, real: Tensor) -> Tensor:
+        items, user = self.split(rows)
+        return self.clicks((items + user.tanh() + self.positions.first(real)).relu())
+
+    def scores(self, tables: Tables, slot: Tensor, state: Tensor) -> Tensor:
+        scores = self.worth((tables[0] + state[:, :1] + slot[:, None]).relu())
+        return scores[:, None].expand(-1, state.shape[1], -1)
+
+    def advance(self, tables: Tables, slot: Tensor, state: Tensor, taken: Tensor) -> Tensor:
+        return state
+
+
+class GRNN(PaperPolicy):
+    def __init__(self, blueprint: Blueprint, width: int) -> None:
+        super().__init__(blueprint, width)
+        self.gru = nn.GRU(width, width, batch_first=True)
+
+    def read(self, rows: Tensor, real: Tensor) -> Tensor:
+        items, user = self.split(rows)
+        return self.clicks(_run(self.gru, (items + self.positions.first(real)).relu(), user))
+
+    def scores(self, tables: Tables, slot: Tensor, state: Tensor) -> Tensor:
+        inputs = (tables[0] + slot[:, None]).relu()
+        return self.worth(self._cell(inputs[:, None], state[:, :, None]))
+
+    def advance(self, tables: Tables, slot: Tensor, state: Tensor, taken: Tensor) -> Tensor:
+        return self._cell((take(tables[0], taken) + slot[:, None]).relu(), state)
+
+    def _cell(self, inputs: Tensor, state: Tensor) -> Tensor:
+        """One GRU step that projects each input and each state once, then broadcasts."""
+        weights = self.gru.get_parameter
+        x = nn.functional.linear(inputs, weights("weight_ih_l0"), weights("bias_ih_l0"))
+        h = nn.functional.linear(state, weights("weight_hh_l0"), weights("bias_hh_l0"))
+        (x_reset, x_keep, x_new), (h_reset, h_keep, h_new) = (
+            projected.split(self.width, dim=-1) for projected in (x, h)
+        )
+        new = (x_new + (x_reset + h_reset).sigmoid() * h_new).tanh()
+        return new + (x_keep + h_keep).sigmoid() * (state - new)
+
+
+class BiGRNN(PaperModel):
+    """Two GRUs, as torch's bidirectional one would start the backward pass in the padding."""
+
+    looks_ahead = True
+
+    def __init__(self, blueprint: Blueprint, width: int) -> None:
+        super().__init__(blueprint, width, head_inputs=2 * width)
+        self.down = nn.GRU(width, width, batch_first=True)
+        self.up = nn.GRU(width, width, batch_first=True)
+
+    def read(self, rows: Tensor, real: Tensor) -> Tensor:
+        items, user = self.split(rows)
+        inputs = (items + self.positions.first(real)).relu()
+        mirror = (real.sum(1, keepdim=True) - real.long().cumsum(1)).clamp(min=0)
+        upward = take(_run(self.up, take(inputs, mirror), user), mirror)
+        return self.clicks(torch.cat([_run(self.down, inputs, user), upward], dim=-1))
+
+
+def _run(gru: nn.GRU, inputs: Tensor, user: Tensor) -> Tensor:
+    states: Tensor = gru(inputs, user.tanh().transpose(0, 1).contiguous())[0]
+    return states

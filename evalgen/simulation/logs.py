@@ -1,0 +1,72 @@
+"""Logs of simulated traffic, with a history of A/B tests randomised by user."""
+
+from datetime import datetime, timedelta
+
+import numpy as np
+import polars as pl
+
+from evalgen.inference.encoder import Array
+from evalgen.simulation.policies import POLICIES, logging_policy
+from evalgen.simulation.world import Requests, World
+
+START = datetime(2026, 1, 1)
+
+
+def simulate_logs(
+    world: World,
+    lists: int,
+    tests: int = 24,
+    *,
+    tested_share: float = 0.9,
+    days: float = 28,
+    start: datetime = START,
+    scrolled_only: bool = False,
+) -> pl.DataFrame:
+    """Rows for `lists` visits. The tests run one after another on the first `tested_share`."""
+    rng = np.random.default_rng([world.seed, 2, start.toordinal()])
+    requests = world.requests(lists, rng)
+    order = logging_policy(world, requests)
+    experiment, arm = np.full(lists, None), np.full(lists, None)
+    tested = np.arange(int(lists * tested_share))
+    for test, visits in enumerate(np.array_split(tested, tests) if tests else []):
+        policy = POLICIES[test % len(POLICIES)]
+        treated = visits[(rng.random(world.users) < 0.5)[requests.users[visits]]]
+        theirs = Requests(*(part[treated] for part in requests))
+        order[treated] = policy(world, theirs, rng.uniform(0.4, 1), rng)
+        experiment[visits] = f"{start:%m%d}-{test + 1:02}-{policy.__name__}"
+        arm[visits], arm[treated] = "control", "treatment"
+    clicked, seen = world.browse(requests, order, rng)
+    seconds = np.linspace(0, timedelta(days).total_seconds(), lists, endpoint=False)
+    visits_table = pl.DataFrame(
+        {
+            "list_id": _named(f"{start:%Y%m%d}-", np.arange(lists)),
+            "timestamp": np.datetime64(start, "us") + seconds.astype("timedelta64[s]"),
+            "experiment": pl.Series(experiment.tolist(), dtype=pl.String),
+            "arm": pl.Series(arm.tolist(), dtype=pl.String),
+        }
+    )
+    rows = shown_rows(world, requests, order).with_columns(click=clicked.ravel())
+    rows = visits_table[np.arange(lists).repeat(order.shape[1])].hstack(rows)
+    return rows.filter(seen.ravel()) if scrolled_only else rows
+
+
+def shown_rows(world: World, requests: Requests, order: Array) -> pl.DataFrame:
+    """The ids, positions and features of the lists in `order` [batch, slots]."""
+    users = requests.users.repeat(order.shape[1])
+    items = np.take_along_axis(requests.items, order, axis=1).ravel()
+    return pl.DataFrame(
+        {
+            "user_id": _named("u", users),
+            "position": np.tile(np.arange(1, order.shape[1] + 1), len(order)),
+            "item_id": _named("i", items),
+            "segment": _named("s", world.segment[users]),
+            "category": _named("c", world.category[items]),
+            "layout": _named("l", world.layout[items]),
+            "price": world.prices(items),
+            "score": np.take_along_axis(requests.scores, order, axis=1).ravel(),
+        }
+    )
+
+
+def _named(prefix: str, numbers: Array) -> pl.Series:
+    return prefix + pl.Series(numbers).cast(pl.String)

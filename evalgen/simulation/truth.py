@@ -1,0 +1,56 @@
+"""How good a ranker really is, and how good one could be."""
+
+import numpy as np
+
+from evalgen.inference.encoder import Array
+from evalgen.inference.ranker import Ranker
+from evalgen.simulation.policies import logging_policy
+from evalgen.simulation.world import Requests, World
+
+
+def fresh_requests(world: World, count: int = 500) -> Requests:
+    """Requests that no log of this world holds."""
+    return world.requests(count, np.random.default_rng([world.seed, 3]))
+
+
+def served_orders(world: World, requests: Requests, ranker: Ranker) -> Array:
+    """The ranker's lists, as indices into each request's candidates."""
+    return np.array([ranker.rank(body).order for body in world.bodies(requests)])
+
+
+def true_gain(world: World, ranker: Ranker) -> float:
+    """The ranker's relative gain in true expected clicks over the logging policy."""
+    requests = fresh_requests(world)
+    ranked = world.expected_clicks(requests, served_orders(world, requests, ranker))
+    return float(
+        ranked.sum() / world.expected_clicks(requests, logging_policy(world, requests)).sum() - 1
+    )
+
+
+def climb_on_truth(world: World, requests: Requests, start: Array) -> Array:
+    """From `start`, take the best swap, replacement or move of one item until none helps."""
+    slots, candidates = start.shape[1], requests.items.shape[1]
+    moves = _moves(slots, candidates)
+    unused = [np.setdiff1d(np.arange(candidates), order) for order in start]
+    lineups = np.concatenate([start, np.array(unused)], axis=1)
+    climbing = np.arange(len(start))
+    while len(climbing):
+        options = lineups[climbing][:, moves]
+        theirs = Requests(*(part[climbing] for part in requests))
+        best = world.expected_clicks(theirs, options[..., :slots]).argmax(axis=1)
+        lineups[climbing] = options[np.arange(len(climbing)), best]
+        climbing = climbing[best > 0]
+    return lineups[:, :slots]
+
+
+def _moves(slots: int, candidates: int) -> Array:
+    """Permutations of a line-up of all candidates. The first changes nothing."""
+    same = list(range(candidates))
+    moves = [same]
+    for slot in range(slots):
+        for other in set(same) - {slot}:
+            swapped, moved = same.copy(), same.copy()
+            swapped[slot], swapped[other] = other, slot
+            moved.insert(slot, moved.pop(other))
+            moves += [moved, swapped] if other > slot else [moved]
+    return np.array(moves)

@@ -1,0 +1,92 @@
+"""Shards as a stream of batches. Memory holds one shard, however long the log."""
+
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import torch
+
+from evalgen.data.rows import EncodedLists, encode_lists
+from evalgen.inference.encoder import Array, Encoded, Encoder
+from evalgen.models.network import Batch
+
+MOST_SLOTS = 50
+"""Generators practise on lists of up to this length."""
+
+
+class Shard(NamedTuple):
+    lists: EncodedLists
+    clicks: Array  # [rows]
+    folds: Array  # [lists]
+
+
+class Offer(NamedTuple):
+    """Requests made from logged lists. Each list's own items come first, in their logged order."""
+
+    encoded: Encoded[Array]
+    lengths: Array
+    clicks: Array  # [batch, slots]
+
+
+class Lists:
+    """Logged lists, encoded once into a nameless file that vanishes with the process."""
+
+    def __init__(self, shards: Sequence[Path], encoder: Encoder) -> None:
+        beside = shards[0].parent if shards else None  # The usual /tmp may be held in memory.
+        self.file = tempfile.TemporaryFile(dir=beside)  # noqa: SIM115
+        weakref.finalize(self, self.file.close)
+        self.offsets: list[int] = []
+        self.lists = self.rows = 0
+        for rows in (pl.read_parquet(shard, glob=False) for shard in shards):
+            if rows.height:
+                self._append(rows, encoder)
+
+    def __len__(self) -> int:
+        return self.lists
+
+    def batches(
+        self, size: int, device: torch.device, rng: np.random.Generator | None = None
+    ) -> Iterator[Batch]:
+        """One pass in batches of about `size` lists, shuffled if there is an `rng`."""
+        for shard, lists in self._selections(size, rng):
+            rows, real = shard.lists.rows_of(lists)
+            parts = (*shard.lists.padded(lists, rows, real), shard.clicks[rows] * real)
+            *features, clicks = (torch.as_tensor(part, device=device) for part in parts)
+            folds = torch.as_tensor(shard.folds[lists], device=device)
+            yield Batch(Encoded(*features), clicks, folds)
+
+    def offers(self, size: int, rng: np.random.Generator) -> Iterator[Offer]:
+        """Endless requests. Logs hold no candidates, so other lists' items double each list."""
+        while self.lists:
+            for shard, lists in self._selections(size, rng):
+                rows, real = (part[:, :MOST_SLOTS] for part in shard.lists.rows_of(lists))
+                lengths, clicks = real.sum(axis=1), shard.clicks[rows] * real
+                offered = rng.integers(len(shard.clicks), size=(len(lists), 2 * real.shape[1]))
+                np.copyto(offered[:, : real.shape[1]], rows, where=real)
+                wanted = np.arange(offered.shape[1]) < 2 * lengths[:, None]
+                yield Offer(shard.lists.padded(lists, offered, wanted), lengths, clicks)
+
+    def _selections(
+        self, size: int, rng: np.random.Generator | None
+    ) -> Iterator[tuple[Shard, Array]]:
+        shuffle = rng.permutation if rng else np.arange
+        for offset in np.array(self.offsets, int)[shuffle(len(self.offsets))]:
+            self.file.seek(offset)
+            lists = EncodedLists(*(np.load(self.file) for _ in EncodedLists._fields))
+            shard = Shard(lists, np.load(self.file), np.load(self.file))
+            count = len(lists.lengths)
+            for selection in np.array_split(shuffle(count), max(1, round(count / size))):
+                yield shard, selection
+
+    def _append(self, rows: pl.DataFrame, encoder: Encoder) -> None:
+        lists = encode_lists(rows, encoder)
+        folds = rows["_fold"].to_numpy() if "_fold" in rows.columns else np.full(rows.height, -1)
+        self.offsets.append(self.file.tell())
+        for array in (*lists, rows["click"].cast(pl.Float32).to_numpy(), folds[lists.starts]):
+            np.save(self.file, array)
+        self.lists += len(lists.lengths)
+        self.rows += rows.height

@@ -1,0 +1,113 @@
+"""Learning an encoder, and the rest of a blueprint, from the training lists."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from evalgen.data.rows import list_lengths
+from evalgen.errors import EvalgenError
+from evalgen.inference.encoder import Array, Category, Column, Encoder, Number, Side, Tags, Vector
+from evalgen.inference.schema import Features, Kind
+from evalgen.models.blueprint import Blueprint
+
+SAMPLE_ROWS = 1_000_000
+"""Shards hold lists in random order, so the first rows are a fair sample of bounded size."""
+LEAST_SHOWINGS = 20
+"""Rarer values get no embedding. The default evaluator still counts their clicks."""
+MOST_TAGS = 16
+KNOTS = 128
+
+
+def fit_blueprint(
+    shards: Sequence[Path], features: Features, scrolled_only: bool | None = None
+) -> Blueprint:
+    scan = pl.scan_parquet(list(shards), glob=False)
+    total = scan.select(pl.len()).collect().item() if shards else 0
+    if not total:
+        raise EvalgenError("There are no lists to train on. Add logs, and run again.")
+    rows = scan.head(SAMPLE_ROWS).collect()
+    lengths = list_lengths(rows)
+    starts = lengths.cumsum() - lengths
+    slots, clicks = np.arange(rows.height) - starts.repeat(lengths), rows["click"].to_numpy()
+    shown = np.bincount(slots)
+    rates = (np.bincount(slots, clicks) + 5 * clicks.mean()) / (shown + 5)
+    if scrolled_only is None:
+        scrolled_only = _ends_where_users_stop(lengths, rates)
+    growth = total / rows.height
+    encoder = Encoder(
+        context=_side(rows[starts], {"user_id": "category"} | features.context, growth),
+        item=_side(rows, {"item_id": "category"} | features.item, growth),
+    )
+    commonest = np.bincount(lengths).argmax()
+    return Blueprint(
+        encoder=encoder,
+        rows=total,
+        click_rates=rates.tolist(),
+        usual_length=int(np.quantile(lengths, 0.95) if scrolled_only else commonest),
+        reach=(shown / shown[0]).tolist() if scrolled_only else None,
+    )
+
+
+def _ends_where_users_stop(lengths: Array, rates: Array) -> bool:
+    """Whether lists shrink away slot by slot while the click rate of what is left holds up.
+
+    In whole lists of any length, clicks thin out down the list because users leave. If instead
+    the rows thin out, and faster than the clicks do, then leaving is what ends a list.
+    """
+    shown = np.bincount(lengths)[::-1].cumsum()[::-1][1:]
+    deep = int(np.quantile(lengths, 0.9)) - 1
+    if deep < 1:
+        return False
+    endings = np.bincount(lengths)[1 : deep + 1] / len(lengths)
+    spread_out = (endings > 0.002).sum() >= min(3, deep)
+    early = np.quantile(lengths, 0.05) <= max(1, (deep + 1) / 3)
+    reach, clicking = shown[deep] / shown[0], rates[deep] / max(rates[0], 1e-9)
+    return bool(spread_out and early and reach < 0.85 and clicking > reach / 3)
+
+
+def _side(rows: pl.DataFrame, kinds: dict[str, Kind], growth: float) -> Side:
+    absent = pl.Series([None], dtype=pl.String)
+    columns = [
+        _column(rows.get_column(name, default=absent.alias(name)).drop_nulls(), kind, growth)
+        for name, kind in kinds.items()
+    ]
+    return Side(columns=columns)
+
+
+def _column(values: pl.Series, kind: Kind, growth: float) -> Column:
+    if kind == "number":
+        return _number(values.name, values.cast(pl.Float64).to_numpy())
+    if kind == "vector":
+        return _vector(values.name, np.array(values.head(20_000).to_list() or [[0.0]]))
+    single = values.explode().drop_nulls() if kind == "tags" else values
+    counts = single.alias("value").value_counts().sort("count", "value", descending=True)
+    vocabulary = counts.filter(pl.col("count") >= LEAST_SHOWINGS)["value"].head(100_000).to_list()
+    # Values seen once in the sample stand for as many again in each like part of the rest.
+    distinct = counts.height + int((counts["count"] == 1).sum() * (growth - 1))
+    if kind == "category":
+        return Category(name=values.name, vocabulary=vocabulary, distinct=distinct)
+    width = int(np.clip(values.list.len().quantile(0.99) or 1, 1, MOST_TAGS))
+    return Tags(name=values.name, vocabulary=vocabulary, distinct=distinct, width=width)
+
+
+def _number(name: str, values: Array) -> Number:
+    values = np.sort(values if len(values) else np.zeros(1))
+    knots = np.unique(np.quantile(values, np.linspace(0, 1, KNOTS), method="nearest"))
+    ranks = (values.searchsorted(knots, "left") + values.searchsorted(knots, "right")) / 2
+    low, centre, high = np.quantile(values, [0.16, 0.5, 0.84], method="nearest")
+    return Number(
+        name=name,
+        knots=knots.tolist(),
+        shares=(ranks / len(values)).clip(1e-3, 1 - 1e-3).tolist(),
+        centre=centre,
+        scale=(high / 2 - low / 2) or values.std() or 1,
+    )
+
+
+def _vector(name: str, values: Array) -> Vector:
+    """One scale for all axes keeps the angles. Long vectors shrink so as not to drown the rest."""
+    centre = values.mean(axis=0)
+    scale = (values - centre).std() * max(1, values.shape[1] / 8) ** 0.5
+    return Vector(name=name, centre=centre.tolist(), scale=scale or 1)

@@ -1,0 +1,32 @@
+"""Training an evaluator on shards of logged lists."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from evalgen.inference.schema import Features
+from evalgen.models.evaluator import Evaluator, EvaluatorCard
+from evalgen.models.saving import best_device
+from evalgen.settings.training import TrainingSettings
+from evalgen.training.batches import Lists
+from evalgen.training.blueprint import fit_blueprint
+from evalgen.training.supervised import fit
+
+
+def train_evaluator(
+    train: Sequence[Path],
+    tune: Sequence[Path],
+    features: Features,
+    settings: TrainingSettings,
+    *,
+    seed_offset: int = 0,
+) -> Evaluator:
+    """Member `m` neither trains nor tunes on fold `m`, unless it is the only member."""
+    seed = settings.seed + seed_offset
+    torch.manual_seed(seed)
+    blueprint = fit_blueprint(train, features, settings.evaluator.scrolled_only)
+    evaluator = Evaluator(EvaluatorCard(blueprint=blueprint, settings=settings.evaluator))
+    lists = Lists(train, blueprint.encoder), Lists(tune, blueprint.encoder)
+    fit(evaluator.ensemble.to(best_device()), *lists, settings.evaluator, seed)
+    return evaluator.cpu()

@@ -1,0 +1,62 @@
+"""Training a generator against an evaluator, and choosing how to search with it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from evalgen.inference.search import Search, best_lists
+from evalgen.models.evaluator import Evaluator
+from evalgen.models.generator import Generator
+from evalgen.models.network import Ensemble, ListModel
+from evalgen.models.saving import best_device
+from evalgen.settings.training import TrainingSettings
+from evalgen.training.batches import Lists
+from evalgen.training.policy_gradient import reinforce
+from evalgen.training.supervised import fit
+
+TEMPERATURES = {"logits": (0.5, 0.75, 1, 1.5, 2.5), "others": (0.01, 0.02, 0.05, 0.1, 0.2)}
+
+
+def train_generator(
+    evaluator: Evaluator, train: Sequence[Path], tune: Sequence[Path], settings: TrainingSettings
+) -> Generator:
+    torch.manual_seed(settings.seed)
+    rng = np.random.default_rng(settings.seed)
+    generator = Generator.untrained(evaluator, settings.generator).to(best_device())
+    evaluator.to(best_device())
+    policy, tuning = generator.policy, Lists(tune, evaluator.encoder)
+    if policy.meaning == "clicks":
+        assert isinstance(policy, ListModel)
+        alike = settings.evaluator.model_copy(update={"name": settings.generator.name})
+        fit(Ensemble([policy]), Lists(train, evaluator.encoder), tuning, alike, settings.seed)
+    else:
+        # Rewards come from the evaluator, so a few shards give all the requests that are needed.
+        reinforce(
+            policy, evaluator, Lists(train[:4], evaluator.encoder), settings.generator.steps, rng
+        )
+    search = choose_search(generator, evaluator, tuning or Lists(train[:1], evaluator.encoder))
+    generator.card = generator.card.model_copy(update={"search": search})
+    evaluator.cpu()
+    return generator.cpu()
+
+
+def choose_search(generator: Generator, evaluator: Evaluator, tune: Lists) -> Search:
+    """The search of the settings, at the temperature whose lists the evaluator likes best."""
+    settings, meaning = generator.card.settings, generator.policy.meaning
+    lists = (
+        1 if settings.search == "greedy" else settings.lists or (8 if meaning == "logits" else 20)
+    )
+    options = [
+        Search(meaning=meaning, method=settings.search, lists=lists, temperature=temperature)
+        for temperature in TEMPERATURES["logits" if meaning == "logits" else "others"]
+    ]
+    if settings.search != "sampling":
+        return options[0]
+    offers = tune.offers(max(1, 160 * tune.lists // tune.rows), np.random.default_rng(0))
+    clicks = np.zeros(len(options))
+    for seed, offer in zip(range(8), offers, strict=False):
+        ready = generator.prepare(evaluator, offer.encoded, offer.lengths)
+        clicks += [best_lists(ready, o, np.random.default_rng(seed))[1].sum() for o in options]
+    return options[clicks.argmax()]

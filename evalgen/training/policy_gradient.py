@@ -1,0 +1,51 @@
+"""Training the default generator on the evaluator's opinion of its lists."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from evalgen.inference.decoding import EMPTY, decode, sampling
+from evalgen.models.evaluator import Evaluator
+from evalgen.models.generator import prepared, survey_of
+from evalgen.models.layers import real_items
+from evalgen.models.network import Policy
+from evalgen.progress import progress
+from evalgen.training.batches import Lists
+from evalgen.training.optimiser import Optimiser
+
+RATE = 1e-2
+SAMPLES = 8
+ROWS = 320
+"""Logged rows in a batch of requests."""
+ENTROPY = 0.02
+
+
+def reinforce(
+    policy: Policy, evaluator: Evaluator, train: Lists, steps: int, rng: np.random.Generator
+) -> None:
+    """Sample several lists for each request, and favour those that beat their siblings."""
+    optimiser = Optimiser(policy, RATE)
+    offers = train.offers(max(4, ROWS * train.lists // train.rows), rng)
+    for step in progress(range(steps), "Training the generator"):
+        offer = next(offers)
+        survey = survey_of(evaluator, offer.encoded, offer.lengths)
+        plan = policy.plan(survey)
+        ready = prepared(evaluator, survey, policy, plan)
+        free = ready.free[:, None].repeat(SAMPLES, axis=1)
+        lists = decode(ready.steps, sampling("logits", 1, rng), free, ready.lengths)
+        clicks = ready.evaluate(lists).sum(axis=-1)
+        ahead = (clicks - clicks.mean(axis=1, keepdims=True)) / clicks.mean()
+        order, advantage = (torch.as_tensor(a, device=plan.state.device) for a in (lists, ahead))
+        free_then = still_free(order, real_items(survey.features))
+        log_chances = policy.replay(plan, order).masked_fill(~free_then, -1e4).log_softmax(-1)
+        filled = order != EMPTY
+        log_chance = log_chances.gather(-1, order.clamp(min=0)[..., None])[..., 0] * filled
+        entropy = -(log_chances.exp() * log_chances).sum(-1) * filled
+        gain = advantage / (advantage.std() + 1e-6) * log_chance.sum(-1) + ENTROPY * entropy.sum(-1)
+        optimiser.step(-gain.mean(), pace=min(1, (step + 1) / 10, 2 * (1 - step / steps)))
+
+
+def still_free(order: Tensor, real: Tensor) -> Tensor:
+    """[batch, lists, slots, candidates]: the real candidates not taken before each slot."""
+    taken = order[..., None] == torch.arange(real.shape[1], device=order.device)
+    return real[:, None, None] & (taken.cumsum(2) == taken)
