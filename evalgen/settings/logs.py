@@ -1,11 +1,62 @@
 """`[logs]`: where the logs are and how to read them."""
 
-from pydantic import NonNegativeFloat
+import codecs
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, field_validator
 
 from evalgen.inference.schema import Strict
 
+Column = Literal[
+    "list_id", "position", "item_id", "click", "clicked_item",
+    "timestamp", "user_id", "experiment", "arm",
+]  # fmt: skip
+Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+Pattern = Annotated[Text, Field(pattern=r"^[^\x00]*[^\x00./][^\x00]*$")]
+
 
 class LogSettings(Strict):
-    paths: list[str] = []
-    guardrails: list[str] = []
-    click_wait_minutes: NonNegativeFloat = 30
+    paths: list[Text] = Field(
+        [], description="Files and folders to read besides `logs/`, from the project folder."
+    )
+    columns: dict[Column, Text | list[Text]] = Field(
+        {}, description="The log's own name for a column, or several names if files differ."
+    )
+    clicks: list[Pattern] = Field(
+        [], description="Patterns, such as `clicks-*.csv`, of the files with one row per click."
+    )
+    items: list[Pattern] = Field([], description="Patterns of the files with one row per item.")
+    users: list[Pattern] = Field([], description="Patterns of the files with one row per user.")
+    guardrails: list[Text] = Field(
+        [], description="Columns with other outcomes, which A/B results report."
+    )
+    known_before_click: list[Text] = Field(
+        [], description="Features that look as if they gave the click away, but do not."
+    )
+    separators: dict[str, Text] = Field(
+        {}, description="By column, the text between several values in one cell. Default: `|`."
+    )
+    timestamp_format: Text | None = Field(
+        None, description="A strptime pattern, such as `%d/%m/%Y %H:%M`, for ambiguous dates."
+    )
+    decimal: Literal[".", ","] | None = Field(
+        None, description="The decimal mark, for files whose numbers (`1,234`) leave it open."
+    )
+    encoding: str = Field("utf-8", description="The encoding of CSV and TSV files.")
+    click_wait_minutes: NonNegativeFloat = Field(
+        30, le=525_600, description="How long a served list waits for clicks before it counts."
+    )
+
+    def names_of(self, column: Column) -> list[str]:
+        """What a file may call `column`, best first."""
+        mapped = self.columns.get(column, [])
+        return [*([mapped] if isinstance(mapped, str) else mapped), column]
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, encoding: str) -> str:
+        try:
+            "a".encode(encoding)
+        except LookupError:
+            raise ValueError(f"{encoding!r} is not an encoding; try cp1252 or utf-16") from None
+        return codecs.lookup(encoding).name.removesuffix("-sig")

@@ -1,0 +1,68 @@
+"""Writes a table in the format that a file's name asks for."""
+
+import gzip
+from collections.abc import Callable
+from io import BufferedIOBase
+from pathlib import Path
+from typing import IO, cast
+
+import polars as pl
+
+from evalgen.errors import EvalgenError
+
+_FORMULA = r"^\s*[-+=@]|^[\t\r]"
+_NUMBER = r"^[-+]?[\d.,]+([eE][-+]?\d+)?$"
+
+_Writer = Callable[[pl.DataFrame, IO[bytes]], None]
+_WRITERS: dict[str, _Writer] = {
+    ".csv": lambda table, file: _for_spreadsheets(table).write_csv(file),
+    ".tsv": lambda table, file: _for_spreadsheets(table).write_csv(file, separator="\t"),
+    ".jsonl": lambda table, file: table.write_ndjson(file),
+    ".ndjson": lambda table, file: table.write_ndjson(file),
+    ".parquet": lambda table, file: table.write_parquet(file),
+}
+
+
+def check_output(path: Path) -> None:
+    """Refuse an output that cannot be written, before the work that fills it."""
+    if _suffix(path) not in _WRITERS or path.name.lower().endswith(".parquet.gz"):
+        raise EvalgenError(f"{path} must end in one of {', '.join(_WRITERS)}, or text in .gz.")
+    if not path.parent.is_dir():
+        raise EvalgenError(f"There is no folder {path.parent}. Make it first.")
+
+
+def write_table(table: pl.DataFrame, path: Path) -> None:
+    check_output(path)
+    aside = path.with_name(f".{path.name}.partial")
+    zipped = path.suffix.lower() == ".gz"
+    try:
+        file: BufferedIOBase = gzip.open(aside, "wb", 6) if zipped else aside.open("wb")  # noqa: SIM115
+        with file:
+            _WRITERS[_suffix(path)](table, cast(IO[bytes], file))
+        aside.replace(path)
+    finally:
+        aside.unlink(missing_ok=True)
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _for_spreadsheets(table: pl.DataFrame) -> pl.DataFrame:
+    """Nested values become JSON, and text that would run as a formula gets a leading `'`."""
+    names = _defused(pl.Series(table.columns))
+    columns = (_as_json(column) if column.dtype.is_nested() else column for column in table)
+    return pl.DataFrame(
+        (_defused(column) if column.dtype == pl.String else column).alias(name)
+        for column, name in zip(columns, names, strict=True)
+    )
+
+
+def _as_json(column: pl.Series) -> pl.Series:
+    wrapped = column.alias("v").to_frame().to_struct().struct.json_encode()
+    return wrapped.str.slice(len('{"v":')).str.head(-1).replace("null", None)
+
+
+def _defused(texts: pl.Series) -> pl.Series:
+    runs = texts.str.contains(_FORMULA) & ~texts.str.contains(_NUMBER)
+    return ("'" + texts).zip_with(runs.fill_null(False), texts) if runs.any() else texts

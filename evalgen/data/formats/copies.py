@@ -1,0 +1,135 @@
+"""The warehouse's own copy of a log file: every column and line, as Parquet.
+
+All else is derived from copies, so new settings can be applied after the files are gone.
+"""
+
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from evalgen.data import sql
+from evalgen.data.formats.delimited import read_delimited
+from evalgen.data.formats.json_lines import read_json_lines
+from evalgen.data.formats.source import ORIGIN, Source, check_width, is_gzipped
+from evalgen.errors import EvalgenError
+from evalgen.settings.logs import LogSettings
+
+FORMATS = {
+    ".csv": "delimited", ".tsv": "delimited",
+    ".jsonl": "json", ".ndjson": "json", ".json": "json",
+    ".parquet": "parquet", ".pq": "parquet",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Copy:
+    file: Path
+    header: list[str]
+    """The names of the columns `c0`, `c1` and so on, which may be empty or repeat."""
+
+    @property
+    def rows(self) -> str:
+        # The brackets keep DuckDB from reading the folder's name as a pattern.
+        literal = "".join(f"[{c}]" if c in "*?[" else c for c in str(self.file))
+        return f"read_parquet({sql.text(literal)}, hive_partitioning = false)"
+
+    def where(self, db: sql.Database, condition: str) -> "Copy":
+        """A new copy beside this one, with the rows that meet `condition`."""
+        kept = Copy(_new_file(self.file.parent), self.header)
+        db.execute(f"COPY (FROM {self.rows} WHERE {condition}) TO {sql.text(kept.file)}")
+        _flush(kept.file)
+        return kept
+
+
+def format_of(path: Path) -> str | None:
+    return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+
+
+def make_copy(path: Path, folder: Path, db: sql.Database, settings: LogSettings) -> Copy:
+    with _reading(settings):
+        source = _open(path, db, settings)
+    copy = Copy(_new_file(folder), source.header)
+    schema = pa.schema([*ORIGIN, *((f"c{n}", kind) for n, kind in enumerate(source.types))])
+    with pq.ParquetWriter(
+        copy.file, schema, compression="lz4", use_dictionary=False, write_statistics=["_fault"]
+    ) as writer:
+        while True:
+            with _reading(settings):
+                columns = next(source.batches, None)
+            if columns is None:
+                break
+            if len(columns[0]):
+                writer.write_table(pa.table(columns, schema.names).cast(schema))
+    _flush(copy.file)
+    return copy
+
+
+def ends_mid_line(path: Path) -> bool:
+    """Whether a writer may be in the middle of the file's last line."""
+    if is_gzipped(path) or format_of(path) == "parquet":
+        return False
+    with path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+        return file.read(1) not in b"\r\n"
+
+
+def _open(path: Path, db: sql.Database, settings: LogSettings) -> Source:
+    match format_of(path):
+        case "delimited":
+            return read_delimited(path, settings)
+        case "json":
+            return read_json_lines(path, db)
+        case "parquet":
+            return _read_parquet(path)
+    raise EvalgenError(f"its name ends in none of {', '.join(FORMATS)}. Rename or convert it.")
+
+
+def _read_parquet(path: Path) -> Source:
+    file = pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
+    check_width(len(file.schema_arrow))
+
+    def batches() -> Iterator[list[pa.Array]]:
+        first = 1
+        for batch in file.iter_batches():
+            sound = [pa.nulls(len(batch), field.type) for field in list(ORIGIN)[1:]]
+            yield [pa.array(np.arange(first, first + len(batch))), *sound, *batch.columns]
+            first += len(batch)
+
+    return Source(file.schema_arrow.names, file.schema_arrow.types, batches())
+
+
+@contextmanager
+def _reading(settings: LogSettings) -> Iterator[None]:
+    """Blame the file for faults in reading it. Those in writing the copy are the disk's."""
+    try:
+        yield
+    except UnicodeError as error:
+        raise EvalgenError(
+            f"it is not {settings.encoding.upper()} text. Name its encoding, such as cp1252 or "
+            "utf-16, in the setting logs.encoding (for `init`, with --encoding)."
+        ) from error
+    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
+        raise EvalgenError(
+            f"it cannot be read ({error}). If it is still being written, ingest again later."
+        ) from error
+
+
+def _new_file(folder: Path) -> Path:
+    return folder / f"{uuid4().hex}.parquet"
+
+
+def _flush(file: Path) -> None:
+    for path in (file, file.parent):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,139 @@
+"""Logs of events: Metarank's, and those that our own service writes."""
+
+from typing import Literal
+
+from evalgen.data import sql
+from evalgen.data.formats.json_lines import pointer
+from evalgen.data.formats.source import check_width
+from evalgen.data.parsing.layouts import TOO_LONG, Part
+from evalgen.data.parsing.schema import Schema
+from evalgen.data.parsing.table import Cell, Table
+from evalgen.inference.schema import MAX_SLOTS
+
+Dialect = Literal["metarank", "served"]
+
+_METARANK_EVENTS = ("item", "user", "ranking", "interaction")
+_KEYS: dict[Dialect, str] = {
+    "metarank": "event id timestamp user item ranking type fields items",
+    "served": "event list_id timestamp user_id item_id release experiment arm traffic context "
+    "candidates shown",
+}
+_ITEMS = '[{"id": "JSON", "fields": [{"name": "VARCHAR", "value": "JSON"}]}]'
+
+
+def dialect_of(table: Table) -> Dialect | None:
+    header = table.copy.header
+    if "event" not in header or "position" in header:
+        return None
+    events = set(table.sample(f"c{header.index('event')}::VARCHAR"))
+    if "list_id" in header:
+        return "served" if events <= {"served", "feedback"} else None
+    is_metarank = events.intersection(_METARANK_EVENTS) and {"items", "item", "fields"} & {*header}
+    return "metarank" if is_metarank else None
+
+
+def events_of(table: Table, dialect: Dialect) -> str:
+    """The file with every key of its dialect as a column of text."""
+    cells = dict(table.own)
+    columns = (
+        f"{cells.get(key, Cell('NULL')).text} AS {sql.name(key)}" for key in _KEYS[dialect].split()
+    )
+    return f"(SELECT _line, _fault, {', '.join(columns)} FROM {table.copy.rows})"
+
+
+def event_parts(table: Table, schema: Schema, dialect: Dialect) -> list[Part]:
+    return (_served if dialect == "served" else _metarank)(events_of(table, dialect), schema)
+
+
+def event_fields(table: Table, dialect: Dialect) -> dict[str, str]:
+    """The name of every feature in the file, as `context` or `item`."""
+    events = events_of(table, dialect)
+    fields = {
+        "metarank": f"""
+            SELECT unnest(read_fields(fields)).name, event = 'item'
+            FROM {events} WHERE event <> 'interaction'
+            UNION ALL SELECT unnest(shown.fields).name, true
+            FROM (SELECT unnest(try(from_json(items, '{_ITEMS}'))) AS shown FROM {events})""",
+        "served": f"""
+            SELECT unnest(try(json_keys(context))), false FROM {events}
+            UNION ALL SELECT unnest(flatten(try(json_keys(candidates, '$[*]')))), true FROM {events}""",
+    }[dialect]
+    found = table.db.execute(f"""
+        SELECT name, bool_or(of_item) FROM ({fields}) fields(name, of_item)
+        WHERE name IS NOT NULL GROUP BY name ORDER BY name""").fetchall()
+    check_width(len(found))
+    return {name: "item" if of_item else "context" for name, of_item in found}
+
+
+def _cells(**expressions: str) -> dict[str, Cell]:
+    return {column: Cell(expression) for column, expression in expressions.items()}
+
+
+def _slots(lists: str) -> str:
+    """One row for each of a list's `shown`, or a single one if the list has a `fault`."""
+    return f"""(
+        SELECT * EXCLUDE (shown), unnest(kept) AS entry, generate_subscripts(kept, 1) AS slot
+        FROM (SELECT *, CASE WHEN fault IS NULL THEN shown ELSE [NULL] END AS kept FROM (
+            SELECT *, CASE WHEN problem IS NOT NULL THEN problem
+                WHEN shown IS NULL THEN 'the event has no list of items'
+                WHEN len(shown) > {MAX_SLOTS} THEN {sql.text(TOO_LONG)} END AS fault
+            FROM ({lists}))))"""
+
+
+def _position() -> dict[str, Cell]:
+    return {"position": Cell("CASE WHEN fault IS NULL THEN slot END", "BIGINT")}
+
+
+def _metarank(events: str, schema: Schema) -> list[Part]:
+    def fields(of: str, *names: str) -> dict[str, Cell]:
+        return {name: Cell(f"field_value({of}, {sql.text(name)})") for name in names}
+
+    def about(event: str) -> str:
+        own = f"WHERE event = '{event}' AND _fault IS NULL"
+        return f"(SELECT *, read_fields(fields) AS own FROM {events} {own})"
+
+    rankings = f"""
+        SELECT _line, coalesce(ranking, id) AS id, timestamp, "user", read_fields(fields) AS own,
+            try(from_json(items, '{_ITEMS}')) AS shown,
+            coalesce(_fault, CASE WHEN event IS DISTINCT FROM 'ranking'
+                THEN 'the event is not one of {", ".join(_METARANK_EVENTS)}' END) AS problem
+        FROM {events}
+        WHERE _fault IS NOT NULL OR coalesce(event, '') NOT IN ('item', 'user', 'interaction')"""
+    shown = _cells(
+        list_id="id", item_id="json_text(entry.id)", timestamp="timestamp", user_id='"user"'
+    )
+    shown |= _position() | fields("own", "experiment", "arm", *schema.context)
+    shown |= fields("entry.fields", *schema.item)
+    outcomes = ", ".join(map(sql.text, ["click", *schema.guardrails]))
+    clicks = _cells(list_id="ranking", item_id="item", click="(type = 'click')::VARCHAR")
+    clicks |= {name: Cell(f"(type = {sql.text(name)})::INT", "INT") for name in schema.guardrails}
+    item = _cells(item_id="item", timestamp="timestamp") | fields("own", *schema.item)
+    user = _cells(user_id='"user"', timestamp="timestamp") | fields("own", *schema.context)
+    in_lists = f"(FROM {about('interaction')} WHERE type IN ({outcomes}) AND ranking IS NOT NULL)"
+    return [
+        Part("logged", _slots(rankings), shown, "fault"),
+        Part("clicks", in_lists, clicks),
+        Part("item_facts", about("item"), item),
+        Part("user_facts", about("user"), user),
+    ]
+
+
+def _served(events: str, schema: Schema) -> list[Part]:
+    def keys(of: str, *names: str) -> dict[str, Cell]:
+        return {name: Cell(f"json_text(json_extract({of}, {pointer(name)}))") for name in names}
+
+    # A torn line was never acknowledged, so nothing is lost with it.
+    whole = f"FROM {events} WHERE _fault IS NULL"
+    lists = f"""
+        SELECT * EXCLUDE (candidates, shown), NULL::VARCHAR AS problem,
+            list_select(try(json_extract(candidates, '$[*]')), list_transform(
+                try_cast(shown AS INT[]), lambda n: coalesce(n + 1, 0))) AS shown
+        {whole} AND event = 'served'"""
+    shown = _cells(**{key: key for key in ("list_id", "timestamp", "user_id", "experiment", "arm")})
+    shown |= _cells(_release='"release"', _traffic="coalesce(traffic, 'ranked')") | _position()
+    shown |= keys("entry", "item_id", *schema.item) | keys("context", *schema.context)
+    clicks = _cells(list_id="list_id", item_id="item_id", click="'1'")
+    return [
+        Part("logged", _slots(lists), shown, "fault"),
+        Part("clicks", f"({whole} AND event = 'feedback')", clicks),
+    ]

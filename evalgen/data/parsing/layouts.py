@@ -1,0 +1,156 @@
+"""The shapes that a log comes in, each turned into rows for the warehouse's tables."""
+
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import Literal
+
+from evalgen.data import sql
+from evalgen.data.parsing.schema import Schema, Target
+from evalgen.data.parsing.table import Cell, Table
+from evalgen.inference.schema import MAX_SLOTS
+from evalgen.settings.logs import LogSettings
+
+Role = Literal["lists", "clicks", "items", "users"]
+TOO_LONG = f"the list is longer than the limit of {MAX_SLOTS} items"
+
+
+@dataclass(frozen=True)
+class Part:
+    """Rows for one table, with their values still as the file has them."""
+
+    target: Target
+    source: str
+    """A relation with `_line`, over which `cells` and `fault` are expressions."""
+    cells: dict[str, Cell]
+    fault: str = "_fault"
+
+
+def role_of(path: PurePath, settings: LogSettings) -> Role:
+    patterns: dict[Role, list[str]] = {
+        "clicks": settings.clicks, "items": settings.items, "users": settings.users,
+    }  # fmt: skip
+    return next((role for role in patterns if any(map(path.match, patterns[role]))), "lists")
+
+
+def table_part(table: Table, schema: Schema, role: Role, *, need_click: bool) -> Part:
+    match role:
+        case "lists":
+            return _shown(table, schema, need_click and not schema.logs.clicks)
+        case "clicks":
+            return _clicks(table, schema)
+        case "items":
+            return _facts(table, schema, "item_facts", "item_id")
+        case "users":
+            return _facts(table, schema, "user_facts", "user_id")
+
+
+def is_packed(table: Table, separator: str) -> bool:
+    """Whether a row holds a whole list."""
+    cell = table.find("position") or table.find("item_id")
+    several = f"len({cell.split(separator).sql}) > 1 OR is_array({cell.text})" if cell else "false"
+    found = table.sample(several)
+    return sum(map(bool, found)) > (len(found) / 2 if table.find("position") else 0)
+
+
+def _found(table: Table, schema: Schema, target: Target) -> dict[str, Cell]:
+    return {name: cell for name in schema.tables[target] if (cell := table.find(name))}
+
+
+def _shown(table: Table, schema: Schema, need_click: bool) -> Part:
+    cells = _found(table, schema, "logged")
+    for column in ("list_id", "item_id"):
+        if column not in cells:
+            raise table.lacks(
+                column, " A table of items or users goes in logs.items or logs.users."
+            )
+    clicked = table.find("clicked_item")
+    if clicked and "clicked_item" in schema.logs.columns:
+        cells.pop("click", None)
+    elif "click" in cells:
+        clicked = None
+    if need_click and "click" not in cells and not clicked:
+        raise table.lacks("click", " Files that hold clicks apart go in logs.clicks.")
+    part = Part("logged", table.copy.rows, cells | _list_id(table, cells["list_id"]))
+    if is_packed(table, schema.separator("item_id")):
+        return _unpacked(part, schema, clicked)
+    if "position" not in cells:
+        raise table.lacks("position", " Files with one row per click go in logs.clicks.")
+    if clicked:
+        is_clicked = f"list_contains({_ids(clicked, schema)}, {cells['item_id'].text})"
+        part.cells["click"] = Cell(f"coalesce({is_clicked}, false)", "BOOLEAN")
+    return part
+
+
+def _list_id(table: Table, cell: Cell) -> dict[str, Cell]:
+    """In a ragged row the id may have shifted. Counted from the right, it may name a list."""
+    rows = table.copy.rows
+    if not sql.one(table.db, f"SELECT count(*) FROM {rows} WHERE _fault IS NOT NULL"):
+        return {}
+    own = [cell for _, cell in table.own]
+    from_right = own.index(cell) - len(own) if cell in own else 0
+    known = f"(SELECT {cell.text} FROM {rows} WHERE _fault IS NULL AND {cell.text} IS NOT NULL)"
+    shifted = f"trim(_fields[{from_right}])"
+    moved = f"{shifted} IN {known} AND coalesce({cell.text}, '') NOT IN {known}"
+    return {"list_id": Cell(f"CASE WHEN {moved} THEN {shifted} ELSE {cell.text} END")}
+
+
+def _ids(cell: Cell, schema: Schema) -> str:
+    values = cell.split(schema.separator("item_id"))
+    return f"list_transform({values.sql}, lambda id: {values.element('id').text})"
+
+
+def _unpacked(part: Part, schema: Schema, clicked: Cell | None) -> Part:
+    """One row per item, from a row whose items, features and clicks are parallel arrays."""
+    per_item = ["item_id", "position", "click", *schema.item, *schema.guardrails]
+    arrays = {
+        column: part.cells[column].split(schema.separator("item_id"))
+        for column in per_item
+        if column in part.cells
+    }
+    alias = {column: f"a{n}" for n, column in enumerate(arrays)}
+    faults = [
+        "WHEN _fault IS NOT NULL THEN _fault",
+        "WHEN a0 IS NULL THEN 'item_id is empty or not a list'",
+        f"WHEN len(a0) > {MAX_SLOTS} THEN {sql.text(TOO_LONG)}",
+    ]
+    for column, own in alias.items():
+        once = f"AND len({own}) > 1" if column in schema.guardrails else ""  # one for the list
+        cause = sql.text(f"{column} does not have one value for each item")
+        faults.append(f"WHEN len({own}) <> len(a0) {once} THEN {cause}")
+    cells = {"position": Cell("slot", "BIGINT")} | part.cells
+    cells |= {column: arrays[column].element(f"{own}[slot]") for column, own in alias.items()}
+    selected = [f"{arrays[column].sql} AS {own}" for column, own in alias.items()]
+    if clicked:
+        items = _ids(replace(arrays["item_id"], sql="a0"), schema)
+        selected.append(f"""list_transform(
+            list_filter({_ids(clicked, schema)}, lambda one: list_contains({items}, one)
+                OR NOT is_missing(one)),
+            lambda one: coalesce(list_position({items}, one), 0)) AS hits""")
+        faults.append("WHEN list_contains(hits, 0) THEN 'the clicked item is not in the list'")
+        cells["click"] = Cell("coalesce(list_contains(hits, slot), false)", "BOOLEAN")
+    source = f"""(
+        SELECT *, unnest(CASE WHEN fault IS NULL THEN generate_series(1, len(a0)) ELSE [NULL] END)
+            AS slot
+        FROM (SELECT *, CASE {" ".join(faults)} END AS fault
+            FROM (SELECT *, {", ".join(selected)} FROM {part.source})))"""
+    return Part("logged", source, cells, "fault")
+
+
+def _clicks(table: Table, schema: Schema) -> Part:
+    cells = {"click": Cell("true", "BOOLEAN")} | _found(table, schema, "clicks")
+    if clicked := table.find("clicked_item"):
+        cells["item_id"] = clicked
+    if "list_id" not in cells:
+        raise table.lacks("list_id")
+    if "item_id" not in cells and "position" not in cells:
+        raise table.lacks("item_id")
+    if "item_id" in cells and "position" in cells:  # the position only tells repeated items apart
+        cells["position"] = Cell(f"coalesce({cells['position'].text}, '0')")
+    return Part("clicks", table.copy.rows, cells)
+
+
+def _facts(table: Table, schema: Schema, target: Target, key: str) -> Part:
+    identity = table.find(key) or table.named("id")
+    if identity is None:
+        raise table.lacks(key)
+    return Part(target, table.copy.rows, _found(table, schema, target) | {key: identity})

@@ -1,0 +1,133 @@
+"""A copy's columns, found by name."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, cast
+
+from evalgen.data import sql
+from evalgen.data.formats.copies import Copy
+from evalgen.data.formats.json_lines import pointer
+from evalgen.data.names import USUAL_NAMES, plain
+from evalgen.errors import EvalgenError
+from evalgen.settings.logs import Column, LogSettings
+
+_MAX_KEYS = 200
+"""A record with more keys is a map of data, not a set of columns."""
+
+REASON_COLUMN = "quarantine_reason"
+"""Marks an export of the quarantine. Mended and ingested, it replaces the lists that it holds."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    """An SQL expression and its type."""
+
+    sql: str
+    type: str = "VARCHAR"
+
+    @property
+    def is_list(self) -> bool:
+        return self.type.endswith("]")
+
+    @property
+    def is_number(self) -> bool:
+        return not self.is_list and (self._is_fraction or self.type.endswith(("INT", "INTEGER")))
+
+    @property
+    def _is_fraction(self) -> bool:
+        return self.type.startswith(("FLOAT", "DOUBLE", "DECIMAL"))
+
+    def element(self, expression: str) -> "Cell":
+        return Cell(expression, self.type[: self.type.rindex("[")])
+
+    @property
+    def text(self) -> str:
+        """The value as a CSV file would spell it, or NULL if it is empty."""
+        if self.is_list or self.type.startswith(("STRUCT", "MAP")):
+            return f"to_json({self.sql})::VARCHAR"
+        if self._is_fraction:
+            return f"float_text({self.sql})"
+        return f"nullif({self.sql}::VARCHAR, '')"
+
+    def split(self, separator: str) -> "Cell":
+        if self.is_list:
+            return self
+        return Cell(f"read_list({self.text}, {sql.text(separator)})", "VARCHAR[]")
+
+
+@dataclass(frozen=True)
+class Table:
+    db: sql.Database
+    copy: Copy
+    settings: LogSettings
+
+    @cached_property
+    def own(self) -> list[tuple[str, Cell]]:
+        types = sql.types_of(self.db, f"FROM {self.copy.rows}")
+        cells = [Cell(f"c{n}", types[f"c{n}"]) for n in range(len(self.copy.header))]
+        if REASON_COLUMN in self.copy.header:  # undo what made the export safe in spreadsheets
+            unquote = r"regexp_replace({}, '^''([-+=@])', '\1')"
+            cells = [Cell(unquote.format(c.sql)) if c.type == "VARCHAR" else c for c in cells]
+        return list(zip(self.copy.header, cells, strict=True))
+
+    @cached_property
+    def cells(self) -> list[tuple[str, Cell]]:
+        """The file's own columns, with the keys of nested records in their place."""
+        taken, cells = {"id", *map(plain, self.copy.header)}, []
+        openings = ", ".join(f"list(DISTINCT left({cell.text}, 3))" for _, cell in self.own)
+        [starts] = self.sample(f"[{openings}]")
+        for (name, cell), start in zip(self.own, starts, strict=True):
+            keys = self._keys(cell, start or [])
+            cells += [(f"{name}.{k}" if plain(k) in taken else k, c) for k, c in keys.items()]
+            cells += [] if keys else [(name, cell)]
+            taken.update(map(plain, keys))
+        return cells
+
+    def _keys(self, cell: Cell, starts: list[str | None]) -> dict[str, Cell]:
+        """A column for each key of a JSON object, or an array for each key of a list of them."""
+        if '[{"' in starts:
+            records = f"try(json_extract({cell.text}, '$[*]'))"
+        elif any(str(start).startswith('{"') for start in starts):
+            records = f"[{cell.text}]"
+        else:
+            return {}
+        keys = f"""SELECT DISTINCT unnest(try(json_keys(record)))
+            FROM (SELECT unnest({records}) AS record FROM {self.copy.rows}) ORDER BY 1"""
+        found = sql.column(self.db, f"{keys} LIMIT {_MAX_KEYS + 1}")
+        value = "json_text(try(json_extract({}, {})))".format
+        return {
+            key: Cell(
+                f"list_transform({records}, lambda one: {value('one', pointer(key))})", "VARCHAR[]"
+            )
+            if '[{"' in starts
+            else Cell(value(cell.text, pointer(key)))
+            for key in (found if len(found) <= _MAX_KEYS else [])
+        }
+
+    def named(self, *names: str) -> Cell | None:
+        """The column with the first of these names that the file has, in any case or spacing."""
+        for name in names:
+            exact = [cell for own, cell in self.cells if own == name]
+            found = exact or [cell for own, cell in self.cells if plain(own) == plain(name)]
+            if len(found) > 1:
+                raise EvalgenError(f"it has {len(found)} columns called {name!r}. Keep one.")
+            if found:
+                return found[0]
+        return None
+
+    def find(self, column: str) -> Cell | None:
+        if column in USUAL_NAMES:
+            return self.named(*self.settings.names_of(cast(Column, column)))
+        return None if column.startswith("_") else self.named(column)
+
+    def lacks(self, column: str, hint: str = "") -> EvalgenError:
+        return EvalgenError(
+            f"it has no {column} column. Its columns are "
+            f"{', '.join(repr(name[:60]) for name, _ in self.cells[:100])}. Name the right one "
+            f"under [logs.columns] (for `init`, with --column {column}=NAME).{hint}"
+        )
+
+    def sample(self, expression: str) -> list[Any]:
+        """The values of an expression in the first well-formed rows."""
+        first = f"FROM {self.copy.rows} WHERE _fault IS NULL LIMIT 2000"
+        return sql.column(self.db, f"SELECT {expression} FROM ({first})")

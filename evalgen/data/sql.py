@@ -1,0 +1,63 @@
+"""DuckDB connections, and quoting that keeps names and values text."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import duckdb
+
+Database: TypeAlias = duckdb.DuckDBPyConnection
+
+_MB_PER_THREAD = 192
+
+
+def name(column: str) -> str:
+    return '"' + column.replace('"', '""') + '"'
+
+
+def text(value: object) -> str:
+    return "'" + str(value).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def connect(file: Path | None = None, memory_mb: int = 1024) -> Database:
+    """A connection that works in UTC and spills to disk past half of the memory budget."""
+    limit = memory_mb // 2
+    db = duckdb.connect(
+        file or ":memory:",
+        config={
+            "memory_limit": f"{limit}MiB",
+            "threads": max(1, min(os.cpu_count() or 1, limit // _MB_PER_THREAD)),
+            "preserve_insertion_order": False,
+            "autoinstall_known_extensions": False,
+        },
+    )
+    db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    db.execute(Path(__file__).with_name("macros.sql").read_text(encoding="utf-8"))
+    return db
+
+
+def one(db: Database, query: str, *parameters: object) -> Any:
+    """The first value of the first row, or None."""
+    rows = db.execute(query, parameters).fetchall()
+    return rows[0][0] if rows else None
+
+
+def column(db: Database, query: str, *parameters: object) -> list[Any]:
+    return [row[0] for row in db.execute(query, parameters).fetchall()]
+
+
+def types_of(db: Database, query: str) -> dict[str, str]:
+    return {row[0]: row[1] for row in db.execute(f"DESCRIBE {query}").fetchall()}
+
+
+@contextmanager
+def transaction(db: Database) -> Iterator[None]:
+    db.begin()
+    try:
+        yield
+    except BaseException:
+        db.rollback()
+        raise
+    db.commit()

@@ -1,0 +1,176 @@
+"""The stored copies of log files. Each change to them is one transaction."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePath
+
+from evalgen.data import sql
+from evalgen.data.formats.copies import Copy
+from evalgen.data.parsing.events import dialect_of
+from evalgen.data.parsing.layouts import role_of
+from evalgen.data.parsing.schema import Schema
+from evalgen.data.parsing.table import REASON_COLUMN, Cell, Table
+from evalgen.data.storage import ledger, loading
+from evalgen.data.storage.database import define_impressions, settings_id
+from evalgen.errors import EvalgenError
+
+_KEYS = {
+    "logged": "list_id",
+    "clicks": "hash(list_id, item_id, position)",
+    "item_facts": "hash(item_id, timestamp)",
+    "user_facts": "hash(user_id, timestamp)",
+}
+"""By table, what a file's new version must hold to replace a line of an older one."""
+
+
+@dataclass(frozen=True)
+class Archive:
+    db: sql.Database
+    folder: Path
+    schema: Schema
+
+    def table_of(self, file: int) -> Table:
+        name, header = sql.one(self.db, "SELECT (copy, header) FROM kept.files WHERE id = ?", file)
+        return Table(self.db, Copy(self.folder / name, header), self.schema.logs)
+
+    def add(self, path: str, digest: str, encoding: str, copy: Copy, *, unfinished: bool) -> None:
+        """Store a file's new version. The caller holds a transaction."""
+        file = sql.one(self.db, "SELECT coalesce(max(id), 0) + 1 FROM kept.files")
+        self.db.execute(
+            "INSERT INTO kept.files VALUES (?, ?, ?, ?, ?, ?, ?)",
+            [file, path, digest, encoding, copy.file.name, copy.header, settings_id(self.schema)],
+        )
+        last_line = sql.one(self.db, f"SELECT max(_line) FROM {copy.rows}") if unfinished else None
+        table = self._without_erased(file, path)
+        if not copy.header and sql.one(self.db, f"SELECT count(*) FROM {copy.rows}") > unfinished:
+            raise EvalgenError("no line is a JSON object in UTF-8. Write one object a line.")
+        parts = loading.parts_of(table, path, self.schema)
+        loading.insert(self.db, self.schema, parts, file)
+        if parts:
+            self._replace_older_lines(file, path, REASON_COLUMN in copy.header)
+        self._settle(file)
+        if dialect_of(table) != "served":  # nobody could mend the service's own files
+            loading.refuse_if_broken(self.db, parts, file, last_line or 0)
+
+    def untried(self) -> list[int]:
+        untried = "SELECT id FROM kept.files WHERE id NOT IN (SELECT _file FROM tried) ORDER BY id"
+        return sql.column(self.db, untried)
+
+    def reload(self, file: int) -> None:
+        """Read a stored copy under new settings. If they do not fit it, it is kept for later."""
+        db, settings = self.db, settings_id(self.schema)
+        path, accepted = sql.one(
+            db, "SELECT (path, accepted_under) FROM kept.files WHERE id = ?", file
+        )
+        try:
+            table = self._without_erased(file, path)
+            with sql.transaction(db):
+                parts = loading.parts_of(table, path, self.schema)
+                loading.insert(db, self.schema, parts, file)
+                self._settle(file)
+                if accepted != settings and dialect_of(table) != "served":
+                    loading.refuse_if_broken(db, parts, file)
+                db.execute(
+                    "UPDATE kept.files SET accepted_under = ? WHERE id = ?", [settings, file]
+                )
+        except EvalgenError as error:
+            db.execute("INSERT INTO tried VALUES (?, ?)", [file, str(error)])
+
+    def remove(self, files: list[int]) -> None:
+        """Take whole files out. The caller holds a transaction."""
+        self.db.execute("CREATE TEMP TABLE touched (list_id VARCHAR)")
+        self._delete_rows(f"_file IN {tuple(files)}")
+        for file in files:
+            self._forget(file)
+        ledger.settle(self.db, self.schema, min(files))
+        define_impressions(self.db, self.schema)
+
+    def sweep(self) -> None:
+        """Delete the copies that were replaced, refused or cut short by a crash."""
+        kept = set(sql.column(self.db, "SELECT copy FROM kept.files"))
+        for file in self.folder.iterdir():
+            if file.name not in kept:
+                file.unlink()
+
+    def _settle(self, file: int) -> None:
+        ledger.settle(self.db, self.schema, file)
+        define_impressions(self.db, self.schema)
+        self.db.execute("INSERT INTO tried VALUES (?, NULL)", [file])
+
+    def _without_erased(self, file: int, path: str) -> Table:
+        table = self.table_of(file)
+        if not sql.one(self.db, "SELECT count(*) FROM kept.erased_users"):
+            return table
+        user, list_id = _owners(table, path)
+        theirs = f"sha256({user}) IN (FROM kept.erased_users)"
+        self.db.execute(f"""
+            INSERT INTO kept.erased_lists
+            SELECT {list_id} FROM {table.copy.rows} WHERE {theirs} AND {list_id} IS NOT NULL
+            EXCEPT FROM kept.erased_lists""")
+        erased = f"coalesce({theirs} OR {list_id} IN (FROM kept.erased_lists), false)"
+        if not sql.one(self.db, f"SELECT count(*) FROM {table.copy.rows} WHERE {erased}"):
+            return table
+        return replace(table, copy=self._keep_only(file, f"NOT {erased}"))
+
+    def _replace_older_lines(self, file: int, path: str, mends_quarantine: bool) -> None:
+        """A new version replaces what it holds and what was broken. The rest of the old stays."""
+        db = self.db
+        loaded = "id IN (SELECT _file FROM tried WHERE refusal IS NULL)"
+        older = sql.column(db, f"SELECT id FROM kept.files WHERE path = ? AND {loaded}", path)
+        old = f"_file IN {tuple(older)}"
+        replaced = [
+            f"""SELECT _file, _line FROM {table} WHERE {old} AND (_fault IS NOT NULL
+                OR {key} IN (SELECT {key} FROM {table} WHERE _file = {file}))"""
+            for table, key in _KEYS.items()
+            if older
+        ]
+        if older:
+            broken = f"list_id IN (SELECT list_id FROM faults WHERE {old})"
+            replaced.append(f"SELECT _file, _line FROM logged WHERE {old} AND {broken}")
+        if mends_quarantine:
+            mended = "list_id IN (SELECT list_id FROM faults INTERSECT FROM touched)"
+            replaced.append(f"SELECT _file, _line FROM logged WHERE _file < {file} AND {mended}")
+        if replaced:
+            self._drop_lines(" UNION ".join(replaced))
+
+    def _drop_lines(self, lines: str) -> None:
+        db = self.db
+        db.execute(f"CREATE TEMP TABLE dropped AS {lines}")
+        for file in sql.column(db, "SELECT DISTINCT _file FROM dropped"):
+            gone = f"_line IN (SELECT _line FROM dropped WHERE _file = {file})"
+            self._delete_rows(f"_file = {file} AND {gone}")
+            left = " UNION ALL ".join(f"SELECT 1 FROM {t} WHERE _file = {file}" for t in _KEYS)
+            if sql.one(db, f"{left} LIMIT 1"):
+                self._keep_only(file, f"NOT {gone}")
+                db.execute("UPDATE kept.files SET digest = NULL WHERE id = ?", [file])
+            else:
+                self._forget(file)
+        db.execute("DROP TABLE dropped")
+
+    def _delete_rows(self, condition: str) -> None:
+        for table in ("logged", "clicks"):
+            self.db.execute(
+                f"INSERT INTO touched SELECT DISTINCT list_id FROM {table} WHERE {condition}"
+            )
+        for table in _KEYS:
+            self.db.execute(f"DELETE FROM {table} WHERE {condition}")
+
+    def _keep_only(self, file: int, condition: str) -> Copy:
+        copy = self.table_of(file).copy.where(self.db, condition)
+        self.db.execute("UPDATE kept.files SET copy = ? WHERE id = ?", [copy.file.name, file])
+        return copy
+
+    def _forget(self, file: int) -> None:
+        self.db.execute(
+            f"DELETE FROM kept.files WHERE id = {file}; DELETE FROM tried WHERE _file = {file}"
+        )
+
+
+def _owners(table: Table, path: str) -> tuple[str, str]:
+    """SQL for the user and the list that a line of the copy belongs to."""
+    user, lists = table.find("user_id"), [table.find("list_id")]
+    if dialect_of(table) == "metarank":
+        user, lists = table.named("user"), [table.named("ranking"), table.named("id")]
+    elif role_of(PurePath(path), table.settings) == "users":
+        user = user or table.named("id")
+    ids = ", ".join((cell or Cell("NULL")).text for cell in lists)
+    return (user or Cell("NULL")).text, f"coalesce({ids})"

@@ -1,0 +1,20 @@
+-- What cannot be derived again, and so outlives a change of settings.
+CREATE SCHEMA kept;
+
+-- One row for each stored version of a log file. A higher id was read later.
+CREATE TABLE kept.files (
+    id INTEGER,
+    path VARCHAR,
+    digest VARCHAR,         -- of the content; NULL once a later version has replaced some lines
+    encoding VARCHAR,
+    copy VARCHAR,
+    header VARCHAR[],
+    accepted_under VARCHAR  -- the settings under which it last passed the checks
+);
+
+-- What each path held when it was last read, so that an unchanged file is not even hashed.
+CREATE TABLE kept.seen (path VARCHAR, stamp VARCHAR, digest VARCHAR);
+
+CREATE TABLE kept.withdrawn (path VARCHAR, digest VARCHAR);
+CREATE TABLE kept.erased_users (digest VARCHAR);
+CREATE TABLE kept.erased_lists (list_id VARCHAR);

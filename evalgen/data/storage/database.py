@@ -1,0 +1,124 @@
+"""Opens the warehouse's file, and starts its derived tables afresh when they are out of date."""
+
+from pathlib import Path
+
+from evalgen.data import sql
+from evalgen.data.parsing.schema import SQL_TYPES, Schema
+from evalgen.errors import EvalgenError
+from evalgen.store import fingerprint
+
+FORMAT = 1
+"""Raise it when the tables or the rules of reading change."""
+
+
+def settings_id(schema: Schema) -> str:
+    """Names the settings that decide how a copy is read."""
+    unrelated = {"paths", "encoding", "click_wait_minutes", "known_before_click"}
+    return fingerprint(
+        FORMAT, schema.logs.model_dump(exclude=unrelated), schema.context, schema.item
+    )
+
+
+def open_database(file: Path, schema: Schema, memory_mb: int) -> sql.Database:
+    if not file.exists():
+        _replace(file, schema)
+    db = sql.connect(file, memory_mb)
+    found = sql.one(db, "SELECT format FROM meta")
+    if found > FORMAT:
+        db.close()
+        raise EvalgenError(
+            f"{file} has format {found}, and this evalgen reads up to format {FORMAT}. "
+            "Upgrade evalgen; the warehouse has not been changed."
+        )
+    if sql.one(db, "SELECT derived_from FROM meta") == _derived_from(db, schema):
+        return db
+    db.execute("CHECKPOINT").close()
+    _replace(file, schema)
+    return sql.connect(file, memory_mb)
+
+
+def create_tables(db: sql.Database, schema: Schema) -> None:
+    db.execute(_script("catalog.sql") + _script("derived.sql"))
+    for table, kinds in schema.tables.items():
+        columns = ", ".join(f"{sql.name(name)} {SQL_TYPES[kind]}" for name, kind in kinds.items())
+        db.execute(f"CREATE TABLE {table} (_file INTEGER, _line BIGINT, _fault VARCHAR, {columns})")
+    db.execute(f"""
+        CREATE TABLE merged AS SELECT _file, {", ".join(map(sql.name, schema.rows))} FROM logged;
+        CREATE VIEW shown AS
+            SELECT * EXCLUDE (_line, _fault, _release, _traffic)
+                REPLACE (coalesce(click, false) AS click)
+            FROM logged ANTI JOIN (FROM ledger WHERE state <> 'plain' OR waiting) USING (list_id)
+            UNION ALL
+            FROM merged ANTI JOIN (FROM ledger WHERE waiting) USING (list_id);
+        INSERT INTO meta VALUES ({FORMAT}, NULL, NULL, 0)""")
+    define_impressions(db, schema)
+
+
+def define_impressions(db: sql.Database, schema: Schema) -> None:
+    """Shown rows, with the features that they lack taken from the tables of items and users."""
+    rows = "(SELECT * EXCLUDE (_file) FROM shown)"
+    rows = with_facts(db, rows, schema)
+    db.execute(f"CREATE OR REPLACE VIEW impressions AS FROM {rows}")
+
+
+def with_facts(db: sql.Database, rows: str, schema: Schema) -> str:
+    for table, key, features in (
+        ("item_facts", "item_id", schema.item),
+        ("user_facts", "user_id", schema.context),
+    ):
+        known = [name for name in map(sql.name, features) if has_values(db, table, name)]
+        if known:
+            rows = _joined(db, rows, table, key, known)
+    return rows
+
+
+def has_values(db: sql.Database, table: str, column: str) -> bool:
+    return bool(sql.one(db, f"SELECT 1 FROM {table} WHERE {column} IS NOT NULL LIMIT 1"))
+
+
+def _joined(db: sql.Database, rows: str, table: str, key: str, features: list[str]) -> str:
+    """Each feature as it stood when the list was shown. Of equal times, the later file wins."""
+    latest = ", ".join(f"max_by({name}, (_file, {name})) AS {name}" for name in features)
+    facts = f"""(
+        SELECT {key}, coalesce(timestamp, '-infinity') AS _since, {latest}
+        FROM {table} WHERE _fault IS NULL GROUP BY 1, 2)"""
+    join = f"LEFT JOIN {facts} f ON r.{key} = f.{key}"
+    if has_values(db, table, "timestamp"):
+        carried = ", ".join(
+            f"last_value({name} IGNORE NULLS) OVER w AS {name}" for name in features
+        )
+        join = f"""ASOF LEFT JOIN (
+            SELECT {key}, _since, {carried} FROM {facts}
+            WINDOW w AS (PARTITION BY {key} ORDER BY _since)) f
+            ON r.{key} = f.{key} AND coalesce(r.timestamp, '9999-01-01') >= f._since"""
+    filled = ", ".join(f"coalesce(r.{name}, f.{name}) AS {name}" for name in features)
+    return f"(SELECT r.* REPLACE ({filled}) FROM {rows} r {join})"
+
+
+def _derived_from(db: sql.Database, schema: Schema) -> str:
+    return f"{settings_id(schema)} {sql.one(db, 'SELECT count(*) FROM kept.erased_users')}"
+
+
+def _replace(file: Path, schema: Schema) -> None:
+    """Swap in a new file with the old catalogue. Unlike DELETE, that leaves no erased bytes."""
+    aside = file.with_suffix(".partial")
+    for leftover in (aside, aside.with_suffix(".partial.wal")):
+        leftover.unlink(missing_ok=True)
+    with sql.connect(aside) as db:
+        with sql.transaction(db):
+            create_tables(db, schema)
+        if file.exists():
+            tables = sql.column(
+                db, "SELECT table_name FROM duckdb_tables WHERE schema_name = 'kept'"
+            )
+            db.execute(f"ATTACH {sql.text(file)} AS old (READ_ONLY)")
+            for table in tables:
+                db.execute(f"INSERT INTO kept.{table} BY NAME FROM old.kept.{table}")
+            db.execute("DETACH old")
+        db.execute("UPDATE meta SET derived_from = ?", [_derived_from(db, schema)])
+        db.execute("CHECKPOINT")
+    aside.replace(file)
+
+
+def _script(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")

@@ -1,0 +1,39 @@
+-- What is derived from the copies, besides the tables whose columns depend on the settings.
+
+CREATE TABLE meta (
+    format INTEGER,
+    derived_from VARCHAR,
+    version VARCHAR,            -- NULL until someone asks for it
+    items_known_below INTEGER   -- first_shown is right for the files below this id
+);
+
+-- The files that have been tried under the present settings.
+CREATE TABLE tried (_file INTEGER, refusal VARCHAR);
+
+-- Every list id that has been logged. The rows of a 'plain' list are in `logged` as they stand,
+-- those of a 'merged' list are in `merged`, and a 'broken' list is in quarantine.
+CREATE TABLE ledger (
+    list_id VARCHAR,
+    timestamp TIMESTAMP,
+    user_id VARCHAR,
+    experiment VARCHAR,
+    arm VARCHAR,
+    length BIGINT,
+    clicks BIGINT,
+    release VARCHAR,
+    traffic VARCHAR,
+    state VARCHAR,
+    needs_feedback BOOLEAN,
+    waiting BOOLEAN,
+    first_file INTEGER
+);
+
+CREATE TABLE faults (
+    list_id VARCHAR, _file INTEGER, _line BIGINT, reason VARCHAR, across_files BOOLEAN
+);
+
+CREATE TABLE first_shown (item_id VARCHAR, _file INTEGER);
+
+CREATE VIEW lists AS
+SELECT list_id, timestamp, user_id, experiment, arm, length, clicks, release, traffic
+FROM ledger WHERE state <> 'broken' AND NOT waiting;

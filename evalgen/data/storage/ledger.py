@@ -1,0 +1,105 @@
+"""Works out what the logged rows of some list ids amount to, and which lists may be used yet."""
+
+from datetime import datetime, timedelta
+
+from evalgen.data import sql
+from evalgen.data.parsing.schema import Schema
+from evalgen.data.storage.merging import merge
+from evalgen.inference.schema import MAX_SLOTS
+
+_ROWS_PER_MERGE = 500_000
+"""Aggregates over text cannot spill to disk, so merging takes this many rows at a time."""
+
+
+def settle(db: sql.Database, schema: Schema, changed_file: int) -> None:
+    """Derive anew the lists in the table `touched`, after a change to a file's rows.
+
+    One cheap pass finds the plain lists, which need nothing more. Rows are stored in the order of
+    their files, so the filters on `_file` skip all history before the oldest touched list.
+    """
+    known = sql.one(db, "SELECT min(first_file) FROM ledger SEMI JOIN touched USING (list_id)")
+    first = min(changed_file, known or changed_file)
+    if known:
+        ids = "list_id IN (FROM touched)"
+        db.execute(f"""
+            DELETE FROM ledger WHERE first_file >= {first} AND {ids};
+            DELETE FROM merged WHERE _file >= {first} AND {ids};
+            DELETE FROM faults WHERE {ids}""")
+    rows = f"(FROM logged WHERE _file >= {first}) SEMI JOIN touched USING (list_id)"
+    _enter_plain_lists(db, schema, rows)
+    merges = -(-sql.one(db, "SELECT coalesce(sum(length), 0) FROM irregular") // _ROWS_PER_MERGE)
+    for n in range(merges):
+        share = f"(FROM irregular WHERE hash(list_id) % {merges} = {n})"
+        merge(db, schema, f"(FROM logged WHERE _file >= {first}) SEMI JOIN {share} USING (list_id)")
+    db.execute("DROP TABLE touched; DROP TABLE irregular")
+    _outdate(db, first)
+
+
+def _enter_plain_lists(db: sql.Database, schema: Schema, rows: str) -> None:
+    """A plain list has sound rows at distinct positions that agree, and no clicks logged apart."""
+    context = ", ".join(["0", *map(sql.name, schema.context)])
+    db.execute(f"""
+        CREATE TEMP TABLE summary AS
+        SELECT list_id, timestamp, user_id, experiment, arm,
+            count(*) AS length, count(*) FILTER (click) AS clicks,
+            _release AS release, _traffic AS traffic, min(_file) AS first_file,
+            count(_fault) = 0 AND min(hash({context})) = max(hash({context}))
+                AND count(*) <= {MAX_SLOTS}
+                AND count(*) = bit_count(bitstring_agg(position % 512, 0, 511)) AS is_plain
+        FROM {rows} GROUP BY ALL;
+
+        CREATE TEMP TABLE irregular AS
+        SELECT list_id, sum(length) AS length FROM summary GROUP BY list_id
+        HAVING count(*) > 1 OR NOT bool_and(is_plain)
+            OR list_id IN (SELECT list_id FROM clicks SEMI JOIN touched USING (list_id));
+
+        INSERT INTO ledger BY NAME
+        SELECT * EXCLUDE (is_plain), 'plain' AS state,
+            traffic IS NOT NULL AS needs_feedback, traffic IS NOT NULL AS waiting
+        FROM summary ANTI JOIN irregular USING (list_id);
+        DROP TABLE summary""")
+
+
+def admit_served_lists(db: sql.Database, now: datetime, click_wait: timedelta) -> None:
+    """Let in the served lists whose clicks are known.
+
+    A list has to be older than the waiting window. Unless the user's own log covers it, feedback
+    must also have been arriving: for a list served in the day before it, or the minute after.
+    """
+    db.execute(
+        """
+        CREATE TEMP TABLE turned AS
+        SELECT served.list_id, served.first_file
+        FROM (FROM ledger WHERE traffic IS NOT NULL) served
+        ASOF LEFT JOIN (SELECT timestamp FROM ledger WHERE needs_feedback AND clicks > 0) clicked
+            ON served.timestamp + INTERVAL 1 MINUTE >= clicked.timestamp
+        WHERE served.waiting = coalesce(served.timestamp <= ? AND (NOT served.needs_feedback
+            OR clicked.timestamp >= served.timestamp - INTERVAL 1 DAY), false)""",
+        [now - click_wait],
+    )
+    if first := sql.one(db, "SELECT min(first_file) FROM turned"):
+        turned = "list_id IN (SELECT list_id FROM turned)"
+        db.execute(f"UPDATE ledger SET waiting = NOT waiting WHERE {turned}")
+        _outdate(db, first)
+    db.execute("DROP TABLE turned")
+
+
+def count_items(db: sql.Database) -> int:
+    """The number of distinct items shown, reading only the files that have changed."""
+    first = sql.one(db, "SELECT items_known_below FROM meta")
+    end = sql.one(db, "SELECT coalesce(max(id), 0) + 1 FROM kept.files")
+    if first != end:
+        with sql.transaction(db):
+            db.execute(f"""
+                INSERT INTO first_shown
+                FROM (SELECT item_id, min(_file) FROM shown WHERE _file >= {first} GROUP BY 1)
+                ANTI JOIN first_shown USING (item_id);
+                UPDATE meta SET items_known_below = {end}""")
+    return int(sql.one(db, "SELECT count(*) FROM first_shown"))
+
+
+def _outdate(db: sql.Database, first_file: int) -> None:
+    db.execute(f"""
+        DELETE FROM first_shown WHERE _file >= {first_file};
+        UPDATE meta SET version = NULL, items_known_below = least(items_known_below, {first_file})
+    """)

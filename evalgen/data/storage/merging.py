@@ -1,0 +1,158 @@
+"""The costly rules, for lists whose rows repeat, disagree, are broken or have clicks apart."""
+
+from collections.abc import Iterable
+
+from evalgen.data import sql
+from evalgen.data.parsing.layouts import TOO_LONG
+from evalgen.data.parsing.schema import Schema
+from evalgen.inference.schema import MAX_SLOTS
+
+_SCRATCH = ("origins", "copies", "slots", "heads", "found", "outcomes")
+
+
+def merge(db: sql.Database, schema: Schema, rows: str) -> None:
+    """Enter the lists of `rows` in the ledger, and their rows in `merged` or `faults`."""
+    db.execute(f"""
+        CREATE TEMP TABLE copies AS SELECT *, _traffic IS NOT NULL AS _served FROM {rows};
+        CREATE TEMP TABLE origins AS SELECT list_id, min(_file) AS _file FROM copies GROUP BY 1""")
+    _drop_mended_rows(db)
+    if sql.one(db, "SELECT bool_or(_served) AND NOT bool_and(_served) FROM copies"):
+        _prefer_own_log(db, schema)
+    _combine_copies(db, schema)
+    _find_faults(db)
+    _match_clicks(db, schema)
+    _store(db, schema)
+    db.execute("".join(f"DROP TABLE {table};" for table in _SCRATCH))
+
+
+def _drop_mended_rows(db: sql.Database) -> None:
+    db.execute("""
+        DELETE FROM copies WHERE rowid IN (
+            SELECT broken.rowid FROM copies broken JOIN copies sound USING (list_id)
+            WHERE broken._fault IS NOT NULL AND sound._fault IS NULL AND sound._file > broken._file
+                AND coalesce(sound.position = broken.position, sound.item_id = broken.item_id, true)
+        )""")
+
+
+def _prefer_own_log(db: sql.Database, schema: Schema) -> None:
+    """The user's log says what was shown. The served record gives its marks and fills gaps."""
+    marks = ["experiment", "arm", "_release", "_traffic"]
+    of_list = ["timestamp", "user_id", *map(sql.name, schema.context)]
+    _fill_from_served(db, ["list_id"], [*marks, *of_list], winning=marks)
+    if schema.item:
+        _fill_from_served(db, ["list_id", "item_id"], [*map(sql.name, schema.item)], winning=[])
+    db.execute("""
+        DELETE FROM copies
+        WHERE _served AND list_id IN (SELECT list_id FROM copies WHERE NOT _served)""")
+
+
+def _fill_from_served(
+    db: sql.Database, keys: list[str], columns: list[str], winning: list[str]
+) -> None:
+    values = (
+        f"{c} = coalesce(s.{c}, own.{c})" if c in winning else f"{c} = coalesce(own.{c}, s.{c})"
+        for c in columns
+    )
+    db.execute(f"""
+        UPDATE copies AS own SET {", ".join(values)}
+        FROM (SELECT {", ".join(keys)}, {_each("min", columns)} FROM copies
+            WHERE _served GROUP BY ALL) s
+        WHERE NOT own._served AND {" AND ".join(f"own.{key} = s.{key}" for key in keys)}""")
+
+
+def _combine_copies(db: sql.Database, schema: Schema) -> None:
+    """One row for each slot and each list. A value fills a gap; two values are a `_clash`."""
+    of_slot = ["item_id", *schema.item]
+    of_list = ["user_id", "experiment", "arm", *schema.context]
+    across = "min(_file) <> max(_file) AS _across"
+    db.execute(f"""
+        CREATE TEMP TABLE slots AS
+        SELECT list_id, position, {_each("min", map(sql.name, of_slot))},
+            {_each("max", ["click", *map(sql.name, schema.guardrails)])},
+            {_clash(of_slot, "rows at one position")} AS _clash, {across}
+        FROM copies WHERE _fault IS NULL GROUP BY list_id, position;
+
+        CREATE TEMP TABLE heads AS
+        SELECT list_id, bool_and(_served) AS _served,
+            {_each("min", ["timestamp", "_release", "_traffic", *map(sql.name, of_list)])},
+            {_clash(of_list, "rows of one list")} AS _clash, {across}
+        FROM copies WHERE _fault IS NULL GROUP BY list_id""")
+
+
+def _find_faults(db: sql.Database) -> None:
+    db.execute(f"""
+        CREATE TEMP TABLE found AS
+        SELECT list_id, _file, _line, arg_min(reason, rank) AS reason, bool_and(across) FROM (
+            SELECT list_id, _file, _line, _fault AS reason, false AS across, 0 AS rank
+            FROM copies WHERE _fault IS NOT NULL
+            UNION ALL
+            SELECT list_id, _file, _line, _fault, false, 0
+            FROM clicks SEMI JOIN origins USING (list_id) WHERE _fault IS NOT NULL
+            UNION ALL
+            SELECT list_id, _file, _line, _clash, _across, 1
+            FROM copies JOIN slots USING (list_id, position) WHERE _clash IS NOT NULL
+            UNION ALL
+            SELECT list_id, _file, _line, _clash, _across, 2
+            FROM copies JOIN heads USING (list_id) WHERE _clash IS NOT NULL
+            UNION ALL
+            SELECT list_id, _file, min(_line), {sql.text(TOO_LONG)}, false, 3 FROM copies
+            WHERE list_id IN (SELECT list_id FROM slots GROUP BY 1 HAVING count(*) > {MAX_SLOTS})
+            GROUP BY list_id, _file)
+        GROUP BY list_id, _file, _line""")
+
+
+def _match_clicks(db: sql.Database, schema: Schema) -> None:
+    """A click names an item or a position. Of an item shown twice, it goes to the first."""
+    outcomes = ["click", *map(sql.name, schema.guardrails)]
+    own = ", ".join(f"c.{name}" for name in outcomes)
+    db.execute(f"""
+        CREATE TEMP TABLE outcomes AS
+        SELECT list_id, position, {_each("max", outcomes)} FROM (
+            SELECT list_id, {own}, coalesce(
+                min(s.position) FILTER (s.position = c.position), min(s.position)) AS position
+            FROM clicks c JOIN slots s USING (list_id)
+            WHERE c._fault IS NULL AND coalesce(c.item_id = s.item_id, c.position = s.position)
+            GROUP BY list_id, c.item_id, c.position, {own})
+        GROUP BY list_id, position""")
+
+
+def _store(db: sql.Database, schema: Schema) -> None:
+    of_list = ["timestamp", "user_id", "experiment", "arm", *map(sql.name, schema.context)]
+    columns = [
+        "list_id, origins._file, slots.position, slots.item_id",
+        "coalesce(slots.click OR outcomes.click, false) AS click",
+        *(f"heads.{name}" for name in of_list),
+        *(f"slots.{name}" for name in map(sql.name, schema.item)),
+        *(f"greatest(slots.{g}, outcomes.{g}) AS {g}" for g in map(sql.name, schema.guardrails)),
+    ]
+    sound = """slots ANTI JOIN found USING (list_id) LEFT JOIN outcomes USING (list_id, position)"""
+    db.execute(f"""
+        INSERT INTO merged BY NAME SELECT {", ".join(columns)}
+        FROM {sound} JOIN heads USING (list_id) JOIN origins USING (list_id);
+
+        INSERT INTO ledger BY NAME
+        SELECT list_id, timestamp, user_id, experiment, arm, sizes.length, sizes.clicks,
+            _release AS release, _traffic AS traffic, 'merged' AS state,
+            _served AS needs_feedback, _traffic IS NOT NULL AS waiting, _file AS first_file
+        FROM (SELECT list_id, count(*) AS length,
+                count(*) FILTER (slots.click OR outcomes.click) AS clicks
+            FROM {sound} GROUP BY list_id) sizes
+        JOIN heads USING (list_id) JOIN origins USING (list_id);
+
+        INSERT INTO ledger BY NAME
+        SELECT list_id, 'broken' AS state, false AS waiting, _file AS first_file
+        FROM origins SEMI JOIN found USING (list_id);
+        INSERT INTO faults FROM found""")
+
+
+def _each(aggregate: str, columns: Iterable[str]) -> str:
+    return ", ".join(f"{aggregate}({column}) AS {column}" for column in columns)
+
+
+def _clash(columns: list[str], rows: str) -> str:
+    cases = (
+        f"WHEN min(copies.{sql.name(column)}) <> max(copies.{sql.name(column)}) "
+        f"THEN {sql.text(f'{rows} differ in {column}')}"
+        for column in columns
+    )
+    return f"CASE {' '.join(cases)} END"

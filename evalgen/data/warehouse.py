@@ -1,0 +1,237 @@
+"""The warehouse: every log that a project has read, as the views `lists` and `impressions`."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated, Self
+
+import duckdb
+from pydantic import AfterValidator, BaseModel
+
+from evalgen.data import sql
+from evalgen.data.formats.copies import ends_mid_line, format_of, make_copy
+from evalgen.data.parsing.schema import Schema
+from evalgen.data.sources import LogFile, find_logs
+from evalgen.data.storage import ledger
+from evalgen.data.storage.archive import Archive
+from evalgen.data.storage.database import has_values, open_database
+from evalgen.errors import EvalgenError
+from evalgen.progress import progress, say
+from evalgen.project import Project
+from evalgen.store import fingerprint
+
+Time = Annotated[datetime, AfterValidator(lambda time: time.replace(tzinfo=UTC))]
+
+_DERIVED_FROM_ROWS = ("datasets", "encoded")
+"""The folders under `state/` that hold users' rows."""
+
+
+class Totals(BaseModel):
+    lists: int
+    rows: int
+    clicks: int
+    users: int
+    items: int
+    quarantined_lists: int
+    first_timestamp: Time | None
+    last_timestamp: Time | None
+
+
+@dataclass
+class IngestReport:
+    loaded: list[str] = field(default_factory=list)
+    refused: dict[str, str] = field(default_factory=dict)
+    """The reason, by file."""
+
+
+class Warehouse:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.schema = Schema.of(project.settings)
+        self._folder = project.state / "warehouse"
+
+    @classmethod
+    @contextmanager
+    def open(cls, project: Project) -> Iterator[Self]:
+        """Hold the project's lock and the warehouse, brought in line with the settings."""
+        warehouse = cls(project)
+        with project.locked(), _explained(project):
+            warehouse._connect()
+            try:
+                warehouse._reload()
+                yield warehouse
+            finally:
+                warehouse.db.close()
+
+    def ingest(self) -> IngestReport:
+        """Load the new and changed files. One that is refused does not stop the others."""
+        now, report = _now(), IngestReport()
+        stored = (
+            "SELECT path, refusal FROM kept.files JOIN tried ON id = _file WHERE refusal NOT NULL"
+        )
+        for name, reason in self.db.execute(stored).fetchall():
+            report.refused[name] = f"{reason} Its rows are kept until the settings fit them again."
+        for file in progress(self._changed_files(), "Reading logs"):
+            try:
+                if self._read(file):
+                    report.loaded.append(file.name)
+            except EvalgenError as error:
+                report.refused[file.name] = f"{error} Nothing of this version was stored."
+        self._finish(now)
+        for name, reason in report.refused.items():
+            say(f"Refused {name}: {reason}")
+        if report.loaded:
+            self._mention_empty_columns()
+        return report
+
+    def totals(self) -> Totals:
+        found = self.db.execute("""
+            SELECT count(*), coalesce(sum(length), 0), coalesce(sum(clicks), 0),
+                count(DISTINCT user_id), ?, (SELECT count(*) FROM ledger WHERE state = 'broken'),
+                min(timestamp), max(timestamp)
+            FROM lists""", [ledger.count_items(self.db)]).fetchall()[0]  # fmt: skip
+        return Totals(**dict(zip(Totals.model_fields, found, strict=True)))
+
+    def waiting_lists(self) -> int:
+        """How many served lists are left out because their clicks cannot be known yet."""
+        return int(sql.one(self.db, "SELECT count(*) FROM ledger WHERE waiting"))
+
+    @property
+    def version(self) -> str:
+        """A hash of the content, whatever files it came in. Worked out once for each change."""
+        version: str | None = sql.one(self.db, "SELECT version FROM meta")
+        if version is None:
+            sums = (
+                sql.one(self.db, f"SELECT sum(hash(hash(*COLUMNS(*)))) FROM {view}")
+                for view in ("impressions", "lists")
+            )
+            version = fingerprint(self.schema.rows, *sums)
+            self.db.execute("UPDATE meta SET version = ?", [version])
+        return version
+
+    def withdraw(self, path: Path) -> None:
+        """Take out all that was read from a path. Its content is not read again."""
+        db, file = self.db, LogFile.at(path, self.project.root)
+        digests = sql.column(db, "SELECT digest FROM kept.seen WHERE path = ?", file.name)
+        digests += [file.digest()] if file.path.is_file() else []
+        own = "FROM kept.files WHERE path = ? OR list_contains(?::VARCHAR[], digest)"
+        stored = sql.column(db, f"SELECT id {own}", file.name, digests)
+        if not stored and file not in self._log_files():
+            raise EvalgenError(f"{file.name} is not a log file of this project.")
+        digests += sql.column(db, f"SELECT digest {own}", file.name, digests)
+        with sql.transaction(db):
+            db.execute(
+                "INSERT INTO kept.withdrawn SELECT ?, unnest(?::VARCHAR[])", [file.name, digests]
+            )
+            if stored:
+                self.archive.remove(stored)
+        self._finish(_now())
+
+    def restore(self, path: Path) -> None:
+        """Let the next ingest read a withdrawn file again."""
+        name = LogFile.at(path, self.project.root).name
+        digests = "digest IN (SELECT digest FROM kept.withdrawn WHERE path = ?)"
+        with sql.transaction(self.db):
+            self.db.execute(f"DELETE FROM kept.seen WHERE {digests}", [name])
+            if not sql.one(self.db, f"DELETE FROM kept.withdrawn WHERE {digests}", name):
+                raise EvalgenError(f"{name} has not been withdrawn.")
+
+    def erase(self, users: list[str]) -> int:
+        """Remove these users' rows for good, also from files read later. Counts the lists."""
+        theirs = "SELECT DISTINCT list_id FROM logged WHERE user_id IN (SELECT unnest(?))"
+        with sql.transaction(self.db):
+            lists: int = sql.one(self.db, f"INSERT INTO kept.erased_lists {theirs}", users)
+            self.db.execute("INSERT INTO kept.erased_users SELECT sha256(unnest(?))", [users])
+        for folder in (self.project.state / name for name in _DERIVED_FROM_ROWS):
+            if folder.exists():
+                shutil.rmtree(folder)
+        self.db.close()
+        self._connect()
+        self._reload()
+        return lists
+
+    def _connect(self) -> None:
+        (self._folder / "copies").mkdir(parents=True, exist_ok=True)
+        memory_mb = self.project.settings.training.memory_mb
+        self.db = open_database(self._folder / "warehouse.duckdb", self.schema, memory_mb)
+        self.archive = Archive(self.db, self._folder / "copies", self.schema)
+
+    def _reload(self) -> None:
+        if files := self.archive.untried():
+            say("Reading the stored logs again, after a change of settings or an erasure.")
+            for file in progress(files, "Reading stored logs"):
+                self.archive.reload(file)
+            self._finish(_now())
+
+    def _log_files(self) -> list[LogFile]:
+        paths = [self.project.logs, *map(Path, self.schema.logs.paths)]
+        return find_logs(paths, self.project.root)
+
+    def _changed_files(self) -> list[LogFile]:
+        for path in self.schema.logs.paths:
+            if not (self.project.root / path).exists():
+                say(f"There is nothing at {path} (logs.paths). Any rows read from it are kept.")
+        seen = dict(self.db.execute("SELECT path, stamp FROM kept.seen").fetchall())
+        return [file for file in self._log_files() if seen.get(file.name) != self._stamp(file)]
+
+    def _stamp(self, file: LogFile) -> str:
+        return f"{file.stamp()} {self._encoding(file)}"
+
+    def _encoding(self, file: LogFile) -> str:
+        return self.schema.logs.encoding if format_of(file.path) == "delimited" else "utf-8"
+
+    def _read(self, file: LogFile) -> bool:
+        """Store the file unless its content is known. It is stamped first, as it may be growing."""
+        db, encoding = self.db, self._encoding(file)
+        try:
+            stamp, digest, unfinished = self._stamp(file), file.digest(), ends_mid_line(file.path)
+        except OSError as error:
+            raise EvalgenError(f"it cannot be opened ({error.strerror}).") from error
+        known = """SELECT 1 FROM kept.withdrawn WHERE digest = $1
+            UNION SELECT 1 FROM kept.files WHERE digest = $1 AND encoding = $2"""
+        is_new = not sql.one(db, known, digest, encoding)
+        copy = make_copy(file.path, self.archive.folder, db, self.schema.logs) if is_new else None
+        with sql.transaction(db):
+            db.execute("DELETE FROM kept.seen WHERE path = ?", [file.name])
+            db.execute("INSERT INTO kept.seen VALUES (?, ?, ?)", [file.name, stamp, digest])
+            if copy:
+                self.archive.add(file.name, digest, encoding, copy, unfinished=unfinished)
+        return is_new
+
+    def _finish(self, now: datetime) -> None:
+        with sql.transaction(self.db):
+            wait = timedelta(minutes=self.schema.logs.click_wait_minutes)
+            ledger.admit_served_lists(self.db, now, wait)
+        self.archive.sweep()
+
+    def _mention_empty_columns(self) -> None:
+        logs = self.schema.logs
+        mapped = [name for name in logs.columns if name in self.schema.rows]
+        for name in (*mapped, *self.project.settings.features.kinds, *logs.guardrails):
+            tables = (table for table, kinds in self.schema.tables.items() if name in kinds)
+            if not any(has_values(self.db, table, sql.name(name)) for table in tables):
+                say(f"No log has a value for {name!r}. Check its spelling in evalgen.toml.")
+
+
+def _now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+@contextmanager
+def _explained(project: Project) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.OutOfMemoryException as error:
+        budget = project.settings.training.memory_mb
+        raise EvalgenError(
+            f"The warehouse ran out of room: raise training.memory_mb from {budget}, or free "
+            f"some disk. Nothing is lost. ({str(error).splitlines()[0]})"
+        ) from error
+    except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
+        raise EvalgenError(
+            f"The warehouse in {project.state} could not be read or written. If the disk is "
+            f"full, free some and run again; nothing is lost. ({error})"
+        ) from error

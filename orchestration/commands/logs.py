@@ -1,0 +1,130 @@
+"""The commands that get logs in, and wrong logs out again."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pydantic import ValidationError
+
+from evalgen.inference.schema import explain
+from evalgen.progress import say
+from evalgen.project import SETTINGS_FILE, Project
+from evalgen.settings.logs import LogSettings
+from orchestration.commands.options import JsonOption, ProjectOption
+
+app = typer.Typer()
+
+FileArgument = Annotated[Path, typer.Argument(help="The log file, where it is or was.")]
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The project folder to make.")],
+    logs: Annotated[list[Path], typer.Option(metavar="PATH...", help="Log files or folders.")],
+    more_logs: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="OURS=YOURS", help="A column's name, as in list_id=srch_id."),
+    ] = None,
+    timestamp_format: Annotated[
+        str | None, typer.Option(help="For ambiguous dates, such as '%d/%m/%Y %H:%M'.")
+    ] = None,
+    decimal: Annotated[str | None, typer.Option(help="For ambiguous numbers: . or ,")] = None,
+    encoding: Annotated[str, typer.Option(help="The encoding of CSV and TSV files.")] = "utf-8",
+) -> None:
+    """Make a project: read the logs and write its evalgen.toml."""
+    from evalgen.data.init import create_project
+
+    columns: dict[str, list[str]] = {}
+    for ours, _, yours in (pair.partition("=") for pair in column or []):
+        if not yours:
+            raise typer.BadParameter("write it as in list_id=srch_id", param_hint="--column")
+        columns.setdefault(ours.strip(), []).append(yours)
+    given = {"timestamp_format": timestamp_format, "decimal": decimal, "encoding": encoding}
+    try:
+        settings = LogSettings.model_validate({"columns": columns, **given})
+    except ValidationError as error:
+        raise typer.BadParameter(explain(error)) from error
+    project = create_project(folder, [*logs, *(more_logs or [])], settings)
+    print(f"Wrote {project.root / SETTINGS_FILE}. Check it, then type `evalgen run` in its folder.")
+
+
+@app.command()
+def ingest(project: ProjectOption = None, json: JsonOption = False) -> None:
+    """Load new logs and print the warehouse's totals. Exits 1 if a file is refused."""
+    from evalgen.data.warehouse import Warehouse
+
+    with Warehouse.open(Project.find(project)) as warehouse:
+        report = warehouse.ingest()
+        totals, waiting = warehouse.totals(), warehouse.waiting_lists()
+    say(f"New or changed files read: {len(report.loaded):,}.")
+    if totals.quarantined_lists:
+        say("Some lists are in quarantine; `evalgen quarantine` says why.")
+    if waiting:
+        say(f"Served lists left out because their clicks cannot be known yet: {waiting:,}.")
+    if report.refused:
+        say("Mend each refused file, or set it aside with `evalgen withdraw FILE`.")
+    if json:
+        print(totals.model_dump_json())
+    else:
+        for name, value in totals.model_dump(mode="json", exclude_none=True).items():
+            print(f"{name.replace('_', ' '):18}{value:{',' if isinstance(value, int) else ''}}")
+    raise typer.Exit(1 if report.refused else 0)
+
+
+@app.command()
+def quarantine(
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Export the rows, to mend and ingest.")
+    ] = None,
+    project: ProjectOption = None,
+) -> None:
+    """List the broken rows with their file, line and reason, or export their lists."""
+    from evalgen.data.export import write_table
+    from evalgen.data.quarantine import faults, quarantined_rows
+    from evalgen.data.warehouse import Warehouse
+
+    with Warehouse.open(Project.find(project)) as warehouse:
+        rows = quarantined_rows(warehouse) if out else faults(warehouse)
+    if out:
+        write_table(rows, out)
+        say(f"Wrote {len(rows):,} rows to {out}.")
+    elif rows.is_empty():
+        say("Nothing is in quarantine.")
+    else:
+        for file, line, list_id, reason in rows.iter_rows():
+            print(f"{file}:{line}: {f'list {list_id!r}: ' if list_id else ''}{reason}")
+
+
+@app.command()
+def withdraw(file: FileArgument, project: ProjectOption = None) -> None:
+    """Take a wrong file's rows out of the warehouse, and do not read it again."""
+    from evalgen.data.warehouse import Warehouse
+
+    with Warehouse.open(Project.find(project)) as warehouse:
+        warehouse.withdraw(file)
+    say(f"Withdrew {file}. `evalgen restore` undoes that while the file exists.")
+
+
+@app.command()
+def restore(file: FileArgument, project: ProjectOption = None) -> None:
+    """Let the next ingest read a withdrawn file again."""
+    from evalgen.data.warehouse import Warehouse
+
+    with Warehouse.open(Project.find(project)) as warehouse:
+        warehouse.restore(file)
+    say(f"The next ingest will read {file}.")
+
+
+@app.command()
+def erase(
+    users: Annotated[list[str], typer.Argument(metavar="USER_ID...")],
+    project: ProjectOption = None,
+) -> None:
+    """Remove users' rows from the warehouse and the datasets, for good."""
+    from evalgen.data.warehouse import Warehouse
+
+    with Warehouse.open(Project.find(project)) as warehouse:
+        lists = warehouse.erase(users)
+    print(f"Lists erased: {lists:,}. These users' rows will be dropped from later logs too.")
+    say("The log files themselves and the models already trained are unchanged.")
