@@ -11,7 +11,8 @@ _USUAL: dict[Column, str] = {
     "position": "position positions rank ranks pos slot item_position item_rank display_position "
     "display_rank result_position slot_index",
     "item_id": "item_id item_ids product_id product_ids sku doc_id document_id article_id "
-    "content_id video_id movie_id listing_id prop_id news_id ad_id items_id item items product products",
+    "content_id video_id movie_id listing_id prop_id news_id ad_id "
+    "items_id item items product products",
     "click": "click clicked clicks is_click is_clicked was_clicked has_click click_bool "
     "click_flag click_count num_clicks label labels",
     "clicked_item": "clicked_item clicked_item_id clicked_items clicked_item_ids clicked_id "

@@ -48,6 +48,10 @@ def column(db: Database, query: str, *parameters: object) -> list[Any]:
     return [row[0] for row in db.execute(query, parameters).fetchall()]
 
 
+def has_values(db: Database, table: str, value: str) -> bool:
+    return bool(one(db, f"SELECT 1 FROM {table} WHERE {value} IS NOT NULL LIMIT 1"))
+
+
 def types_of(db: Database, query: str) -> dict[str, str]:
     return {row[0]: row[1] for row in db.execute(f"DESCRIBE {query}").fetchall()}
 

@@ -17,7 +17,7 @@ from evalgen.data.parsing.schema import Schema
 from evalgen.data.sources import LogFile, find_logs
 from evalgen.data.storage import ledger
 from evalgen.data.storage.archive import Archive
-from evalgen.data.storage.database import has_values, open_database
+from evalgen.data.storage.database import open_database
 from evalgen.errors import EvalgenError
 from evalgen.progress import progress, say
 from evalgen.project import Project
@@ -212,7 +212,7 @@ class Warehouse:
         mapped = [name for name in logs.columns if name in self.schema.rows]
         for name in (*mapped, *self.project.settings.features.kinds, *logs.guardrails):
             tables = (table for table, kinds in self.schema.tables.items() if name in kinds)
-            if not any(has_values(self.db, table, sql.name(name)) for table in tables):
+            if not any(sql.has_values(self.db, table, sql.name(name)) for table in tables):
                 say(f"No log has a value for {name!r}. Check its spelling in evalgen.toml.")
 
 

@@ -11,12 +11,17 @@ from evalgen.data.leaks import is_property_of, leak_in
 from evalgen.data.storage.loading import MAX_BROKEN_SHARE
 from evalgen.inference.schema import Features, Kind
 
-_CODES = set(
-    ["id", "ids", "uid", "uuid", "key", "code", "codes", "zip", "zipcode", "postcode", "sku", "type", "kind", "category", "cat", "class", "group", "segment", "cluster", "brand", "seller", "shop", "store", "author", "channel", "country", "region", "city", "query", "topic", "genre", "device", "platform", "source", "campaign", "destination"]
-)
-_QUANTITIES = set(
-    ["price", "cost", "amount", "count", "cnt", "num", "number", "n", "total", "score", "rating", "stars", "age", "length", "size", "duration", "days", "hours", "minutes", "seconds", "year", "views", "likes", "reviews", "votes", "stock", "distance", "weight"]
-)
+_CODES = {
+    "id", "ids", "uid", "uuid", "key", "code", "codes", "zip", "zipcode", "postcode", "sku",
+    "type", "kind", "category", "cat", "class", "group", "segment", "cluster", "brand", "seller",
+    "shop", "store", "author", "channel", "country", "region", "city", "query", "topic", "genre",
+    "device", "platform", "source", "campaign", "destination",
+}  # fmt: skip
+_QUANTITIES = {
+    "price", "cost", "amount", "count", "cnt", "num", "number", "n", "total", "score", "rating",
+    "stars", "age", "length", "size", "duration", "days", "hours", "minutes", "seconds", "year",
+    "views", "likes", "reviews", "votes", "stock", "distance", "weight",
+}  # fmt: skip
 _OUTCOMES = re.compile(
     r"\b(dwell\w*|purchased?|bought|booked|booking|bookings|conversion|converted|ordered|revenue"
     r"|gmv|cart|liked|watched|(watch|play|read|stay|click) (time|seconds|ms|ts|timestamp)"
@@ -82,22 +87,27 @@ def _scope(rows: pl.DataFrame) -> str:
 
 def _kind(rows: pl.DataFrame, words: list[str], scope: str, separator: str | None) -> Kind:
     known = rows.filter(pl.col("number").is_not_nan().fill_null(True))
-    if known.is_empty():
-        return "category"
-    texts = known["value"]
-    unreadable = known.filter(pl.col("number").is_null())["list_id"].n_unique()
-    if (
-        unreadable <= MAX_BROKEN_SHARE * rows["list_id"].n_unique()
-        and _share(known["number"].is_not_null()) > 0.9
-    ):
+    unreadable = known.filter(pl.col("number").is_null())
+    few_lists = unreadable["list_id"].n_unique() <= MAX_BROKEN_SHARE * rows["list_id"].n_unique()
+    if few_lists and len(unreadable) < 0.1 * len(known):
         return "category" if _is_code(known.drop_nulls("number"), words, scope) else "number"
-    numeric = texts.str.contains(r"^[\[{(]?[-+\d.eE\s,;|]+[\]})]?$")
-    sizes = texts.str.count_matches(r"[-+.\deE]+")
-    if _share(numeric & (sizes == sizes.mode().max()) & (sizes > 1)) > 0.95:
-        if texts.str.contains(".", literal=True).any() or {"vector", "embedding"} & set(words):
-            return "vector"
-    is_array = texts.str.contains(r"(?s)^\[.*\]$|^\{[^:]*\}$")
+    texts = known["value"].unique()
+    if _is_vector(texts, words):
+        return "vector"
+    is_array = texts.str.contains(r"(?s)^\[.*\]$|^\{[^:]*\}$") & ~texts.str.starts_with('[{"')
     return "tags" if separator or _share(is_array) > 0.9 else "category"
+
+
+def _is_vector(texts: pl.Series, words: list[str]) -> bool:
+    """Equally many numbers in each cell. Whole numbers are the ids of tags, unless named so."""
+    texts = texts.filter(texts != "[]")
+    numeric = texts.str.contains(r"^[\[{(]?[-+\d.eE\s,;|]+[\]})]?$")
+    sizes = texts.str.count_matches(r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?")
+    dotted = texts.str.contains(r"\.\d*\.")  # a version or an address
+    if texts.is_empty() or _share(numeric & ~dotted & (sizes == sizes.mode().max())) < 0.95:
+        return False
+    is_named = {"vector", "vec", "embedding", "emb"}.intersection(words)
+    return bool(is_named) or _share(texts.str.contains(r"\..*[\s,;|].*\.")) > 0.5
 
 
 def _tag_separator(texts: pl.Series) -> str | None:
@@ -171,7 +181,7 @@ def _serial_number(rows: pl.DataFrame, scope: str) -> str | None:
 
 def _not_a_category(rows: pl.DataFrame, words: list[str], scope: str) -> str | None:
     texts = rows["value"].unique()
-    if _share(texts.str.contains(r"^\{")) > 0.9:
+    if _share(texts.str.contains(r"^\[?\{")) > 0.9:
         return "it holds nested records"
     if _share(texts.str.contains(r"^\d{4}-\d\d-\d\d|^\d\d?[/.]\d\d?[/.]\d{4}|^\d\d?:\d\d")) > 0.9:
         return "it is a date or a time; export an age or an hour instead"

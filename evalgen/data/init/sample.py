@@ -32,15 +32,23 @@ _SERIAL = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|[0-9a-f]{16,}|\d(?:[\d_.:T-]*\d
 
 @dataclass(frozen=True)
 class Rows:
+    db: sql.Database
     frame: pl.DataFrame
-    """Rows, with each candidate for a feature as text and as a number."""
+    """Rows, with each candidate for a feature as text."""
     scopes: dict[str, str | None]
     """The candidates, as `context` or `item` where the layout already tells."""
 
     def of(self, candidate: str) -> pl.DataFrame:
+        """Rows with the candidate as `value`, and as `number`: NaN if missing, null if no number."""
         n = list(self.scopes).index(candidate)
         own = ("list_id", "position", "item_id", "click", "user_id", "arm")
-        return self.frame.select(*own, value=f"text{n}", number=f"number{n}")
+        rows = self.frame.select(*own, value=f"text{n}")
+        self.db.register("spellings", rows.select("value").unique().to_arrow())
+        numbers = self.db.sql("""
+            SELECT value, CASE WHEN is_missing(value) THEN 'NaN'::DOUBLE
+                ELSE coalesce(point_number(value), comma_number(value)) END AS number
+            FROM spellings""").pl()
+        return rows.join(numbers, "value", nulls_equal=True, maintain_order="left")
 
 
 def series_of(file: LogFile) -> str:
@@ -96,15 +104,11 @@ def sample_rows(
         SELECT * REPLACE (coalesce(click, false) OR {clicked} AS click) FROM (
             SELECT DISTINCT ON (list_id, position) * FROM logged
             WHERE _fault IS NULL AND hash(list_id) % {every} = 0) l)"""
-    values = "".join(
-        f""", {name} AS text{n}, CASE WHEN is_missing({name}) THEN 'NaN'::DOUBLE
-            ELSE coalesce(point_number({name}), comma_number({name})) END AS number{n}"""
-        for n, name in enumerate(map(sql.name, scopes))
-    )
+    values = "".join(f", {sql.name(name)} AS text{n}" for n, name in enumerate(scopes))
     frame = db.sql(f"""
         SELECT list_id, position, item_id, click, user_id, experiment, arm {values}
         FROM {with_facts(db, shown, schema)} ORDER BY list_id, position""").pl()
-    return Rows(frame, scopes), unusable
+    return Rows(db, frame, scopes), unusable
 
 
 def check_notation(db: sql.Database, samples: Samples, schema: Schema) -> None:

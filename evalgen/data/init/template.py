@@ -12,7 +12,10 @@ from evalgen.data.parsing.events import dialect_of
 from evalgen.settings.gate import GateSettings
 from evalgen.settings.logs import LogSettings
 
-_BASELINES = ["control", "ctrl", "baseline", "base", "holdout", "default", "original", "old", "random", "off", "false", "a", "0"]
+_BASELINES = (
+    "control", "ctrl", "baseline", "base", "holdout", "default", "original", "old", "random",
+    "off", "false", "a", "0",
+)  # fmt: skip
 _KINDS = "Kinds: category, number, tags, vector."
 
 

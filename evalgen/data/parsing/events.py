@@ -56,7 +56,8 @@ def event_fields(table: Table, dialect: Dialect) -> dict[str, str]:
             FROM (SELECT unnest(try(from_json(items, '{_ITEMS}'))) AS shown FROM {events})""",
         "served": f"""
             SELECT unnest(try(json_keys(context))), false FROM {events}
-            UNION ALL SELECT unnest(flatten(try(json_keys(candidates, '$[*]')))), true FROM {events}""",
+            UNION ALL SELECT unnest(flatten(try(json_keys(candidates, '$[*]')))), true
+            FROM {events}""",
     }[dialect]
     found = table.db.execute(f"""
         SELECT name, bool_or(of_item) FROM ({fields}) fields(name, of_item)

@@ -64,10 +64,14 @@ def _shown(table: Table, schema: Schema, need_click: bool) -> Part:
                 column, " A table of items or users goes in logs.items or logs.users."
             )
     clicked = table.find("clicked_item")
-    if clicked and "clicked_item" in schema.logs.columns:
-        cells.pop("click", None)
-    elif "click" in cells:
-        clicked = None
+    if "click" in cells:
+        overruled = clicked and "clicked_item" in schema.logs.columns
+        if overruled or not (
+            need_click or sql.has_values(table.db, table.copy.rows, cells["click"].text)
+        ):
+            del cells["click"]
+        else:
+            clicked = None
     if need_click and "click" not in cells and not clicked:
         raise table.lacks("click", " Files that hold clicks apart go in logs.clicks.")
     part = Part("logged", table.copy.rows, cells | _list_id(table, cells["list_id"]))

@@ -66,14 +66,10 @@ def with_facts(db: sql.Database, rows: str, schema: Schema) -> str:
         ("item_facts", "item_id", schema.item),
         ("user_facts", "user_id", schema.context),
     ):
-        known = [name for name in map(sql.name, features) if has_values(db, table, name)]
+        known = [name for name in map(sql.name, features) if sql.has_values(db, table, name)]
         if known:
             rows = _joined(db, rows, table, key, known)
     return rows
-
-
-def has_values(db: sql.Database, table: str, column: str) -> bool:
-    return bool(sql.one(db, f"SELECT 1 FROM {table} WHERE {column} IS NOT NULL LIMIT 1"))
 
 
 def _joined(db: sql.Database, rows: str, table: str, key: str, features: list[str]) -> str:
@@ -83,7 +79,7 @@ def _joined(db: sql.Database, rows: str, table: str, key: str, features: list[st
         SELECT {key}, coalesce(timestamp, '-infinity') AS _since, {latest}
         FROM {table} WHERE _fault IS NULL GROUP BY 1, 2)"""
     join = f"LEFT JOIN {facts} f ON r.{key} = f.{key}"
-    if has_values(db, table, "timestamp"):
+    if sql.has_values(db, table, "timestamp"):
         carried = ", ".join(
             f"last_value({name} IGNORE NULLS) OVER w AS {name}" for name in features
         )

@@ -1,0 +1,130 @@
+"""Ingest with all its checks, beside DuckDB's bare CREATE TABLE AS from the same file.
+
+    python -m benchmarks.ingest [--lists 100000] [--memory-mb 512] [formats] [days] [memory]
+
+Both sides write a database file and close it. The logs are simulated.
+"""
+
+import argparse
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+
+from evalgen.data import sql
+from evalgen.data.warehouse import Warehouse
+from evalgen.project import Project
+
+
+@dataclass(frozen=True)
+class Shape:
+    lists: int
+    length: int = 10
+    features: int = 4
+    items: int = 1000
+    resent: float = 0
+    """The share of lists whose rows are in the file twice."""
+
+    def write(self, file: Path, day: int = 0) -> None:
+        features = "".join(
+            f", hash(i, {n}) % 10000 / 100 AS f{n}"
+            if n % 2
+            else f", 'c' || hash(i, {n}) % 30 AS f{n}"
+            for n in range(self.features)
+        )
+        rows, repeats = self.lists * self.length, int(self.lists * self.resent) * self.length
+        with duckdb.connect() as db:
+            db.execute(f"""COPY (
+                SELECT md5({day} || '-' || list)[:16] AS list_id,
+                    TIMESTAMP '2026-01-01' + to_seconds(86400 * {day} + list % 86400) AS timestamp,
+                    'u' || hash(list, {day}) % {self.lists} AS user_id,
+                    i % {self.length} + 1 AS position, 'i' || hash(i, {day}) % {self.items} AS item_id,
+                    (hash(i, 'click') % 10 = 0)::INT AS click {features}
+                FROM (SELECT range % {rows} AS i, i // {self.length} AS list FROM range({rows + repeats}))
+            ) TO {sql.text(file)}""")
+
+    def project(self, folder: Path, memory_mb: int) -> Project:
+        kinds = (f'f{n} = "{"number" if n % 2 else "category"}"\n' for n in range(self.features))
+        settings = f"[training]\nmemory_mb = {memory_mb}\n[features.item]\n{''.join(kinds)}"
+        (folder / "evalgen.toml").write_text(settings)
+        (folder / "logs").mkdir()
+        return Project(folder)
+
+
+def ingest_seconds(root: Path) -> float:
+    start = time.perf_counter()
+    with Warehouse.open(Project(root)) as warehouse:
+        if warehouse.ingest().refused or not warehouse.totals().lists:
+            raise SystemExit("The benchmark's log was not loaded.")
+    return time.perf_counter() - start
+
+
+def bare_seconds(file: Path, database: Path) -> float:
+    start = time.perf_counter()
+    with duckdb.connect(database) as db:
+        db.execute(f"CREATE TABLE bare AS FROM {sql.text(file)}")
+    return time.perf_counter() - start
+
+
+def formats(usual: Shape, memory_mb: int) -> None:
+    cases = [
+        *((suffix, "10 items a list", usual) for suffix in ("csv", "csv.gz", "parquet", "jsonl")),
+        ("csv", "2 items a list", replace(usual, lists=usual.lists * 5, length=2)),
+        ("csv", "200 items a list", replace(usual, lists=usual.lists // 20, length=200)),
+        ("csv", "40 features", replace(usual, lists=usual.lists // 4, features=40)),
+        ("csv", "a million items", replace(usual, items=1_000_000)),
+        ("csv", "10% of lists resent", replace(usual, resent=0.1)),
+    ]
+    print(f"{'Target: within 4 times':32}{'bare':>8}{'ingest':>9}{'ratio':>7}")
+    for suffix, label, shape in cases:
+        with TemporaryDirectory() as folder:
+            project = shape.project(Path(folder), memory_mb)
+            shape.write(file := project.logs / f"log.{suffix}")
+            bare, ours = bare_seconds(file, Path(folder, "bare.db")), ingest_seconds(project.root)
+        print(f"{suffix:9}{label:23}{bare:7.2f}s{ours:8.2f}s{ours / bare:7.1f}")
+
+
+def days(usual: Shape, memory_mb: int) -> None:
+    seconds = []
+    with TemporaryDirectory() as folder:
+        project = usual.project(Path(folder), memory_mb)
+        for day in range(31):
+            usual.write(project.logs / f"day-{day:02}.csv", day)
+            seconds.append(ingest_seconds(project.root))
+    first, last = seconds[0], seconds[-1]
+    print(f"Day 1: {first:.2f}s. Day 31: {last:.2f}s, {last / first:.2f} times (target: 1.5).")
+
+
+def _seconds_and_megabytes(root: Path) -> tuple[float, float]:
+    seconds = ingest_seconds(root)
+    status = Path("/proc/self/status").read_text()  # getrusage would count the parent's peak
+    return seconds, int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def memory(usual: Shape, memory_mb: int) -> None:
+    for lists in (2 * usual.lists, 20 * usual.lists):
+        shape = replace(usual, lists=lists)
+        with TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            project = shape.project(Path(folder), memory_mb)
+            shape.write(project.logs / "log.csv")
+            seconds, peak = pool.submit(_seconds_and_megabytes, project.root).result()
+        print(f"{lists:,} lists with memory_mb = {memory_mb}: {seconds:.1f}s, peak {peak:.0f} MB.")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (formats, days, memory)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["formats"], help=", ".join(parts))
+    parser.add_argument("--lists", type=int, default=100_000)
+    parser.add_argument("--memory-mb", type=int, default=1024)
+    options = parser.parse_args()
+    for name in options.parts:
+        parts[name](Shape(options.lists), options.memory_mb)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""`evalgen score`: a click probability for each row of a log."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evalgen.errors import EvalgenError
+from evalgen.progress import say
+from evalgen.project import Project
+from orchestration.commands.options import ProjectOption
+
+app = typer.Typer()
+
+
+@app.command()
+def score(
+    log: Annotated[Path, typer.Argument(help="A log file. It may lack the click column.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet.")],
+    project: ProjectOption = None,
+) -> None:
+    """Write a log's rows with the live release's click_probability added."""
+    from evalgen.data.export import check_output, write_table
+    from evalgen.data.files import score_log
+    from evalgen.data.rows import predict
+    from evalgen.inference.ranker import Ranker
+    from evalgen.releases.record import Record
+
+    found = Project.find(project)
+    check_output(out)
+    if out.resolve() == log.resolve():
+        raise EvalgenError(f"{out} is the log itself. Write the scores to another file.")
+    live = Record.read(found).live
+    if live is None:
+        raise EvalgenError(
+            "No release is live, so there is nothing to score with. "
+            "`evalgen status` says why; `evalgen run` makes one."
+        )
+    ranker = Ranker.load(found.root / live)
+    settings = found.settings.model_copy(update={"features": ranker.features})
+    scored = score_log(log, settings, found, partial(predict, ranker=ranker))
+    write_table(scored, out)
+    say(f"Wrote {len(scored):,} rows to {out}, scored by release {ranker.release}.")
