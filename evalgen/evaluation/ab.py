@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import tea_tasting as tt
-from duckdb import DuckDBPyRelation
 from tea_tasting.aggr import Aggregates
 from tea_tasting.metrics.mean import MeanResult
 
+from evalgen.data.sql import Database
 from evalgen.evaluation.evidence import ABResults, ArmResult, Gain
 from evalgen.evaluation.selection import CLICKED_ONLY, only_clicked
 from evalgen.settings.gate import GateSettings
@@ -28,15 +29,14 @@ class Arm:
     clicked_only: bool
 
 
-def summarise(lists: DuckDBPyRelation, guardrails: int = 0) -> dict[str, dict[str, Arm]]:
-    """Each test's arms, from a row per list.
+def summarise(db: Database, lists: str, guardrails: int = 0) -> dict[str, dict[str, Arm]]:
+    """Each test's arms, from a query that gives a row per list.
 
     The columns are list_id, user_id, experiment, arm, clicks, and guardrail_0, guardrail_1, ...
     """
     outcomes = ["clicks", *(f"guardrail_{i}" for i in range(guardrails))]
     columns = ["lists", *outcomes]
-    arms = lists.query(
-        "tested",
+    arms = db.sql(
         f"""
         SELECT experiment, arm, count(*) AS users,
             sum(lists)::BIGINT AS lists, sum(clicks)::BIGINT AS clicks,
@@ -48,7 +48,7 @@ def summarise(lists: DuckDBPyRelation, guardrails: int = 0) -> dict[str, dict[st
             SELECT experiment, arm, count(*) AS lists,
                 count_if(clicks = 0) AS no_click, count_if(clicks = 1) AS one_click,
                 {", ".join(f"coalesce(sum({name}), 0)::DOUBLE AS {name}" for name in outcomes)}
-            FROM tested WHERE arm IS NOT NULL
+            FROM ({lists}) WHERE arm IS NOT NULL
             GROUP BY experiment, arm, user_id, CASE WHEN user_id IS NULL THEN list_id END
         ) GROUP BY ALL ORDER BY experiment, arm
         """,
@@ -114,6 +114,7 @@ def _fault_of_arm(arm: Arm) -> str | None:
     return None if arm.clicks else "has no clicks"
 
 
+@np.errstate(invalid="ignore", divide="ignore")  # an outcome may have no variance
 def _compare(
     test: str, name: str, arms: Mapping[str, Arm], settings: GateSettings, guardrails: Sequence[str]
 ) -> ArmResult:
@@ -158,4 +159,4 @@ def _ratio_mismatch(
         return False
     users: dict[object, Aggregates] = {key: arm.users for key, arm in arms.items()}
     ratio = tt.SampleRatio(plan[name] / plan[control])
-    return ratio.analyze(users, control, name).pvalue < MISMATCH_P_VALUE
+    return bool(ratio.analyze(users, control, name).pvalue < MISMATCH_P_VALUE)

@@ -29,7 +29,7 @@ def rerun_groups(assignments: pl.DataFrame) -> dict[str, str]:
         user=pl.col("user_id").rank("dense") - 1,
         arm=pl.struct("experiment", "arm").rank("dense") - 1,
     )
-    member = sparse.csr_array((np.ones(len(coded)), (coded["user"], coded["arm"])))
+    member = sparse.csr_array((np.ones(len(coded)), coded.select("user", "arm").to_numpy().T))
     shared = (member.T @ member).tocsr()
     arms = coded.group_by("experiment").agg(first=pl.min("arm"), last=pl.max("arm"))
     tests, first, last = arms.sort("experiment").to_dict(as_series=False).values()

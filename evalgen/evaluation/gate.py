@@ -16,7 +16,7 @@ from scipy import stats
 from evalgen.evaluation.evidence import ArmResult, Gate, Point, Verdict
 
 MIN_TESTS = 8
-MIN_SIGNAL = 0.7
+MIN_SIGNAL, STRONG_SIGNAL = 0.5, 0.7
 MIN_CORRELATION = 0.6
 MIN_RIGHT_SIGNS = 0.8
 MIN_SLOPE, MAX_SLOPE = 0.5, 2.0
@@ -61,7 +61,7 @@ class Fit:
 
     @property
     def signal(self) -> float:
-        """The correlation that a perfect model could expect, given the tests' noise."""
+        """The correlation that the true gains would have with the observed ones."""
         return math.sqrt(1 - self.noise / self.spread) if self.spread > self.noise else 0.0
 
     def bound(self, z: float) -> float:
@@ -89,6 +89,16 @@ class Agreement:
     @property
     def signal(self) -> float:
         return min(self.whole.signal, self.trimmed.signal)
+
+    @property
+    def informative(self) -> bool:
+        """Whether the tests differ by more than a history of A/A tests would."""
+        return self.whole.signal >= STRONG_SIGNAL and self.trimmed.signal >= MIN_SIGNAL
+
+    @property
+    def bar(self) -> float:
+        """At least the correlation that a model could reach by knowing who fell into which arm."""
+        return max(MIN_CORRELATION, math.sqrt(1 - self.signal**2))
 
     @property
     def lower_bound(self) -> float:
@@ -163,25 +173,26 @@ def _verdict(
         return "failed", signs
     if fit is None or fit.whole.tests < MIN_TESTS:
         return "insufficient", _too_few(len({point.experiment for point in points}), left_out)
-    if fit.signal < MIN_SIGNAL:
+    if not fit.informative:
         return "insufficient", (
-            f"The {fit.whole.tests} A/B tests differ too little beyond chance to check a model "
-            f"(signal {fit.signal:.2f}; {MIN_SIGNAL} is needed)."
+            f"The gains of the {fit.whole.tests} A/B tests differ too little beyond chance to "
+            "check a model against."
         )
     agreement = (
         f"Predicted and observed gains correlate at {fit.whole.correlation:.2f} "
         f"over {fit.whole.tests} A/B tests"
     )
-    if fit.upper_bound < MIN_CORRELATION:
-        return "failed", f"{agreement}, clearly under the {MIN_CORRELATION} that is needed."
     slope = fit.whole.slope
     sizes = f"Observed gains are {slope:.2f} times the predicted ones"
     margin = stats.t.ppf(0.99, fit.whole.tests - 2) * fit.whole.slope_error
-    if slope + margin < MIN_SLOPE or slope - margin > MAX_SLOPE:
-        return "failed", f"{sizes}, clearly outside {MIN_SLOPE} to {MAX_SLOPE}."
+    if fit.signal >= STRONG_SIGNAL:
+        if fit.upper_bound < MIN_CORRELATION:
+            return "failed", f"{agreement}, clearly under the {MIN_CORRELATION} that is needed."
+        if slope + margin < MIN_SLOPE or slope - margin > MAX_SLOPE:
+            return "failed", f"{sizes}, clearly outside {MIN_SLOPE} to {MAX_SLOPE}."
     agreement += f" (lower bound {fit.lower_bound:.2f}"
-    if fit.lower_bound <= MIN_CORRELATION:
-        return "insufficient", f"{agreement}; over {MIN_CORRELATION} is needed)."
+    if fit.lower_bound <= fit.bar:
+        return "insufficient", f"{agreement}; over {fit.bar:.2f} is needed)."
     if not MIN_SLOPE <= slope <= MAX_SLOPE:
         return "insufficient", f"{sizes}; {MIN_SLOPE} to {MAX_SLOPE} is needed."
     if clear - wrong < MIN_RIGHT_SIGNS * clear:
@@ -215,7 +226,7 @@ def _tests_needed(tests: int, fit: Agreement | None) -> int:
 
 def _lists_needed(points: Sequence[Point], fit: Agreement | None, clicks_per_list: float) -> int:
     """Enough for a standard error of a third of the gains' spread, taken as 10% until seen."""
-    seen = fit and fit.signal >= MIN_SIGNAL
+    seen = fit and fit.informative
     spread = fit.trimmed.spread - fit.trimmed.noise if fit and seen else 0.1**2
     if points:
         noise_of_one_list = float(np.median([point.error**2 * point.lists for point in points]))

@@ -13,7 +13,7 @@ from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from evalgen.errors import EvalgenError
-from evalgen.evaluation.evidence import Evidence, Gate, LiveGain, Measures, Outcome
+from evalgen.evaluation.evidence import Evidence, Gain, Gate, LiveGain, Measures, Outcome
 from evalgen.inference.schema import explain
 from evalgen.project import Project
 from evalgen.store import write_atomically
@@ -45,6 +45,8 @@ class Release(BaseModel):
     ranker: str
     """The export that it is a copy of."""
     champion: Champion
+    judged_gain: Gain
+    """Over the logged order, by the release check's judge."""
     rolled_back: bool = False
 
     @property

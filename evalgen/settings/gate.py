@@ -10,22 +10,25 @@ Reason = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class GateSettings(Strict):
-    control: str = Field("control", description="The name of every A/B test's baseline arm.")
+    control: str = Field(
+        default="control", description="The name of every A/B test's baseline arm."
+    )
     allow_unvalidated: bool = Field(
-        False,
+        default=False,
         description="Release on offline checks alone while the gate's verdict is `insufficient`.",
     )
     exclude: dict[str, Reason] = Field(
-        {}, description="Tests that the gate must not count, each with the reason why."
+        default={}, description="Tests that the gate must not count, each with the reason why."
     )
     max_test_age_days: PositiveInt = Field(
-        365, description="A test that ended this long before the latest logs no longer counts."
+        default=365,
+        description="A test that ended this long before the latest logs no longer counts.",
     )
     planned_splits: dict[str, dict[str, PositiveFloat]] = Field(
-        {},
+        default={},
         description="For tests that evalgen did not serve: each arm's planned share of users. "
         "A test whose split is clearly off is flagged and left out of the gate.",
     )
     lower_is_better: list[str] = Field(
-        [], description="Guardrails for which a rise is a loss, such as complaints."
+        default=[], description="Guardrails for which a rise is a loss, such as complaints."
     )

@@ -9,27 +9,33 @@ from evalgen.inference.schema import Strict
 
 
 class NightlySettings(Strict):
-    hour: int = Field(3, ge=0, le=23, description="The hour at which the scheduled run starts.")
-    timezone: str = Field("UTC", description="The time zone of `hour`, such as `Europe/Paris`.")
+    hour: int = Field(
+        default=3, ge=0, le=23, description="The hour at which the scheduled run starts."
+    )
+    timezone: str = Field(
+        default="UTC", description="The time zone of `hour`, such as `Europe/Paris`."
+    )
     webhook: HttpUrl | None = Field(
-        None, description="An address that gets a JSON POST when a run fails or is held."
+        default=None, description="An address that gets a JSON POST when a run fails or is held."
     )
     trusted_days: list[date] = Field(
-        [], description="Days (UTC) to train on although the health checks find them odd."
+        default=[], description="Days (UTC) to train on although the health checks find them odd."
     )
     keep_releases: PositiveInt = Field(
-        5,
+        default=5,
         description="How many of the latest releases to keep, with their bentos. The live and "
         "the previous release, and those in an A/B test, are kept as well.",
     )
     stale_release_days: PositiveFloat = Field(
-        7, description="`status --check` fails when the live release is older than this."
+        default=7, description="`status --check` fails when the live release is older than this."
     )
     stale_logs_days: PositiveFloat = Field(
-        2, description="`status --check` fails when the latest ingested list is older than this."
+        default=2,
+        description="`status --check` fails when the latest ingested list is older than this.",
     )
     stale_feedback_days: PositiveFloat = Field(
-        1, description="`status --check` fails when the service has had no click for this long."
+        default=1,
+        description="`status --check` fails when the service has had no click for this long.",
     )
 
     @field_validator("timezone")

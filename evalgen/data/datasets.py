@@ -1,0 +1,155 @@
+"""Datasets of whole lists, validated by pandera and stored as Parquet shards."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import Literal, Self
+
+import pandera.polars as pa
+import polars as pl
+
+from evalgen.data import sql
+from evalgen.data.roles import assign_roles, draw, first_day
+from evalgen.data.sql import Database
+from evalgen.data.warehouse import Warehouse
+from evalgen.evaluation.evidence import Health, Part, Split
+from evalgen.evaluation.folds import NO_FOLD, assign_folds
+from evalgen.inference.schema import Features
+from evalgen.project import Project
+from evalgen.store import derive
+
+SHARD_ROWS = 250_000
+SHARD_VALUES = 16_000_000
+"""Vector features make rows wide, so their shards are shorter."""
+ROLES = ("train", "tune", "gate")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The training window, split by role."""
+
+    folder: Path
+
+    @classmethod
+    def build(
+        cls, project: Project, warehouse: Warehouse, health: Health, groups: Mapping[str, str]
+    ) -> Self:
+        """`groups` says which A/B tests must share a fold."""
+        features, training = project.settings.features, project.settings.training
+        db, members = warehouse.db, training.evaluator.members
+
+        def fill(folder: Path) -> None:
+            assign_roles(db, health, training.window_days)
+            split = _split(db, groups, members)
+            for role in ROLES:
+                chosen = f"(FROM roles WHERE role = '{role}')"
+                write_shards(db, chosen, features, split.folds, folder / role)
+            (folder / "split.json").write_text(split.model_dump_json(), encoding="utf-8")
+
+        window = (first_day(health, training.window_days), health.broken_days)
+        inputs = (warehouse.version, features, window, members)
+        return cls(derive(project.state / "datasets", inputs, fill))
+
+    @cached_property
+    def split(self) -> Split:
+        return Split.model_validate_json((self.folder / "split.json").read_bytes())
+
+    @property
+    def train(self) -> list[Path]:
+        return shards_in(self.folder / "train")
+
+    @property
+    def tune(self) -> list[Path]:
+        return shards_in(self.folder / "tune")
+
+    @property
+    def gate(self) -> list[Path]:
+        return shards_in(self.folder / "gate")
+
+
+def shards_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.parquet"))
+
+
+def write_shards(
+    db: Database, lists: str, features: Features, folds: Mapping[str, int], folder: Path
+) -> None:
+    """Write the rows of the `lists` (SQL) in a fixed, shuffled order, one shard at a time."""
+    folder.mkdir()
+    schema = rows_schema(features)
+    rows = db.sql(
+        f"""
+        SELECT impressions.*, _shard FROM impressions JOIN (
+            SELECT list_id, {draw("'order ' || list_id")} AS _order,
+                ((sum(length) OVER (ORDER BY _order, list_id) - length)
+                    // {_shard_rows(db, features)})::INT AS _shard
+            FROM {lists}
+        ) USING (list_id) ORDER BY _order, list_id, position
+        """
+    )
+    pieces = (
+        piece
+        for batch in rows.to_arrow_reader(8192)
+        for piece in pl.DataFrame(batch).partition_by("_shard")
+    )
+    fold = pl.col("experiment").replace_strict(folds, default=NO_FOLD, return_dtype=pl.Int8)
+    for number, same in groupby(pieces, key=lambda piece: piece["_shard"][0]):
+        shard = pl.concat(same, rechunk=True).drop("_shard").with_columns(_fold=fold)
+        schema.validate(shard).write_parquet(folder / f"{number:06}.parquet")
+
+
+def rows_schema(features: Features) -> pa.DataFrameSchema:
+    """What every model may take for granted about a shard."""
+    finite = pa.Check(lambda data: data.lazyframe.select(pl.col(data.key).is_finite()))
+    types = {"category": pl.String(), "tags": pl.List(pl.String), "vector": pl.List(pl.Float64)}
+    declared = {
+        name: pa.Column(pl.Float64, finite, nullable=True)
+        if kind == "number"
+        else pa.Column(types[kind], nullable=True)
+        for name, kind in features.kinds.items()
+    }
+    starts = pl.col("list_id").ne_missing(pl.col("list_id").shift())
+    is_new, moves_on = pl.col("list_id").is_first_distinct(), pl.col("position").diff() > 0
+    in_order = pl.when(starts).then(is_new).otherwise(moves_on)
+    return pa.DataFrameSchema(
+        {
+            "list_id": pa.Column(pl.String),
+            "position": pa.Column(pl.Int64),
+            "item_id": pa.Column(pl.String),
+            "click": pa.Column(pl.Boolean),
+            "timestamp": pa.Column(pl.Datetime("us"), nullable=True),
+            "user_id": pa.Column(pl.String, nullable=True),
+            "_fold": pa.Column(pl.Int8, pa.Check.ge(NO_FOLD)),
+            **declared,
+        },
+        checks=pa.Check(lambda data: data.lazyframe.select(in_order), name="lists_in_order"),
+    )
+
+
+def _shard_rows(db: Database, features: Features) -> int:
+    vectors = [sql.name(name) for name, kind in features.kinds.items() if kind == "vector"]
+    width = " + ".join(["1", *(f"coalesce(max(len({name})), 0)" for name in vectors)])
+    [(values,)] = db.sql(f"SELECT {width} FROM impressions").fetchall() if vectors else [(1,)]
+    return min(SHARD_ROWS, SHARD_VALUES // int(values))
+
+
+def _split(db: Database, groups: Mapping[str, str], members: int) -> Split:
+    sizes = db.sql(
+        """SELECT role, count(*) AS lists, sum(length)::BIGINT AS "rows",
+        sum(clicks)::BIGINT AS clicks, min("timestamp") AS "first", max("timestamp") AS "last"
+        FROM roles GROUP BY role"""
+    ).pl()
+    parts = dict.fromkeys(ROLES, Part()) | {
+        row.pop("role"): Part(**row) for row in sizes.to_dicts()
+    }
+    tests = db.sql(
+        """SELECT experiment, count(*) FILTER (role = 'train') FROM roles
+        WHERE experiment IS NOT NULL AND role != 'gate' GROUP BY experiment"""
+    ).fetchall()
+    [(lists, dated)] = db.sql('SELECT count(*), count("timestamp") FROM roles').fetchall()
+    by: Literal["time", "hash", "time and hash"]
+    by = "time" if dated == lists else "time and hash" if dated else "hash"
+    folds = assign_folds(dict(tests), groups, parts["train"].lists, members)
+    return Split(by=by, folds=folds, **parts)

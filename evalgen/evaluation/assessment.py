@@ -1,0 +1,28 @@
+"""All that is asked of one evaluator: offline measures and checks, and the A/B gate."""
+
+from collections.abc import Mapping
+
+from evalgen.data.datasets import Dataset
+from evalgen.evaluation import offline
+from evalgen.evaluation.evidence import Assessment
+from evalgen.evaluation.history import History
+
+
+def assess(
+    model: offline.ClickModel, folds: Mapping[str, int], dataset: Dataset, history: History
+) -> Assessment:
+    """`folds` are those that the model was trained with."""
+    baseline = offline.PositionOnly.fit(dataset.train)
+    scored = offline.score(model, dataset.gate)
+    measures = offline.measure(scored)
+    position_only = offline.measure(offline.score(baseline, dataset.gate))
+    return Assessment(
+        measures=measures,
+        position_only=position_only,
+        calibration=offline.calibration_by_position(scored),
+        checks=[
+            offline.check_beats_position(measures, position_only),
+            offline.check_calibration(scored),
+        ],
+        gate=history.gate(model, folds, baseline),
+    )

@@ -1,0 +1,164 @@
+"""The A/B history: its results, its lists, and an evaluator's predictions of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import polars as pl
+
+from evalgen.data import sql
+from evalgen.data.datasets import shards_in, write_shards
+from evalgen.data.roles import draw, first_day, healthy_lists
+from evalgen.data.sql import Database
+from evalgen.data.warehouse import Warehouse
+from evalgen.evaluation.ab import analyse, summarise
+from evalgen.evaluation.evidence import ABResults, ArmResult, Gate, Health
+from evalgen.evaluation.folds import NO_FOLD, blind_member, rerun_groups
+from evalgen.evaluation.gate import decide, point_of
+from evalgen.evaluation.offline import ClickModel, PositionOnly, read_shard
+from evalgen.evaluation.selection import CLICKED_ONLY
+from evalgen.inference.schema import Strict
+from evalgen.project import Project
+from evalgen.settings import Settings
+from evalgen.settings.gate import GateSettings
+from evalgen.store import derive
+
+NOT_BLIND = (
+    "every member of the evaluator trained on it or on a rerun of it (a test is held out only if "
+    "there are two members or more, and 30% of the training lists remain)"
+)
+SAMPLED_USERS = 2_000
+
+
+class Findings(Strict):
+    """What the logs say about the tests, before any model is asked."""
+
+    results: ABResults
+    left_out: dict[str, str]
+    """What the gate does not count: all that gave no result, and what the settings set aside."""
+    groups: dict[str, str]
+    control: str
+    clicks_per_list: float
+
+    @property
+    def counted(self) -> list[ArmResult]:
+        return [arm for arm in self.results.arms if arm.experiment not in self.left_out]
+
+
+@dataclass(frozen=True)
+class History:
+    """It outlives the training window."""
+
+    folder: Path
+
+    @classmethod
+    def build(cls, project: Project, warehouse: Warehouse, health: Health) -> Self:
+        settings, db = project.settings, warehouse.db
+        gate = _with_served_tests(settings)
+
+        def fill(folder: Path) -> None:
+            findings = _find(db, health, gate, settings.logs.guardrails)
+            tests = ", ".join(sql.text(arm.experiment) for arm in findings.counted) or "NULL"
+            lists = f"(FROM {healthy_lists(health)} WHERE experiment IN ({tests}))"
+            write_shards(db, lists, settings.features, {}, folder / "lists")
+            (folder / "findings.json").write_text(findings.model_dump_json(), encoding="utf-8")
+
+        read = (settings.features, settings.logs.guardrails, health.broken_days)
+        inputs = (warehouse.version, read, gate.model_dump(exclude={"allow_unvalidated"}))
+        return cls(derive(project.state / "histories", inputs, fill))
+
+    @cached_property
+    def findings(self) -> Findings:
+        return Findings.model_validate_json((self.folder / "findings.json").read_bytes())
+
+    def gate(self, model: ClickModel, folds: Mapping[str, int], baseline: PositionOnly) -> Gate:
+        """The verdict on a model trained with `folds`. No member predicts a test that it saw."""
+        found = self.findings
+        members = {
+            arm.experiment: blind_member(arm.experiment, folds, found.groups)
+            for arm in found.counted
+        }
+        seen = {test: NOT_BLIND for test, member in members.items() if member == NO_FOLD}
+        blind = {test: member for test, member in members.items() if test not in seen}
+        totals = self._predict(model, blind, baseline)
+        points = []
+        for arm in found.counted:
+            if arm.experiment in blind:
+                treated, control = (totals[arm.experiment, a] for a in (arm.arm, found.control))
+                scale = arm.control_lists / arm.lists
+                gains = (scale * t / c - 1 for t, c in zip(treated, control, strict=True))
+                points.append(point_of(arm, *gains))
+        return decide(points, found.left_out | seen, found.clicks_per_list)
+
+    def _predict(
+        self, model: ClickModel, members: Mapping[str, int | None], baseline: PositionOnly
+    ) -> dict[tuple[str, str], tuple[float, float]]:
+        """The clicks that the model and the baseline expect of each test's arms."""
+        sums = []
+        for shard in map(read_shard, shards_in(self.folder / "lists")):
+            for member in sorted(set(members.values()), key=str):
+                tests = [test for test in members if members[test] == member]
+                rows = shard.filter(pl.col("experiment").is_in(tests))
+                if not rows.is_empty():
+                    predicted = rows.select(
+                        "experiment",
+                        "arm",
+                        model=pl.Series(model.predict(rows, member), dtype=pl.Float64),
+                        baseline=baseline.predict(rows),
+                    )
+                    sums.append(predicted.group_by("experiment", "arm").sum())
+        totals = pl.concat(sums).group_by("experiment", "arm").sum().rows() if sums else []
+        return {(test, arm): (clicks, plain) for test, arm, clicks, plain in totals}
+
+
+def _with_served_tests(settings: Settings) -> GateSettings:
+    """The gate's settings, with the planned splits of the tests that evalgen serves."""
+    return settings.gate
+
+
+def _find(db: Database, health: Health, gate: GateSettings, guardrails: list[str]) -> Findings:
+    tested = f"(FROM {healthy_lists(health)} WHERE experiment IS NOT NULL)"
+    outcomes = "".join(f", sum({sql.name(g)}) AS guardrail_{i}" for i, g in enumerate(guardrails))
+    lists = (
+        f"FROM {tested} JOIN (SELECT list_id {outcomes} FROM impressions "
+        "WHERE experiment IS NOT NULL GROUP BY list_id) USING (list_id)"
+    )
+    tests = summarise(db, lists, len(guardrails))
+    if health.clicked_only:
+        results = ABResults(left_out=dict.fromkeys(tests, CLICKED_ONLY))
+    else:
+        results = analyse(tests, gate, guardrails)
+    aged = db.sql(
+        f"""SELECT experiment FROM {tested} GROUP BY experiment
+        HAVING max("timestamp") < DATE '{first_day(health, gate.max_test_age_days)}' ORDER BY 1"""
+    ).fetchall()
+    mismatched = [arm.experiment for arm in results.arms if arm.ratio_mismatch]
+    return Findings(
+        results=results,
+        left_out=results.left_out
+        | dict.fromkeys(mismatched, "its users are not split as planned (sample ratio mismatch)")
+        | {test: f"it ended over {gate.max_test_age_days} days ago" for (test,) in aged}
+        | {test: f"it is excluded: {why}" for test, why in gate.exclude.items() if test in tests},
+        groups=rerun_groups(_sampled_assignments(db)),
+        control=gate.control,
+        clicks_per_list=health.clicks / max(health.lists, 1),
+    )
+
+
+def _sampled_assignments(db: Database) -> pl.DataFrame:
+    """Every assignment of a sample of each test's users."""
+    sample: pl.DataFrame = db.sql(
+        f"""
+        WITH assigned AS (
+            SELECT DISTINCT experiment, arm, user_id FROM lists
+            WHERE experiment IS NOT NULL AND arm IS NOT NULL AND user_id IS NOT NULL
+        )
+        FROM assigned WHERE user_id IN (
+            SELECT user_id FROM assigned QUALIFY row_number()
+                OVER (PARTITION BY experiment ORDER BY {draw("user_id")}) <= {SAMPLED_USERS}
+        )
+        """
+    ).pl()
+    return sample

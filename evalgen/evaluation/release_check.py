@@ -1,0 +1,47 @@
+"""The release check: a judge with no part in training or choosing scores the new ranker.
+
+Search finds an evaluator's errors, so the evaluator that chose a list overrates it.
+"""
+
+import polars as pl
+
+from evalgen.data.datasets import Dataset
+from evalgen.data.rows import rerank
+from evalgen.evaluation.evidence import ReleaseCheck
+from evalgen.evaluation.offline import ClickModel, gain_per_list, read_shard, with_predictions
+from evalgen.inference.ranker import Ranker
+from evalgen.inference.schema import Features
+from evalgen.models.evaluator import Evaluator
+from evalgen.settings.training import EvaluatorSettings, TrainingSettings
+from evalgen.training.evaluator import train_evaluator
+
+LISTS = 500
+TOLERANCE = 0.01
+
+
+def train_judge(dataset: Dataset, features: Features, training: TrainingSettings) -> Evaluator:
+    """On as many lists as there are, because a judge with few favours the logged order."""
+    shared = training.evaluator.model_dump(include={"width", "epochs", "scrolled_only"})
+    settings = training.model_copy(update={"evaluator": EvaluatorSettings(members=1, **shared)})
+    lists = dataset.train + dataset.gate
+    return train_evaluator(lists, dataset.tune, features, settings, seed_offset=1)
+
+
+def check_release(
+    judge: ClickModel, dataset: Dataset, ranker: Ranker, live: Ranker | None
+) -> ReleaseCheck:
+    """Compare the ranker's order of held-out lists with the logged order and the live ranker's."""
+    rows = read_shard(dataset.gate[0]).filter(pl.col("list_id").rle_id() < LISTS)
+    new = with_predictions(rerank(rows, ranker), judge)
+    gains = {"the logged order": gain_per_list(with_predictions(rows, judge), new)}
+    if live:
+        gains["the live release"] = gain_per_list(with_predictions(rerank(rows, live), judge), new)
+    worse = {rival: gain for rival, gain in gains.items() if gain.value < -TOLERANCE}
+    found = " and ".join(f"{gain} over {rival}" for rival, gain in (worse or gains).items())
+    return ReleaseCheck(
+        passed=not worse,
+        reason=f"An independent judge puts the new ranker at {found}.",
+        lists=rows["list_id"].n_unique(),
+        over_logged=gains["the logged order"],
+        over_live=gains.get("the live release"),
+    )

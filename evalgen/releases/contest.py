@@ -1,0 +1,105 @@
+"""Trained evaluators with a note of what they saw, and the challenger against the champion."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import polars as pl
+from safetensors import SafetensorError
+
+from evalgen.data.datasets import Dataset
+from evalgen.evaluation import offline
+from evalgen.evaluation.evidence import Check, Split, Verdict
+from evalgen.evaluation.history import History
+from evalgen.inference.schema import Features
+from evalgen.models.evaluator import Evaluator
+from evalgen.progress import say
+from evalgen.project import Project
+from evalgen.store import derive
+from evalgen.training.evaluator import train_evaluator
+
+
+@dataclass(frozen=True)
+class Contender:
+    folder: Path
+
+    @classmethod
+    def train(cls, project: Project, dataset: Dataset) -> Self:
+        features, training = project.settings.features, project.settings.training
+
+        def fill(folder: Path) -> None:
+            say(f"Training the evaluator on {dataset.split.train.lists:,} lists.")
+            (folder / "model").mkdir()
+            train_evaluator(dataset.train, dataset.tune, features, training).save(folder / "model")
+            (folder / "split.json").write_text(dataset.split.model_dump_json(), encoding="utf-8")
+            (folder / "seen").mkdir()
+            for number, shard in enumerate(dataset.train + dataset.tune):
+                lists = pl.read_parquet(shard, columns=["list_id"], glob=False)
+                lists.unique(maintain_order=True).write_parquet(folder / f"seen/{number}.parquet")
+
+        inputs = (dataset.folder.name, training.evaluator, training.seed)
+        return cls(derive(project.state / "evaluators", inputs, fill))
+
+    @cached_property
+    def model(self) -> Evaluator:
+        return Evaluator.load(self.folder / "model")
+
+    @cached_property
+    def folds(self) -> dict[str, int]:
+        return Split.model_validate_json((self.folder / "split.json").read_bytes()).folds
+
+    def unseen(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The rows of lists that it neither trained nor tuned on."""
+        for seen in (self.folder / "seen").iterdir():
+            rows = rows.join(offline.read_shard(seen), "list_id", "anti", maintain_order="left")
+        return rows
+
+
+def challenge(
+    challenger: Contender, champion: Contender, verdict: Verdict, dataset: Dataset, history: History
+) -> Check:
+    """Whether the challenger, whose gate gave `verdict`, may replace the champion.
+
+    A champion that could not be promoted today does not stand in the way.
+    """
+    if why := _incomparable(challenger, champion):
+        return _walkover(why)
+    new = champion.unseen(offline.score(challenger.model, dataset.gate))
+    if new.is_empty():
+        return _walkover("it trained on all of today's held-out lists")
+    old = champion.unseen(offline.score(champion.model, dataset.gate))
+    check = offline.check_no_worse(new, old)
+    if check.passed:
+        return check
+    if not offline.check_calibration(old).passed:
+        return _walkover("it is no longer calibrated")
+    gate = history.gate(champion.model, champion.folds, offline.PositionOnly.fit(dataset.train))
+    if gate.verdict == "failed" or (gate.verdict, verdict) == ("insufficient", "passed"):
+        return _walkover(f"its verdict at today's A/B gate is {gate.verdict}")
+    return check
+
+
+def declared(needed: Features, today: Features) -> bool:
+    """Whether today's lists still carry the features that an older model needs."""
+    return (
+        needed.context.items() <= today.context.items()
+        and needed.item.items() <= today.item.items()
+    )
+
+
+def _incomparable(challenger: Contender, champion: Contender) -> str | None:
+    try:
+        old = champion.model
+    except (OSError, ValueError, RuntimeError, SafetensorError):
+        return "it is damaged, or was saved by another version of evalgen"
+    new = challenger.model
+    if not declared(old.features, new.features):
+        return "it needs features that are no longer declared"
+    if new.scrolled_only and not old.scrolled_only:
+        return "it reads list length, which gives the outcome away in these logs"
+    return None
+
+
+def _walkover(why: str) -> Check:
+    return Check(name="no_worse_than_champion", passed=True, detail=f"The champion yields: {why}.")

@@ -1,0 +1,44 @@
+"""Deleting what no run, rollback or A/B test can need again."""
+
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+
+from evalgen.project import Project
+from evalgen.releases.record import Record, Release, evidence_file, read_evidence
+from evalgen.settings import Settings
+
+
+def releases_to_keep(record: Record, settings: Settings) -> list[Release]:
+    latest = record.releases[-settings.nightly.keep_releases :]
+    return [
+        release
+        for release in record.releases
+        if release in latest
+        or release.folder in (record.live, record.previous)
+        or release.name in settings.serving.named_releases
+    ]
+
+
+def prune(project: Project, record: Record) -> None:
+    """Delete the releases and evaluators that the record and the latest night no longer name."""
+    releases = {release.name for release in record.releases}
+    sweep(project.state / "releases", releases | set(project.settings.serving.named_releases))
+    champions = [record.champion, *(release.champion for release in record.releases)]
+    evaluators = {champion.name for champion in champions if champion}
+    sweep(project.state / "evaluators", {*evaluators, read_evidence(project).evaluator})
+    for file in evidence_file(project).parent.iterdir():
+        if file.stem not in {*releases, "latest"}:
+            file.unlink()
+
+
+def sweep(parent: Path, keep: Collection[str | None]) -> None:
+    """Delete every folder in `parent` but those named, starting with the half-written."""
+    for folder in sorted(parent.glob("*"), key=lambda folder: not folder.suffix):
+        if folder.is_dir() and folder.name not in keep:
+            discard(folder)
+
+
+def discard(folder: Path) -> None:
+    """Rename before deleting, so that a crash never leaves half a folder under its name."""
+    shutil.rmtree(folder.rename(folder.with_suffix(".partial")))

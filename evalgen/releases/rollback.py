@@ -1,0 +1,43 @@
+"""Going back to an earlier release, and letting releases go out again."""
+
+from evalgen.errors import EvalgenError
+from evalgen.inference.ranker import Ranker
+from evalgen.project import Project
+from evalgen.releases.record import Record, Release, now
+
+INCOMING = "incoming"
+
+
+def roll_back(project: Project, to: str | None = None) -> Release | None:
+    """Make the previous or the named release live, or the caller's order, and pause releases."""
+    with Record.editing(project) as record:
+        target = None if to == INCOMING else _find(record, to)
+        if target:
+            Ranker.load(project.root / target.folder)  # a damaged release must not go live
+        if left := record.live_release:
+            left.rolled_back = True
+        if target:
+            target.rolled_back = False
+        # A second rollback goes further back, never to the release that the first one left.
+        earlier = record.releases[: record.releases.index(target)] if target else record.releases
+        record.previous = next((r.folder for r in reversed(earlier) if not r.rolled_back), None)
+        record.live = target.folder if target else None
+        record.champion = target.champion if target else None
+        record.paused = True
+    return target
+
+
+def resume(project: Project) -> None:
+    """End a pause, and count the live gain afresh."""
+    with Record.editing(project) as record:
+        record.paused = False
+        record.resumed = now()
+
+
+def _find(record: Record, name: str | None) -> Release:
+    for release in record.releases:
+        if release.name == name or (name is None and release.folder == record.previous):
+            return release
+    missing = "There is no previous release" if name is None else f"There is no release {name!r}"
+    choices = ", ".join([*(release.name for release in reversed(record.releases)), INCOMING])
+    raise EvalgenError(f"{missing}. Name one of: {choices}.")

@@ -1,0 +1,84 @@
+from collections import Counter, defaultdict
+
+import numpy as np
+import pytest
+
+from benchmarks.gate import trial
+from evalgen.evaluation.evidence import Point
+from evalgen.evaluation.gate import decide
+
+GAINS = np.linspace(-0.2, 0.2, 12)
+
+
+def points(observed, predicted, error=0.02, tests=None):
+    return [
+        Point(experiment=str(test), arm=str(i), observed=o, predicted=p, error=error, lists=1000)
+        for i, (test, o, p) in enumerate(
+            zip(tests or range(len(observed)), observed, predicted, strict=True)
+        )
+    ]
+
+
+def gate(*args, **kwargs):
+    return decide(points(*args, **kwargs), {}, 1.0)
+
+
+@pytest.mark.parametrize(
+    ("predicted", "verdict"),
+    [
+        (GAINS, "passed"),
+        (-GAINS, "failed"),
+        (5 * GAINS, "failed"),
+        (GAINS / 5, "failed"),
+        (0 * GAINS, "failed"),
+    ],
+)
+def test_verdicts_on_a_clear_history(predicted, verdict):
+    assert gate(GAINS, predicted).verdict == verdict
+
+
+@pytest.mark.parametrize("tests", range(8))
+def test_a_short_history_is_insufficient_and_says_what_is_needed(tests):
+    found = gate(GAINS[:tests], GAINS[:tests])
+    assert (found.verdict, found.experiments) == ("insufficient", tests)
+    assert tests + found.tests_needed >= 8
+    assert f"{found.lists_per_test_needed:,} lists" in found.reason
+
+
+def test_noisy_tests_cannot_fail_a_model_and_need_more_traffic():
+    found = gate(GAINS, -GAINS, error=0.15)
+    assert found.verdict == "insufficient"
+    assert found.lists_per_test_needed > 10_000
+
+
+def test_two_clear_tests_with_the_wrong_sign_fail_a_model():
+    assert gate([0.2, -0.2], [-0.1, 0.1]).verdict == "failed"
+
+
+def test_arms_that_share_a_control_count_as_one_test():
+    found = gate(GAINS, GAINS, tests=[0, 1, 2] * 4)
+    assert (found.verdict, found.experiments) == ("insufficient", 3)
+
+
+def test_one_extreme_test_cannot_carry_a_model():
+    found = gate([*GAINS, 3], [*0 * GAINS, 3])
+    assert found.correlation > 0.95
+    assert found.verdict != "passed"
+
+
+def test_a_far_noisier_test_is_left_out():
+    noisy = points([-2.0], [2.0], error=1, tests=["tiny"])
+    found = decide(points(GAINS, GAINS) + noisy, {}, 1.0)
+    assert (found.verdict, list(found.left_out)) == ("passed", ["tiny"])
+
+
+@pytest.mark.parametrize("share", [0.5, 0.1])
+def test_simulated_histories_pass_good_models_and_no_misleading_one(share):
+    verdicts = defaultdict(Counter)
+    for model, found in trial(10, share):
+        verdicts[model][found.verdict] += 1
+    assert verdicts["true model"]["passed"] >= 9
+    assert verdicts.pop("true model, A/A tests only")["insufficient"] >= 9
+    for model, counts in verdicts.items():
+        good = model.startswith(("true", "well"))
+        assert counts["failed" if good else "passed"] == 0, model

@@ -1,0 +1,77 @@
+import math
+
+import numpy as np
+import polars as pl
+import pytest
+
+from evalgen.evaluation import offline
+
+RNG = np.random.default_rng(0)
+TRUTH = RNG.uniform(0.02, 0.5, 20_000)
+CLICKS = RNG.random(len(TRUTH)) < TRUTH
+
+
+def scored(predicted, clicks=CLICKS, length=5):
+    row = np.arange(len(predicted))
+    lists = (row // length).astype(str)
+    return pl.DataFrame(
+        {
+            "list_id": lists,
+            "unit": lists,
+            "position": row % length,
+            "click": clicks,
+            "predicted": predicted,
+        }
+    )
+
+
+def test_measures_match_a_case_worked_by_hand():
+    found = offline.measure(scored([0.8, 0.4, 0.5, 0.1], [True, True, False, False], length=2))
+    assert found.auc == 0.75
+    assert found.log_loss == pytest.approx(-math.log(0.8 * 0.4 * 0.5 * 0.9) / 4)
+    assert found.seq_rmse == pytest.approx(math.sqrt((0.8**2 + 0.6**2) / 2))
+    assert found.seq_corr == pytest.approx(1)
+
+
+def test_undefined_measures_are_none():
+    found = offline.measure(scored([0.2] * 4, [False] * 4, length=2))
+    assert (found.auc, found.seq_corr) == (None, None)
+
+
+def test_the_position_only_model_knows_each_logged_position(tmp_path):
+    rows = pl.DataFrame({"position": [1, 7] * 1000, "click": [True, False, False, False] * 500})
+    rows.write_parquet(tmp_path / "a[1].parquet")
+    model = offline.PositionOnly.fit([tmp_path / "a[1].parquet"])
+    predicted = model.predict(pl.DataFrame({"position": [1, 7, 3]}))
+    assert predicted == pytest.approx([0.5, 0, 0.25], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("predicted", "passed"),
+    [
+        (TRUTH, True),
+        (1.05 * TRUTH, True),
+        (1.5 * TRUTH, False),
+        (TRUTH**2 * TRUTH.sum() / (TRUTH**2).sum(), False),
+    ],
+    ids=["true", "slightly high", "too high", "right in total but overconfident"],
+)
+def test_calibration(predicted, passed):
+    assert offline.check_calibration(scored(predicted)).passed == passed
+
+
+def test_a_challenger_loses_only_when_it_is_clearly_worse():
+    blurred, jittered = (TRUTH + TRUTH.mean()) / 2, TRUTH * RNG.uniform(0.97, 1.03, len(TRUTH))
+    assert not offline.check_no_worse(scored(blurred), scored(TRUTH)).passed
+    assert offline.check_no_worse(scored(TRUTH), scored(blurred)).passed
+    assert offline.check_no_worse(scored(jittered), scored(TRUTH)).passed
+
+
+def test_the_same_users_on_both_sides_narrow_a_gains_interval():
+    proposal = scored(1.1 * TRUTH)
+    paired = offline.gain_per_list(scored(TRUTH), proposal)
+    apart = offline.gain_per_list(scored(TRUTH), proposal.with_columns(unit="x" + pl.col("unit")))
+    assert paired.value == apart.value == pytest.approx(0.1)
+    per_list = TRUTH.reshape(-1, 5).sum(axis=1)
+    assert apart.error == pytest.approx(1.1 * per_list.std() / per_list.mean() / math.sqrt(2000))
+    assert paired.error < 1e-9
