@@ -10,15 +10,29 @@ from evalgen.models.layers import Embed, Positions, log_odds, take
 from evalgen.models.network import ListModel, Plan, Policy, Survey, Tables
 
 
+class Descriptors(nn.Module):
+    """What all the paper's networks start from: a vector for each item and one for the user."""
+
+    def __init__(self, blueprint: Blueprint, width: int) -> None:
+        super().__init__()
+        self.context, self.item = Embed(blueprint.encoder.context), Embed(blueprint.encoder.item)
+        self.to_user = nn.Linear(self.context.dim, width)
+        self.to_item = nn.Linear(self.item.dim, width)
+
+    def forward(self, features: Encoded[Tensor]) -> tuple[Tensor, Tensor]:
+        """Items [batch, candidates, dim] and the user [batch, 1, dim]."""
+        user = self.to_user(self.context(features.context_codes, features.context_numbers)[0])
+        items = self.to_item(self.item(features.item_codes, features.item_numbers)[0])
+        return items, user[:, None]
+
+
 class PaperModel(ListModel):
-    """What the paper's networks share: a user vector, item vectors, positions and a click head."""
+    """An evaluator over descriptors and positions, with a two-layer click head."""
 
     def __init__(self, blueprint: Blueprint, width: int, head_inputs: int | None = None) -> None:
         super().__init__()
         self.width = width
-        self.context, self.item = Embed(blueprint.encoder.context), Embed(blueprint.encoder.item)
-        self.to_user = nn.Linear(self.context.dim, width)
-        self.to_item = nn.Linear(self.item.dim, width)
+        self.describe = Descriptors(blueprint, width)
         self.positions = Positions(blueprint.slots, width)
         click = nn.Linear(width, 1)
         nn.init.constant_(click.bias, log_odds(blueprint.click_rate))
@@ -26,9 +40,8 @@ class PaperModel(ListModel):
 
     def embed(self, features: Encoded[Tensor]) -> Tensor:
         """Each row is the item's vector and then the user's."""
-        user = self.to_user(self.context(features.context_codes, features.context_numbers)[0])
-        items = self.to_item(self.item(features.item_codes, features.item_numbers)[0])
-        return torch.cat([items, user[:, None].expand_as(items)], dim=-1)
+        items, user = self.describe(features)
+        return torch.cat([items, user.expand_as(items)], dim=-1)
 
     def split(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Items [batch, candidates, dim] and the user [batch, 1, dim]."""
@@ -45,7 +58,7 @@ class PaperPolicy(PaperModel, Policy):
     meaning: Meaning = "clicks"
 
     def plan(self, survey: Survey) -> Plan:
-        items, user = self.split(self.embed(survey.features))
+        items, user = self.describe(survey.features)
         slots = self.positions.first(survey.wanted).expand(items.shape[0], -1, -1)
         return Plan((items,), slots, user.tanh())
 
@@ -77,21 +90,10 @@ class GRNN(PaperPolicy):
 
     def scores(self, tables: Tables, slot: Tensor, state: Tensor) -> Tensor:
         inputs = (tables[0] + slot[:, None]).relu()
-        return self.worth(self._cell(inputs[:, None], state[:, :, None]))
+        return self.worth(gru_step(self.gru, inputs[:, None], state[:, :, None]))
 
     def advance(self, tables: Tables, slot: Tensor, state: Tensor, taken: Tensor) -> Tensor:
-        return self._cell((take(tables[0], taken) + slot[:, None]).relu(), state)
-
-    def _cell(self, inputs: Tensor, state: Tensor) -> Tensor:
-        """One GRU step that projects each input and each state once, then broadcasts."""
-        weights = self.gru.get_parameter
-        x = nn.functional.linear(inputs, weights("weight_ih_l0"), weights("bias_ih_l0"))
-        h = nn.functional.linear(state, weights("weight_hh_l0"), weights("bias_hh_l0"))
-        (x_reset, x_keep, x_new), (h_reset, h_keep, h_new) = (
-            projected.split(self.width, dim=-1) for projected in (x, h)
-        )
-        new = (x_new + (x_reset + h_reset).sigmoid() * h_new).tanh()
-        return new + (x_keep + h_keep).sigmoid() * (state - new)
+        return gru_step(self.gru, (take(tables[0], taken) + slot[:, None]).relu(), state)
 
 
 class BiGRNN(PaperModel):
@@ -110,6 +112,18 @@ class BiGRNN(PaperModel):
         mirror = (real.sum(1, keepdim=True) - real.long().cumsum(1)).clamp(min=0)
         upward = take(_run(self.up, take(inputs, mirror), user), mirror)
         return self.clicks(torch.cat([_run(self.down, inputs, user), upward], dim=-1))
+
+
+def gru_step(gru: nn.GRU, inputs: Tensor, state: Tensor) -> Tensor:
+    """One step that projects each input and each state once, then broadcasts."""
+    weights = gru.get_parameter
+    x = nn.functional.linear(inputs, weights("weight_ih_l0"), weights("bias_ih_l0"))
+    h = nn.functional.linear(state, weights("weight_hh_l0"), weights("bias_hh_l0"))
+    (x_reset, x_keep, x_new), (h_reset, h_keep, h_new) = (
+        projected.split(gru.hidden_size, dim=-1) for projected in (x, h)
+    )
+    new = (x_new + (x_reset + h_reset).sigmoid() * h_new).tanh()
+    return new + (x_keep + h_keep).sigmoid() * (state - new)
 
 
 def _run(gru: nn.GRU, inputs: Tensor, user: Tensor) -> Tensor:

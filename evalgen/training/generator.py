@@ -14,6 +14,7 @@ from evalgen.models.saving import best_device
 from evalgen.settings.training import TrainingSettings
 from evalgen.training.batches import Lists
 from evalgen.training.policy_gradient import reinforce
+from evalgen.training.q_learning import learn_values, logged, simulated
 from evalgen.training.supervised import fit
 
 TEMPERATURES = {"logits": (0.5, 0.75, 1, 1.5, 2.5), "others": (0.01, 0.02, 0.05, 0.1, 0.2)}
@@ -27,15 +28,20 @@ def train_generator(
     generator = Generator.untrained(evaluator, settings.generator).to(best_device())
     evaluator.to(best_device())
     policy, tuning = generator.policy, Lists(tune, evaluator.encoder)
+    name, steps = settings.generator.name, settings.generator.steps
+    from_clicks = policy.meaning == "clicks" or name == "set2seq_rl_logged"
+    # Where the evaluator gives the rewards, a few shards hold all the requests that are needed.
+    lists = Lists(train if from_clicks else train[:4], evaluator.encoder)
     if policy.meaning == "clicks":
         assert isinstance(policy, ListModel)
-        alike = settings.evaluator.model_copy(update={"name": settings.generator.name})
-        fit(Ensemble([policy]), Lists(train, evaluator.encoder), tuning, alike, settings.seed)
+        alike = settings.evaluator.model_copy(update={"name": name})
+        fit(Ensemble([policy]), lists, tuning, alike, settings.seed)
+    elif policy.meaning == "logits":
+        reinforce(policy, evaluator, lists, steps, rng)
+    elif from_clicks:
+        learn_values(policy, logged(evaluator, lists, rng), steps)
     else:
-        # Rewards come from the evaluator, so a few shards give all the requests that are needed.
-        reinforce(
-            policy, evaluator, Lists(train[:4], evaluator.encoder), settings.generator.steps, rng
-        )
+        learn_values(policy, simulated(policy, evaluator, lists, rng), steps)
     search = choose_search(generator, evaluator, tuning or Lists(train[:1], evaluator.encoder))
     generator.card = generator.card.model_copy(update={"search": search})
     evaluator.cpu()

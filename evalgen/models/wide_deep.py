@@ -1,0 +1,97 @@
+"""Wide & Deep, and each half on its own. They score an item with no regard to its neighbours."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from evalgen.inference.encoder import MISSING, Encoded, Side, Tags
+from evalgen.models.blueprint import Blueprint
+from evalgen.models.counts import Keys
+from evalgen.models.layers import Positions, Table, log_odds
+from evalgen.models.network import ListModel
+from evalgen.models.recurrent import Descriptors
+from evalgen.settings.training import EvaluatorSettings
+
+
+class Wide(nn.Module):
+    """A logistic regression over categories, their crosses, tags and numbers."""
+
+    def __init__(self, blueprint: Blueprint, settings: EvaluatorSettings) -> None:
+        super().__init__()
+        self.keys = Keys(blueprint, settings.crosses)
+        self.weights = _zeros(self.keys.buckets)
+        self.context = TagsAndNumbers(blueprint.encoder.context)
+        self.item = TagsAndNumbers(blueprint.encoder.item)
+
+    def forward(self, features: Encoded[Tensor]) -> Tensor:
+        context = self.context(features.context_codes, features.context_numbers)
+        item = self.item(features.item_codes, features.item_numbers)
+        logits: Tensor = self.weights(self.keys(features)).sum(-2) + context[:, None] + item
+        return logits
+
+
+class TagsAndNumbers(nn.Module):
+    """A weight for each tag and each number of one side."""
+
+    def __init__(self, side: Side) -> None:
+        super().__init__()
+        tags = [column for column in side.coded if isinstance(column, Tags)]
+        self.spans = [side.span(column) for column in tags]
+        self.tags = nn.ModuleList(_zeros(len(column.vocabulary) + 2) for column in tags)
+        self.numbers = nn.Linear(sum(column.width for column in side.numeric) + 1, 1, bias=False)
+        nn.init.zeros_(self.numbers.weight)
+
+    def forward(self, codes: Tensor, numbers: Tensor) -> Tensor:
+        logits: Tensor = self.numbers(numbers)
+        for span, table in zip(self.spans, self.tags, strict=True):
+            tags = codes[..., span].long().clamp(max=table.num_embeddings - 1)
+            logits = logits + (table(tags) * (tags != MISSING)[..., None]).sum(-2)
+        return logits
+
+
+class Deep(nn.Module):
+    """Three hidden layers over the embeddings of the user and the item."""
+
+    def __init__(self, blueprint: Blueprint, settings: EvaluatorSettings) -> None:
+        super().__init__()
+        width = settings.width
+        self.describe = Descriptors(blueprint, width)
+        self.layers = nn.Sequential(
+            nn.ReLU(),
+            nn.Linear(width, width // 2),
+            nn.ReLU(),
+            nn.Linear(width // 2, width // 4),
+            nn.ReLU(),
+            nn.Linear(width // 4, 1, bias=False),
+        )
+
+    def forward(self, features: Encoded[Tensor]) -> Tensor:
+        items, user = self.describe(features)
+        logits: Tensor = self.layers(items + user)
+        return logits
+
+
+class WideDeep(ListModel):
+    """Adds the log-odds of its halves to those of the position, and trains them jointly."""
+
+    def __init__(
+        self, blueprint: Blueprint, settings: EvaluatorSettings, halves: Sequence[type[Wide | Deep]]
+    ) -> None:
+        super().__init__()
+        self.halves = nn.ModuleList(half(blueprint, settings) for half in halves)
+        rates = [min(max(rate, 1e-4), 0.9) for rate in blueprint.click_rates]
+        self.positions = Positions.fixed(list(map(log_odds, rates))).requires_grad_()
+
+    def embed(self, features: Encoded[Tensor]) -> Tensor:
+        return torch.cat([half(features) for half in self.halves], dim=-1)
+
+    def read(self, rows: Tensor, real: Tensor) -> Tensor:
+        return (rows.sum(-1) + self.positions.first(real)[:, 0]).sigmoid()
+
+
+def _zeros(rows: int) -> Table:
+    """A weight that no list has trained must add nothing."""
+    table = Table(rows, 1)
+    nn.init.zeros_(table.weight)
+    return table
