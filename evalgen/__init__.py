@@ -1,1 +1,18 @@
 """Whole-list re-ranking: an evaluator of lists, a generator of lists, and a gate between them."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from evalgen.inference.deployment import Deployment
+
+
+def load(project: Path | str | None = None) -> "Deployment":
+    """A project's live release and default rules, whose `rank` and `score` answer as HTTP does.
+
+    The project is the folder given, else `EVALGEN_PROJECT`, else the current folder.
+    """
+    from evalgen.inference.deployment import Deployment
+    from evalgen.inference.plan import project_root
+
+    return Deployment.of_project(project_root(project))

@@ -1,27 +1,30 @@
 """A loaded release, which ranks and scores requests."""
 
-from collections.abc import Mapping
+import math
+import time
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
+from zlib import crc32
 
 import numpy as np
 
-from evalgen.inference.decoding import EMPTY
-from evalgen.inference.encoder import Encoder
+from evalgen.inference.decoding import EMPTY, Steps, decode, epsilon_greedy
+from evalgen.inference.encoder import Array, Encoded, Encoder
 from evalgen.inference.networks import Networks
+from evalgen.inference.offer import Offer, Ranking, offer_to_rank, offer_to_score
 from evalgen.inference.release import CATALOGUE, ENCODER, GRAPHS, Catalogue, Manifest
-from evalgen.inference.search import best_lists
+from evalgen.inference.request import Fields, Parser
+from evalgen.inference.rules import Rules
+from evalgen.inference.schema import MAX_SLOTS
+from evalgen.inference.search import Prepared, propose, select
 
+EXPLORED_SLOTS = 0.3
+"""The share of an exploring list's slots that go to a random candidate."""
+NOTHING = Ranking([], [], [])
 
-class Ranking(NamedTuple):
-    order: list[int]
-    """Indices into the request's candidates."""
-    item_ids: list[str]
-    click_probabilities: list[float]
-
-    @property
-    def expected_clicks(self) -> float:
-        return sum(self.click_probabilities)
+Propose = Callable[[Prepared, Rules | None], Array]
 
 
 class Ranker:
@@ -38,13 +41,83 @@ class Ranker:
     def load(cls, folder: Path | str, threads: int = 1) -> Self:
         return cls(Path(folder), threads)
 
-    def rank(self, request: Mapping[str, Any]) -> Ranking:
-        candidates = list(map(self.catalogue.complete, request["candidates"]))
-        context = {"user_id": request.get("user_id"), **request.get("context", {})}
-        length = min(request.get("k") or self.manifest.usual_length, len(candidates))
-        prepared = self.networks.prepare(
-            self.encoder.encode(context, candidates), np.array([length])
-        )
-        lists, clicks = best_lists(prepared, self.manifest.search, np.random.default_rng(0))
-        order = lists[lists != EMPTY].tolist()
-        return Ranking(order, [candidates[i]["item_id"] for i in order], clicks[0].tolist())
+    @cached_property
+    def parser(self) -> Parser:
+        return Parser(Fields.of(self.features, self.encoder))
+
+    def rank(self, body: Mapping[str, Any]) -> Ranking:
+        """The best list for the body of a `/rank` request."""
+        request = self.parser.request(body)
+        return self.search(offer_to_rank(request, self.catalogue, self.manifest.usual_length))
+
+    def score(self, body: Mapping[str, Any]) -> Ranking:
+        """The click probabilities of the body's candidates, in the order given."""
+        offer = offer_to_score(self.parser.request(body), self.catalogue, MAX_SLOTS)
+        return self.predict(offer, np.arange(offer.length))
+
+    def predict(self, offer: Offer, chosen: Array) -> Ranking:
+        """The click probabilities of a list that something else has chosen."""
+        if not len(chosen):
+            return NOTHING
+        items = offer.items
+        encoded = self.encoder.encode(offer.context, [items[index] for index in chosen])
+        return offer.ranking(chosen, self.networks.clicks(encoded)[0])
+
+    def search(self, offer: Offer, deadline: float = math.inf) -> Ranking:
+        """Past `deadline`, a `time.monotonic()`, lists are finished without the generator."""
+        if not offer.length:
+            return NOTHING
+        encoded = self.encoder.encode(offer.context, offer.items)
+        rng = np.random.default_rng(crc32(b"".join(part.tobytes() for part in encoded)))
+
+        def generate(prepared: Prepared, rules: Rules | None) -> Array:
+            prepared = prepared._replace(steps=_until(deadline, prepared.steps))
+            return propose(prepared, self.manifest.search, rng, rules and rules.allow)
+
+        prepared, pool = self._pool(offer, encoded, generate)
+        if time.monotonic() > deadline:  # No time to compare: the first list is the greedy one.
+            pool = pool[:, [(pool[0] != EMPTY).sum(axis=-1).argmax()]]
+        return _best(offer, prepared, pool)
+
+    def explore(self, offer: Offer, rng: np.random.Generator) -> Ranking:
+        """The generator's greedy list, with some slots given to chance."""
+        if not offer.length:
+            return NOTHING
+
+        def wander(prepared: Prepared, rules: Rules | None) -> Array:
+            choose, free = epsilon_greedy(EXPLORED_SLOTS, rng), prepared.free[:, None]
+            return decode(prepared.steps, choose, free, prepared.lengths, rules and rules.allow)
+
+        encoded = self.encoder.encode(offer.context, offer.items)
+        prepared, pool = self._pool(offer, encoded, wander)
+        return _best(offer, prepared, pool)
+
+    def _pool(self, offer: Offer, encoded: Encoded[Array], make: Propose) -> tuple[Prepared, Array]:
+        """Lists to choose from. The longest of them keep every rule."""
+        prepared = self.networks.prepare(encoded, np.array([offer.length]))
+        pool = make(prepared, offer.rules)
+        if offer.rules is None or (pool[..., -1] != EMPTY).any():
+            return prepared, pool
+        rules, fallbacks = offer.rules.fit(prepared.appeal[0])
+        if rules is not offer.rules:
+            prepared = self.networks.prepare(encoded, np.array([rules.length]))
+            pool = make(prepared, rules)
+        return prepared, np.concatenate([pool, fallbacks], axis=1)
+
+
+def _best(offer: Offer, prepared: Prepared, pool: Array) -> Ranking:
+    order, clicks = select(prepared, pool)
+    return offer.ranking(order[order != EMPTY], clicks[order != EMPTY])
+
+
+def _until(deadline: float, steps: Steps) -> Steps:
+    """Past the deadline, every slot gets the last scores that there was time for."""
+    latest = steps.scores
+
+    def step(state: Array, taken: Array, slot: int) -> tuple[Array, Array]:
+        nonlocal latest
+        if time.monotonic() < deadline:
+            latest, state = steps.step(state, taken, slot)
+        return latest, state
+
+    return steps._replace(step=step)

@@ -1,0 +1,143 @@
+"""A plan with its releases loaded: what answers over HTTP, in `evalgen rank` and in Python."""
+
+import math
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from evalgen.errors import EvalgenError
+from evalgen.inference.encoder import Array
+from evalgen.inference.offer import Offer, Ranking, offer_to_rank, offer_to_score
+from evalgen.inference.plan import RELEASES, Plan
+from evalgen.inference.ranker import Ranker
+from evalgen.inference.release import CATALOGUE, Catalogue, Manifest
+from evalgen.inference.request import Body, Parser
+from evalgen.inference.schema import MAX_SLOTS
+from evalgen.inference.traffic import RANKED, Treatment, assign, preference
+
+
+class Answer(NamedTuple):
+    list_id: str
+    ranker: Ranker | None
+    treatment: Treatment
+    offer: Offer
+    ranking: Ranking
+    late: bool = False
+    """Whether the deadline passed."""
+
+    def marks(self) -> Body:
+        """What the response and the log both say of the list."""
+        _, traffic, experiment, arm = self.treatment
+        return {
+            "list_id": self.list_id,
+            "release": self.ranker and self.ranker.release,
+            "experiment": experiment,
+            "arm": arm,
+            "traffic": traffic,
+        }
+
+    def response(self) -> Body:
+        shown = zip_longest(self.ranking.item_ids, self.ranking.click_probabilities)
+        return self.marks() | {
+            "expected_clicks": self.ranker and float(self.ranking.expected_clicks),
+            "items": [
+                {"item_id": item_id, "position": position, "click_probability": chance}
+                for position, (item_id, chance) in enumerate(shown, 1)
+            ],
+        }
+
+
+class Deployment:
+    def __init__(self, plan: Plan, releases: Path, before: Self | None = None) -> None:
+        """Load the plan's releases from the folder `releases`, unless `before` already has."""
+        loaded = before.rankers if before else {}
+        self.plan, self.settings = plan, plan.settings
+        self.parser = Parser(plan.fields, plan.settings.limits)
+        self.rankers: dict[str, Ranker] = {
+            name: loaded.get(name) or Ranker(releases / name) for name in plan.releases
+        }
+        self.live = self.rankers[plan.live] if plan.live else None
+        self.catalogue, self.usual_length = Catalogue(), MAX_SLOTS
+        if self.live:
+            self.catalogue, self.usual_length = self.live.catalogue, self.live.manifest.usual_length
+        elif plan.previous:
+            self._remember(releases / plan.previous)
+
+    @classmethod
+    def of_project(cls, root: Path, before: Self | None = None) -> Self:
+        return cls(Plan.of_project(root), root / RELEASES, before)
+
+    @property
+    def release(self) -> str | None:
+        return self.plan.live
+
+    def rank(self, body: bytes | Mapping[str, Any]) -> Body:
+        """The response to a `/rank` body from the live release: no test, no exploration, no log."""
+        return self.answer(self.parser.request(body), RANKED, _new_id()).response()
+
+    def score(self, body: bytes | Mapping[str, Any]) -> Body:
+        """The response to a `/score` body."""
+        request, ranker = self.parser.request(body), self.live
+        if ranker:
+            self.parser.narrow(request, ranker.features)
+        offer = offer_to_score(request, self.catalogue, MAX_SLOTS)
+        ranking = _predicted(ranker, offer, np.arange(offer.length))
+        return Answer(_new_id(), ranker, RANKED, offer, ranking).response()
+
+    def serve(self, body: bytes | Mapping[str, Any], logged: bool) -> Answer:
+        """Answer live traffic. Only `logged` traffic is worth a holdout, a test or exploration."""
+        deadline = time.monotonic() + self.settings.deadline_ms / 1000
+        request, list_id, treatment = self.parser.request(body), _new_id(), RANKED
+        if logged:
+            treatment = assign(self.settings, request.get("user_id"), list_id, bool(self.live))
+        return self.answer(request, treatment, list_id, deadline)
+
+    def answer(
+        self, request: Body, treatment: Treatment, list_id: str, deadline: float = math.inf
+    ) -> Answer:
+        policy = treatment.policy
+        ranker = self.rankers[policy.release] if policy.release else self.live
+        if ranker:
+            self.parser.narrow(request, ranker.features)
+        catalogue = ranker.catalogue if ranker else self.catalogue
+        offer = offer_to_rank(request, catalogue, self.usual_length, self.settings.rules)
+        offer = offer.spaced(policy)
+        if ranker and treatment.traffic == "explore":
+            ranking = ranker.explore(offer, _chance(list_id))
+        elif ranker and policy.order == "ranked":
+            ranking = ranker.search(offer, deadline)
+        else:
+            chosen = offer.arranged(preference(policy, offer.items, _chance(list_id)))
+            ranking = _predicted(ranker, offer, chosen)
+        return Answer(list_id, ranker, treatment, offer, ranking, time.monotonic() > deadline)
+
+    def warm_up(self) -> None:
+        """Pay for the first call of each network, and for the tables built on first use."""
+        request = {"candidates": [{"item_id": str(number)} for number in range(20)]}
+        for ranker in self.rankers.values():
+            ranker.rank(request)
+
+    def _remember(self, folder: Path) -> None:
+        """After a rollback to the incoming order, callers still count on `k` and the catalogue."""
+        with suppress(EvalgenError):  # Damage may be the very reason for the rollback.
+            manifest = Manifest.read(folder)
+            self.usual_length = manifest.usual_length
+            self.catalogue = Catalogue.model_validate_json(manifest.verified(folder, CATALOGUE))
+
+
+def _predicted(ranker: Ranker | None, offer: Offer, chosen: Array) -> Ranking:
+    return ranker.predict(offer, chosen) if ranker else offer.ranking(chosen)
+
+
+def _new_id() -> str:
+    return os.urandom(16).hex()
+
+
+def _chance(list_id: str) -> np.random.Generator:
+    return np.random.default_rng(list(list_id.encode()))

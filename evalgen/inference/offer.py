@@ -1,0 +1,131 @@
+"""A checked request made ready for search: its distinct candidates, its length and its rules."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evalgen.inference.encoder import Array
+from evalgen.inference.release import Catalogue
+from evalgen.inference.request import Body, RequestError
+from evalgen.inference.rules import EVERYWHERE, Rules, Spacing
+from evalgen.inference.serving_settings import DefaultRules, SpacingRules
+
+NO_RULES = DefaultRules()
+
+
+class Ranking(NamedTuple):
+    order: list[int]
+    """Indices into the request's candidates."""
+    item_ids: list[str]
+    click_probabilities: list[float]
+    """Empty when there is no release to predict them."""
+
+    @property
+    def expected_clicks(self) -> float:
+        return sum(self.click_probabilities)
+
+
+class Offer(NamedTuple):
+    context: Body
+    """With the `user_id`."""
+    candidates: list[Body]
+    """All that were sent, with what the catalogue knows."""
+    places: list[int]
+    """Those that may be shown: each item once, none excluded. Search counts among these."""
+    length: int
+    rules: Rules | None = None
+
+    @property
+    def items(self) -> list[Body]:
+        return [self.candidates[place] for place in self.places]
+
+    def ranking(self, chosen: Array, clicks: Array | None = None) -> Ranking:
+        order = [self.places[index] for index in chosen.tolist()]
+        item_ids = [self.candidates[place]["item_id"] for place in order]
+        return Ranking(order, item_ids, [] if clicks is None else clicks.tolist())
+
+    def arranged(self, preference: Array) -> Array:
+        """The most preferred items first, as far as the rules let them be."""
+        if self.rules is None:
+            return np.argsort(-preference, kind="stable")[: self.length]
+        first: Array = self.rules.fit(preference)[1][0, 0]
+        return first[first >= 0]
+
+    def spaced(self, more: SpacingRules) -> "Offer":
+        """With an A/B arm's caps and gaps too, except those that the caller's pins break."""
+        if not (self.length and (more.max_per or more.min_gap)):
+            return self
+        rules = self.rules or Rules([], {}, self.length, len(self.places))
+        spacings = _spacings(self.items, more.max_per, more.min_gap)
+        kept = [*rules.spacings, *(each for each in spacings if _suits(each, rules.wanted))]
+        return self._replace(rules=Rules(kept, rules.wanted, self.length, len(self.places)))
+
+
+def offer_to_rank(
+    request: Body, catalogue: Catalogue, usual_length: int, defaults: DefaultRules = NO_RULES
+) -> Offer:
+    """The request's rules win over the defaults one by one, but an exclusion always holds."""
+    own = {name: rule for name, rule in (request.get("rules") or {}).items() if rule}
+    excluded = {*own.get("exclude", ())}
+    offer = _offer(request, catalogue, excluded, defaults.exclude)
+    k = request.get("k") or usual_length
+    offer = offer._replace(length=min(k, offer.length))
+    if not (own or defaults.pin or defaults.max_per or defaults.min_gap):
+        return offer
+    items, pins = offer.items, _pins(own.get("pin", {}), excluded, defaults)
+    index = {item["item_id"]: number for number, item in enumerate(items)}
+    wanted = {index[item_id]: place - 1 for item_id, place in pins.items() if item_id in index}
+    if len(wanted) > k:
+        raise RequestError(f"rules.pin: {len(wanted)} items are pinned, but k is {k}")
+    caps, gaps = (getattr(defaults, kind) | own.get(kind, {}) for kind in ("max_per", "min_gap"))
+    spacings = _spacings(items, caps, gaps)
+    for spacing in spacings:
+        if not _suits(spacing, wanted):
+            raise RequestError(f"rules.pin: the pinned items break rules.{spacing.name}")
+    if not (wanted or spacings):
+        return offer
+    return offer._replace(rules=Rules(spacings, wanted, offer.length, len(items)))
+
+
+def offer_to_score(request: Body, catalogue: Catalogue, longest: int) -> Offer:
+    """Every candidate, whatever `k` and the rules say."""
+    offer = _offer(request, catalogue, set(), frozenset())
+    if offer.length > longest:
+        raise RequestError(f"candidates: a list to score has at most {longest} items")
+    return offer
+
+
+def _offer(request: Body, catalogue: Catalogue, seen: set[str], banned: frozenset[str]) -> Offer:
+    candidates = list(map(catalogue.complete, request["candidates"]))
+    firsts: dict[str, int] = {}
+    for place, candidate in enumerate(candidates):
+        firsts.setdefault(candidate["item_id"], place)
+    places = [place for item, place in firsts.items() if item not in seen and item not in banned]
+    context = {"user_id": request.get("user_id"), **(request.get("context") or {})}
+    return Offer(context, candidates, places, len(places))
+
+
+def _pins(own: dict[str, int], excluded: set[str], defaults: DefaultRules) -> dict[str, int]:
+    positions = set(own.values())
+    if len(positions) < len(own):
+        raise RequestError("rules.pin: two items are pinned to one position")
+    for item_id in own:
+        if item_id in excluded or item_id in defaults.exclude:
+            raise RequestError(f"rules.pin: {item_id!r} is also in rules.exclude")
+    return {item: place for item, place in defaults.pin.items() if place not in positions} | own
+
+
+def _spacings(items: list[Body], caps: Mapping[str, Any], gaps: Mapping[str, Any]) -> list[Spacing]:
+    """The caps and gaps that these items could break."""
+    bounds = [("max_per", name, cap, EVERYWHERE) for name, cap in caps.items() if cap]
+    bounds += [("min_gap", name, 1, min(gap, EVERYWHERE - 1)) for name, gap in gaps.items() if gap]
+    spacings = (
+        Spacing(f"{kind}.{name}", [item.get(name) for item in items], limit, reach)
+        for kind, name, limit, reach in bounds
+    )
+    return [spacing for spacing in spacings if spacing.values > 1]
+
+
+def _suits(spacing: Spacing, wanted: dict[int, int]) -> bool:
+    return not wanted or bool(spacing.holds(np.array([*wanted]), np.array([*wanted.values()])))

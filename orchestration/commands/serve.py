@@ -1,0 +1,89 @@
+"""`serve` and `rank`: the live release over HTTP, and on a file of requests."""
+
+import os
+import shutil
+import socket
+import sys
+import tempfile
+from codecs import BOM_UTF8
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pydantic_core import to_json
+
+import evalgen
+from evalgen.errors import EvalgenError
+from evalgen.progress import progress, say
+from evalgen.project import Project
+from orchestration.commands.options import ProjectOption
+
+app = typer.Typer()
+
+
+@app.command()
+def serve(
+    project: ProjectOption = None,
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 3000,
+    host: Annotated[
+        str,
+        typer.Option(
+            parser=lambda text: str(ip_address(text)),
+            metavar="ADDRESS",
+            help="The address to listen on. Callers from other hosts need EVALGEN_TOKEN.",
+        ),
+    ] = "127.0.0.1",
+    workers: Annotated[
+        int, typer.Option(min=1, envvar="EVALGEN_WORKERS", help="Processes: one for each core.")
+    ] = 1,
+) -> None:
+    """Serve /rank, /score and /feedback, following the project's live release and settings."""
+    found = Project.find(project)
+    found.settings  # noqa: B018  (the service reads only its own tables, and would miss a typo)
+    _check_free(host, port)
+    environment = {"EVALGEN_PROJECT": str(found.root), "EVALGEN_WORKERS": str(workers)}
+    # From the folder of our packages, so that no file of the user's can shadow them.
+    os.chdir(Path(evalgen.__file__).parent.parent)
+    command = ["bentoml", "serve", "serving.service:Reranker", "--host", host, "--port", str(port)]
+    os.execve(sys.executable, [sys.executable, "-m", *command], os.environ | environment)
+
+
+@app.command()
+def rank(
+    file: Annotated[Path, typer.Argument(help="JSON Lines of /rank requests.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where the responses go, in order.")],
+    project: ProjectOption = None,
+) -> None:
+    """Rank a file of requests with the live release. Explores nothing and logs nothing."""
+    from evalgen.inference.request import RequestError
+
+    if out.exists() and out.samefile(file):
+        raise EvalgenError(f"--out would overwrite the requests in {file}. Name another file.")
+    deployment = evalgen.load(Project.find(project).root)
+    if not deployment.release:
+        say("No release is live, so the lists keep their incoming order. `evalgen run` makes one.")
+    with file.open("rb") as requests, tempfile.TemporaryFile() as responses:
+        for number, line in enumerate(progress(requests, "Ranking"), 1):
+            try:
+                if body := line.removeprefix(BOM_UTF8).strip():
+                    responses.write(to_json(deployment.rank(body)) + b"\n")
+            except RequestError as error:
+                raise EvalgenError(
+                    f"{file}, line {number}: {error}. Nothing was written."
+                ) from None
+        responses.seek(0)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with out.open("wb") as target:
+            shutil.copyfileobj(responses, target)
+
+
+def _check_free(host: str, port: int) -> None:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        raise EvalgenError(
+            f"Cannot listen on {host}, port {port}: {os.strerror(error.errno or 0)}. "
+            "Choose another with --port or --host."
+        ) from error

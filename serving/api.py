@@ -1,0 +1,128 @@
+"""The HTTP endpoints, in front of BentoML's own."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from pydantic_core import to_json
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from evalgen.inference.request import Body, RequestError
+from serving import metrics, openapi
+from serving.admission import Queue, check_caller, read_body
+from serving.source import Source
+
+T = TypeVar("T")
+
+PROBES = ("/livez", "/readyz", "/healthz")
+SMALL_BODY = 8192
+"""Bytes. A small request is over before a thread would start; a large one must not block."""
+
+logger = logging.getLogger("bentoml.evalgen")
+
+
+class Api:
+    """An ASGI app that answers `/rank` before BentoML's middleware, which costs a third of it.
+
+    Start-up, the probes, `/metrics` and the OpenAPI page's scripts are left to `bento`.
+    """
+
+    def __init__(self, bento: ASGIApp, source: Callable[[], Source]) -> None:
+        self.bento, self.source = bento, source
+        self.token = os.environ.get("EVALGEN_TOKEN", "").strip()
+        self.queue, self.logging_fails = Queue(), False
+        self.endpoints = {"/rank": self.rank, "/score": self.score, "/feedback": self.feedback}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"] in PROBES:
+            return await self.bento(scope, receive, send)
+        request, path, started = Request(scope, receive), scope["path"], time.perf_counter()
+        try:
+            check_caller(request, self.token)
+            if path == "/metrics" or path.startswith("/static_content/"):
+                return await self.bento(scope, receive, send)
+            response = await self._post(request) if path in self.endpoints else self._page(request)
+        except RequestError as error:
+            response = _json({"error": str(error)}, 400)
+        except HTTPException as error:
+            response = _json({"error": error.detail}, error.status_code)
+            response.headers.update(error.headers or {})
+        except ClientDisconnect:
+            return None
+        await response(scope, receive, send)
+        endpoint = path if path in self.endpoints else "other"
+        metrics.latency.labels(endpoint, response.status_code).observe(
+            time.perf_counter() - started
+        )
+        return None
+
+    def rank(self, body: bytes) -> Body:
+        source = self.source()
+        answer = source.deployment.serve(body, logged=bool(source.journal))
+        if source.journal and answer.ranking.order:
+            self._log(source.journal.served, answer)
+        metrics.count(answer)
+        return answer.response()
+
+    def score(self, body: bytes) -> Body:
+        return self.source().deployment.score(body)
+
+    def feedback(self, body: bytes) -> Body:
+        source = self.source()
+        click = source.deployment.parser.feedback(body)
+        if not source.journal:
+            raise HTTPException(
+                409, "This service logs nothing. Start it with EVALGEN_LOG_DIR set to a folder."
+            )
+        if not self._log(source.journal.clicked, click):
+            raise HTTPException(503, "The click could not be written. Send it again later.")
+        return {"recorded": True}
+
+    async def _post(self, request: Request) -> Response:
+        _require_method(request, "POST")
+        endpoint = self.endpoints[request.scope["path"]]
+        limits = self.source().deployment.settings.limits
+        body = await read_body(request, limits)
+        if endpoint == self.feedback:  # Clicks skip the queue: overload must not bias the log.
+            return _json(endpoint(body))
+        async with self.queue.turn(limits):
+            small = len(body) <= SMALL_BODY
+            return _json(endpoint(body) if small else await asyncio.to_thread(endpoint, body))
+
+    def _page(self, request: Request) -> Response:
+        path = request.scope["path"]
+        if path not in ("/", "/docs.json", "/schema.json"):
+            raise HTTPException(404, f"No such path. POST to {', '.join(self.endpoints)}.")
+        _require_method(request, "GET")
+        if path == "/":
+            return HTMLResponse(openapi.PAGE)
+        describe = openapi.specification if path == "/docs.json" else openapi.client_schema
+        return _json(describe(self.source().deployment))
+
+    def _log(self, write: Callable[[T], None], event: T) -> bool:
+        """A full disk stops the log, but not the ranking."""
+        try:
+            write(event)
+        except OSError as error:
+            metrics.faults.labels("log").inc()
+            if not self.logging_fails:
+                logger.error("Lists and clicks are not being logged: %s", error)
+            self.logging_fails = True
+        else:
+            self.logging_fails = False
+        return not self.logging_fails
+
+
+def _require_method(request: Request, method: str) -> None:
+    if request.method != method:
+        raise HTTPException(405, f"Use {method}.", {"Allow": method})
+
+
+def _json(content: object, status: int = 200) -> Response:
+    return Response(to_json(content), status, media_type="application/json")

@@ -1,0 +1,71 @@
+"""Bentos: a release, the serving settings and the code that serves them, and nothing else."""
+
+import hashlib
+import logging
+import tempfile
+from collections.abc import Collection
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+import bentoml
+from bentoml.exceptions import NotFound
+
+from evalgen.inference.plan import RELEASES, Plan
+from evalgen.inference.release import MANIFEST, Manifest
+from serving.source import PACKED, PLAN
+
+CODE_ROOT = Path(__file__).parent.parent
+CODE = ("evalgen/__init__.py", "evalgen/errors.py", "evalgen/inference/*.py", "serving/*.py")
+REQUIREMENTS = ("numpy", "onnxruntime", "pydantic", "starlette", "prometheus-client")
+"""BentoML adds itself. Each is pinned to the version that checked the release."""
+FASTER_HTTP = ("httptools", "uvloop; sys_platform != 'win32'")
+
+
+def build_bento(project: Path, release: str, name: str) -> str:
+    """The tag of a bento that serves one of the project's releases, built only if it is missing."""
+    plan = Plan.of_project(project).model_copy(update={"live": release, "previous": None})
+    code = sorted(file for pattern in CODE for file in CODE_ROOT.glob(pattern))
+    files = {file.relative_to(CODE_ROOT): file.read_bytes() for file in code}
+    packed = PACKED.relative_to(CODE_ROOT)
+    files[packed / PLAN] = plan.model_dump_json(indent=1).encode()
+    packages = [*(f"{package}=={version(package)}" for package in REQUIREMENTS), *FASTER_HTTP]
+    digest = hashlib.sha256(b"".join([*files.values(), *map(str.encode, packages)])).hexdigest()
+    tag = bentoml.Tag(_bento_name(name), f"{release}-{digest[:8]}")
+    with suppress(NotFound):
+        return str(bentoml.get(tag).tag)
+    for each in plan.releases:
+        folder = project / RELEASES / each
+        manifest = Manifest.read(folder)
+        files[packed / each / MANIFEST] = (folder / MANIFEST).read_bytes()
+        files |= {packed / each / f: manifest.verified(folder, f) for f in manifest.checksums}
+    _build(tag, files, packages)
+    return str(tag)
+
+
+def prune_bentos(name: str, keep: Collection[str]) -> None:
+    """Delete the bentos built under `name`, except those with a tag in `keep`."""
+    with suppress(NotFound):
+        for bento in bentoml.list(_bento_name(name)):
+            if bento.tag.name == _bento_name(name) and str(bento.tag) not in keep:
+                bentoml.delete(bento.tag)
+
+
+def _bento_name(name: str) -> str:
+    return f"evalgen-{name}"
+
+
+def _build(tag: bentoml.Tag, files: dict[Path, bytes], packages: list[str]) -> None:
+    """BentoML packs its whole build folder, so that folder holds only what was chosen."""
+    logging.getLogger("bentoml._internal.bento.bento").setLevel(logging.ERROR)  # "File is large"
+    with tempfile.TemporaryDirectory() as stage:
+        for path, content in files.items():
+            (stage / path).parent.mkdir(parents=True, exist_ok=True)
+            (stage / path).write_bytes(content)
+        bentoml.build(
+            "serving.service:Reranker",
+            name=tag.name,
+            version=tag.version,
+            build_ctx=stage,
+            python={"packages": packages, "lock_packages": False},
+        )

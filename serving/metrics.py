@@ -1,0 +1,46 @@
+"""Prometheus metrics. BentoML's `/metrics` adds up those of all workers."""
+
+from collections.abc import Sequence
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from evalgen.inference.deployment import Answer
+from evalgen.inference.encoder import Category, Side
+from evalgen.inference.request import Body
+
+SECONDS = (0.0005, 0.001, 0.002, 0.003, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
+
+latency = Histogram(
+    "evalgen_request_seconds", "Time to answer.", ["endpoint", "status"], buckets=SECONDS
+)
+live = Gauge(
+    "evalgen_release", "Workers that serve a release.", ["release"], multiprocess_mode="livesum"
+)
+lists = Counter("evalgen_lists", "Lists served.", ["release", "traffic", "experiment", "arm"])
+values = Counter("evalgen_values", "Values that the release's features asked for.", ["field"])
+missing = Counter("evalgen_missing_values", "Those that were missing.", ["field"])
+unknown = Counter("evalgen_unknown_values", "Ids and categories that were not learnt.", ["field"])
+faults = Counter("evalgen_faults", "Missed deadlines, failed logs and refused changes.", ["kind"])
+
+
+def count(answer: Answer) -> None:
+    marks = answer.marks()
+    lists.labels(*(marks[name] or "" for name in ("release", "traffic", "experiment", "arm"))).inc()
+    if answer.late:
+        faults.labels("deadline").inc()
+    if answer.ranker:
+        _count_values(answer.ranker.encoder.context, [answer.offer.context])
+        _count_values(answer.ranker.encoder.item, answer.offer.candidates)
+
+
+def _count_values(side: Side, records: Sequence[Body]) -> None:
+    for column in side.columns:
+        name = column.name
+        sent = [record.get(name) for record in records]
+        values.labels(name).inc(len(sent))
+        if absent := sent.count(None):
+            missing.labels(name).inc(absent)
+        if isinstance(column, Category):
+            known = sum(map(column.index.__contains__, sent))
+            if known < len(sent):
+                unknown.labels(name).inc(len(sent) - known)

@@ -1,0 +1,145 @@
+"""The service's description of itself, made from the very schemas that check its requests."""
+
+from itertools import islice
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema
+
+from evalgen.inference.deployment import Deployment
+from evalgen.inference.request import Body, Form
+from evalgen.inference.traffic import Traffic
+
+# BentoML's own page loads a tag manager from another host.
+PAGE = """<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<title>evalgen</title>
+<link rel="icon" href="data:,">
+<link rel="stylesheet" href="static_content/swagger-ui.css">
+<div id="api"></div>
+<script src="static_content/swagger-ui-bundle.js"></script>
+<script>SwaggerUIBundle({url: "docs.json", dom_id: "#api", tryItOutEnabled: true})</script>
+</html>
+"""
+SUMMARIES = {
+    "rank": "Choose and order k of the candidates, within the rules.",
+    "score": "Predict the clicks of all the candidates in the order given.",
+    "feedback": "Record a click on an item of a served list.",
+}
+REFUSALS = {
+    400: "A field is unknown, wrong or past its limit, or the rules contradict each other.",
+    401: "The token is missing or wrong.",
+    403: "The caller is on another host, and the service has no token.",
+    409: "The service has no log folder to record a click in.",
+    413: "The body is too large.",
+    429: "Too many requests are waiting.",
+    503: "The request waited too long, or the click could not be written.",
+}
+
+
+class Item(BaseModel):
+    item_id: str
+    position: int
+    click_probability: float | None
+
+
+class RankedList(BaseModel):
+    list_id: str
+    release: str | None
+    experiment: str | None
+    arm: str | None
+    traffic: Traffic
+    expected_clicks: float | None
+    items: list[Item]
+
+
+class Receipt(BaseModel):
+    recorded: bool
+
+
+class Refusal(BaseModel):
+    error: str
+
+
+def specification(deployment: Deployment) -> Body:
+    models = (Item, RankedList, Receipt, Refusal)
+    schemas = {m.__name__: m.model_json_schema(ref_template=_ref("{model}")) for m in models}
+    del schemas["RankedList"]["$defs"]
+    examples = dict.fromkeys(SUMMARIES, example_request(deployment))
+    examples["feedback"] = {"list_id": "the list_id that /rank gave", "item_id": "the item clicked"}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "evalgen", "version": deployment.release or "no release"},
+        "servers": [{"url": "."}],
+        "security": [{}, {"token": []}],
+        "paths": {
+            f"/{name}": {"post": _operation(name, schema, examples[name])}
+            for name, schema in _inputs(deployment).items()
+        },
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def client_schema(deployment: Deployment) -> Body:
+    """What BentoML's own clients read, to offer `client.rank(candidates=...)`."""
+    routes = [
+        {"name": name, "route": f"/{name}", "input": schema, "output": {"type": "object"}}
+        for name, schema in _inputs(deployment).items()
+    ]
+    return {"name": "evalgen", "type": "service", "routes": routes}
+
+
+def example_request(deployment: Deployment) -> Body:
+    """A request that works, with items that the live release knows."""
+    fields, catalogue = deployment.plan.fields, deployment.catalogue
+    item_ids = [*islice(reversed(catalogue.item_ids), 4)] or ["i1", "i2", "i3", "i4"]
+    context, item = (
+        {name: _example(forms[0]) for name, forms in side.items()}
+        for side in (fields.context, fields.item)
+    )
+    candidates = [{"item_id": item_id} for item_id in item_ids]
+    return {
+        "user_id": "u1",
+        "context": context,
+        "k": max(3, len(deployment.settings.rules.pin)),
+        "candidates": [{**each, **item, **catalogue.complete(each)} for each in candidates],
+    }
+
+
+def _example(form: Form) -> Any:
+    """An invented vector would teach its length to the next ingest."""
+    return {"category": "a", "number": 0.5, "tags": ["a", "b"], "vector": None}[form.kind]
+
+
+def _inputs(deployment: Deployment) -> dict[str, Body]:
+    parser = deployment.parser
+    request, click = (
+        GenerateJsonSchema().generate(schema)
+        for schema in (parser.request_schema, parser.feedback_schema)
+    )
+    return {"rank": request, "score": request, "feedback": click}
+
+
+def _operation(name: str, schema: Body, example: Body) -> Body:
+    def reply(description: str, model: type[BaseModel]) -> Body:
+        content = {"application/json": {"schema": {"$ref": _ref(model.__name__)}}}
+        return {"description": description, "content": content}
+
+    content = {"application/json": {"schema": schema, "example": example}}
+    return {
+        "operationId": name,
+        "summary": SUMMARIES[name],
+        "requestBody": {"required": True, "content": content},
+        "responses": {
+            "200": reply("Done.", Receipt if name == "feedback" else RankedList),
+            **{str(status): reply(cause, Refusal) for status, cause in REFUSALS.items()},
+        },
+    }
+
+
+def _ref(name: str) -> str:
+    return f"#/components/schemas/{name}"

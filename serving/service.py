@@ -1,0 +1,42 @@
+"""The BentoML service. In a bento it serves the release inside; elsewhere it follows a project."""
+
+import asyncio
+import os
+import sys
+from typing import Any
+
+import bentoml
+
+from evalgen.errors import EvalgenError
+from serving.api import Api
+from serving.source import Source
+
+
+class FrontedService(bentoml.Service[Any]):
+    def to_asgi(self, is_main: bool = True) -> Any:
+        bento: Any = super().to_asgi(is_main)
+        return Api(bento, lambda: bentoml.get_current_service().source)
+
+
+@bentoml.service(
+    name="evalgen",
+    description="Re-ranks whole lists: POST /rank, /score and /feedback. GET / shows how.",
+    service_class=FrontedService,
+    workers=int(os.environ.get("EVALGEN_WORKERS") or 1),
+)
+class Reranker:
+    def __init__(self) -> None:
+        """A worker listens only once this has returned, so ready means warmed up."""
+        self.source = Source()
+
+    @bentoml.on_deployment
+    def check() -> None:  # type: ignore[misc]
+        """Fail once and plainly, or BentoML would restart the failing workers for ever."""
+        try:
+            Source()
+        except (EvalgenError, OSError) as error:
+            sys.exit(f"Error: {error}")
+
+    @bentoml.on_startup
+    async def follow(self) -> None:
+        self.following = asyncio.create_task(self.source.follow())
