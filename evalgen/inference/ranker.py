@@ -74,7 +74,7 @@ class Ranker:
             prepared = prepared._replace(steps=_until(deadline, prepared.steps))
             return propose(prepared, self.manifest.search, rng, rules and rules.allow)
 
-        prepared, pool = self._pool(offer, encoded, generate)
+        prepared, _, pool = self._pool(offer, encoded, generate)
         if time.monotonic() > deadline:  # No time to compare: the first list is the greedy one.
             pool = pool[:, [(pool[0] != EMPTY).sum(axis=-1).argmax()]]
         return _best(offer, prepared, pool)
@@ -89,20 +89,22 @@ class Ranker:
             return decode(prepared.steps, choose, free, prepared.lengths, rules and rules.allow)
 
         encoded = self.encoder.encode(offer.context, offer.items)
-        prepared, pool = self._pool(offer, encoded, wander)
+        prepared, _, pool = self._pool(offer, encoded, wander)
         return _best(offer, prepared, pool)
 
-    def _pool(self, offer: Offer, encoded: Encoded[Array], make: Propose) -> tuple[Prepared, Array]:
-        """Lists to choose from. The longest of them keep every rule."""
+    def _pool(
+        self, offer: Offer, encoded: Encoded[Array], make: Propose
+    ) -> tuple[Prepared, Rules | None, Array]:
+        """Lists to choose from, and the rules for their length. The longest keep every rule."""
         prepared = self.networks.prepare(encoded, np.array([offer.length]))
         pool = make(prepared, offer.rules)
         if offer.rules is None or (pool[..., -1] != EMPTY).any():
-            return prepared, pool
+            return prepared, offer.rules, pool
         rules, fallbacks = offer.rules.fit(prepared.appeal[0])
         if rules is not offer.rules:
             prepared = self.networks.prepare(encoded, np.array([rules.length]))
             pool = make(prepared, rules)
-        return prepared, np.concatenate([pool, fallbacks], axis=1)
+        return prepared, rules, np.concatenate([pool, fallbacks], axis=1)
 
 
 def _best(offer: Offer, prepared: Prepared, pool: Array) -> Ranking:
