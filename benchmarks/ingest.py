@@ -42,9 +42,11 @@ class Shape:
                 SELECT md5({day} || '-' || list)[:16] AS list_id,
                     TIMESTAMP '2026-01-01' + to_seconds(86400 * {day} + list % 86400) AS timestamp,
                     'u' || hash(list, {day}) % {self.lists} AS user_id,
-                    i % {self.length} + 1 AS position, 'i' || hash(i, {day}) % {self.items} AS item_id,
+                    i % {self.length} + 1 AS position,
+                    'i' || hash(i, {day}) % {self.items} AS item_id,
                     (hash(i, 'click') % 10 = 0)::INT AS click {features}
-                FROM (SELECT range % {rows} AS i, i // {self.length} AS list FROM range({rows + repeats}))
+                FROM (SELECT range % {rows} AS i, i // {self.length} AS list
+                    FROM range({rows + repeats}))
             ) TO {sql.text(file)}""")
 
     def project(self, folder: Path, memory_mb: int) -> Project:

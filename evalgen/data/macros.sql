@@ -25,9 +25,11 @@ CREATE TEMP MACRO read_list(x, separator) AS CASE
         THEN list_transform(json_extract(x, '$[*]'), lambda v: json_text(v))
     ELSE try_cast('[' || x[2:-2] || ']' AS VARCHAR[]) END;
 
-CREATE TEMP MACRO read_vector(x) AS CASE WHEN NOT is_missing(x) THEN coalesce(
-    try_cast(x AS DOUBLE[]),
-    try_cast(regexp_split_to_array(trim(x, '[]{}() '), '[\s,;|]+') AS DOUBLE[])) END;
+CREATE TEMP MACRO read_vector(x) AS CASE
+    WHEN starts_with(x, '[') AND contains(x, ',') THEN try_cast(x AS DOUBLE[])
+    WHEN x = '[]' THEN []
+    WHEN NOT is_missing(x)
+        THEN try_cast(regexp_split_to_array(trim(x, '[]{}() '), '[\s,;|]+') AS DOUBLE[]) END;
 
 -- Numbers.
 CREATE TEMP MACRO bare_number(x) AS
@@ -79,9 +81,14 @@ CREATE TEMP MACRO spelled_time(x, date_formats) AS list_transform(
     lambda c: try_strptime(date_words(x), date_formats)
         + to_microseconds((1e6 * clock_seconds(c))::BIGINT))[1];
 
+CREATE TEMP MACRO is_plain_time(x) AS regexp_full_match(x,
+    '\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|\+00:00| UTC)?|\d{10}(?:\d{3}|\.\d+)?');
+
+CREATE TEMP MACRO plain_time(x) AS CASE
+    WHEN contains(x, ':') THEN try_cast(x AS TIMESTAMP) ELSE unix_time(try_cast(x AS DOUBLE)) END;
+
 CREATE TEMP MACRO read_time(x, date_formats) AS CASE
-    WHEN regexp_full_match(x, '\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|\+00:00| UTC)?')
-        THEN try_cast(x AS TIMESTAMP)
+    WHEN is_plain_time(x) THEN plain_time(x)
     WHEN regexp_full_match(x, '20\d{6}(?:T?\d{6}Z?)?')
         THEN try_strptime(rpad(translate(x, 'TZ', ''), 14, '0'), '%Y%m%d%H%M%S')
     ELSE coalesce(unix_time(try_cast(x AS DOUBLE)), spelled_time(x, date_formats)) END;

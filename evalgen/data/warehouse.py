@@ -83,7 +83,7 @@ class Warehouse:
         self._finish(now)
         for name, reason in report.refused.items():
             say(f"Refused {name}: {reason}")
-        if report.loaded:
+        if report.loaded and sql.has_values(self.db, "logged", "_line"):
             self._mention_empty_columns()
         return report
 
@@ -114,7 +114,7 @@ class Warehouse:
 
     def withdraw(self, path: Path) -> None:
         """Take out all that was read from a path. Its content is not read again."""
-        db, file = self.db, LogFile.at(path, self.project.root)
+        db, file = self.db, self._locate(path)
         digests = sql.column(db, "SELECT digest FROM kept.seen WHERE path = ?", file.name)
         digests += [file.digest()] if file.path.is_file() else []
         own = "FROM kept.files WHERE path = ? OR list_contains(?::VARCHAR[], digest)"
@@ -132,7 +132,7 @@ class Warehouse:
 
     def restore(self, path: Path) -> None:
         """Let the next ingest read a withdrawn file again."""
-        name = LogFile.at(path, self.project.root).name
+        name = self._locate(path).name
         digests = "digest IN (SELECT digest FROM kept.withdrawn WHERE path = ?)"
         with sql.transaction(self.db):
             self.db.execute(f"DELETE FROM kept.seen WHERE {digests}", [name])
@@ -165,6 +165,14 @@ class Warehouse:
             for file in progress(files, "Reading stored logs"):
                 self.archive.reload(file)
             self._finish(_now())
+
+    def _locate(self, path: Path) -> LogFile:
+        """A path as typed in the current folder, or as messages give it: from the project's."""
+        typed = LogFile.at(path.absolute().parent.resolve() / path.name, self.project.root)
+        known = "SELECT 1 FROM (FROM kept.seen UNION BY NAME FROM kept.withdrawn) WHERE path = ?"
+        if typed.path.exists() or sql.one(self.db, known, typed.name):
+            return typed
+        return LogFile.at(path, self.project.root)
 
     def _log_files(self) -> list[LogFile]:
         paths = [self.project.logs, *map(Path, self.schema.logs.paths)]

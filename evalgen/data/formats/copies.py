@@ -6,6 +6,7 @@ All else is derived from copies, so new settings can be applied after the files 
 import os
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,16 +59,15 @@ def make_copy(path: Path, folder: Path, db: sql.Database, settings: LogSettings)
         source = _open(path, db, settings)
     copy = Copy(_new_file(folder), source.header)
     schema = pa.schema([*ORIGIN, *((f"c{n}", kind) for n, kind in enumerate(source.types))])
-    with pq.ParquetWriter(
+    writer = pq.ParquetWriter(
         copy.file, schema, compression="lz4", use_dictionary=False, write_statistics=["_fault"]
-    ) as writer:
-        while True:
-            with _reading(settings):
-                columns = next(source.batches, None)
-            if columns is None:
-                break
-            if len(columns[0]):
-                writer.write_table(pa.table(columns, schema.names).cast(schema))
+    )
+    with writer, ThreadPoolExecutor(1) as background:  # writes a batch while the next is read
+        written: Future[None] = background.submit(lambda: None)
+        for columns in _blamed(source.batches, settings):
+            written.result()
+            written = background.submit(writer.write_table, pa.table(columns, schema=schema))
+        written.result()
     _flush(copy.file)
     return copy
 
@@ -104,6 +104,11 @@ def _read_parquet(path: Path) -> Source:
             first += len(batch)
 
     return Source(file.schema_arrow.names, file.schema_arrow.types, batches())
+
+
+def _blamed(batches: Iterator[list[pa.Array]], settings: LogSettings) -> Iterator[list[pa.Array]]:
+    with _reading(settings):
+        yield from (columns for columns in batches if len(columns[0]))
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from io import StringIO, TextIOWrapper
+from itertools import islice
 from pathlib import Path
 from statistics import mode
 
@@ -31,6 +32,7 @@ class _Header:
     names: list[str]
     delimiter: str
     line: int
+    """Its last line, as a name may wrap."""
 
 
 def read_delimited(path: Path, settings: LogSettings) -> Source:
@@ -48,8 +50,8 @@ def _find_header(path: Path, settings: LogSettings) -> _Header | None:
         start = file.read(MAX_LINE_BYTES).removeprefix("\ufeff")
     if "\0" in start[:100]:
         raise UnicodeError
-    lines = start.split("\n", _TITLE_LINES)[:_TITLE_LINES]
-    if len(lines[0]) >= MAX_LINE_BYTES - 1:
+    lines = list(islice(StringIO(start), _TITLE_LINES))
+    if lines and len(lines[0]) >= MAX_LINE_BYTES - 1:
         raise EvalgenError(_TOO_LONG)
     known = {
         plain(name)
@@ -58,7 +60,8 @@ def _find_header(path: Path, settings: LogSettings) -> _Header | None:
     }
     best, best_score = None, (-1, 0)
     for delimiter in ",;\t|":
-        rows = {n: _split(line, delimiter) for n, line in enumerate(lines, 1) if line.strip()}
+        reader = csv.reader(lines, delimiter=delimiter)
+        rows = {reader.line_num: row for row in reader if "".join(row).strip()}  # noqa: B035
         width = mode(map(len, rows.values())) if rows else 0
         for line, names in rows.items():
             full = len(names) == width and 2 * sum(map(bool, names)) > width
@@ -66,10 +69,6 @@ def _find_header(path: Path, settings: LogSettings) -> _Header | None:
             if score > best_score:
                 best, best_score = _Header([n.strip() for n in names], delimiter, line), score
     return best
-
-
-def _split(record: str, delimiter: str) -> list[str]:
-    return next(csv.reader(StringIO(record, newline=""), delimiter=delimiter), [])
 
 
 def _batches(path: Path, header: _Header, encoding: str) -> Iterator[list[pa.Array]]:
@@ -133,7 +132,7 @@ def _with_strays(batch: pa.RecordBatch, strays: dict[int, str], header: _Header)
         return table
     rows = []
     for record in strays.values():
-        fields = _split(record, header.delimiter)
+        fields = next(csv.reader([record], delimiter=header.delimiter), [])
         fault = f"wrong number of fields: {len(fields)}, where the header has {batch.num_columns}"
         cells = dict(zip(batch.schema.names, fields + [""] * batch.num_columns, strict=False))
         rows.append({"_fault": fault, "_fields": fields, **cells})

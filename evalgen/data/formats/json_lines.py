@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from evalgen.data import sql
 from evalgen.data.formats.source import Source, check_width, open_bytes
@@ -14,24 +15,25 @@ from evalgen.errors import EvalgenError
 
 MAX_LINE_BYTES = 16 << 20
 MAX_NESTING = 64
-_CHUNK_BYTES = 8 << 20
+_CHUNK_BYTES = 16 << 20
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}\n"))
 _STRING = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"?')
-_LINES = """
-    SELECT _line, trim(decode(bytes, 'replace'), e' \\t\\r') AS line,
-        try(decode(bytes)) IS NOT NULL AS is_text
-    FROM chunk WHERE line <> ''
-"""
+_KEYS = """
+    SELECT any_value(keys) FROM (SELECT _line, try(json_keys(line)) AS keys FROM chunk)
+    WHERE keys IS NOT NULL GROUP BY hash(keys) ORDER BY min(_line)"""
 
 
 def read_json_lines(path: Path, db: sql.Database) -> Source:
+    """Reads the file twice, as its last line may bring a new key."""
     keys: dict[str, None] = {}
-    for _ in _chunks(path, db):
-        found = f"""
-            SELECT try(json_keys(line)) AS keys FROM ({_LINES})
-            WHERE keys IS NOT NULL GROUP BY keys ORDER BY min(_line)"""
-        keys |= {key: None for row in sql.column(db, found) for key in row}
+    for data in _chunks(path, db):
+        if _is_deep(data) and _is_deep(_STRING.sub(b"", data)):
+            raise EvalgenError(f"its JSON is nested over {MAX_NESTING} deep. Flatten it.")
+        keys |= {key: None for row in sql.column(db, _KEYS) for key in row}
         check_width(len(keys))
+    if not keys:
+        _refuse_unless_just_begun(path)
+        return Source([], [], iter([]))
     return Source(list(keys), [pa.string()] * len(keys), _batches(path, db, list(keys)))
 
 
@@ -40,19 +42,30 @@ def pointer(key: str) -> str:
     return sql.text("/" + key.replace("~", "~0").replace("/", "~1"))
 
 
+def _refuse_unless_just_begun(path: Path) -> None:
+    with open_bytes(path) as file:
+        start = file.read(MAX_LINE_BYTES).removeprefix(BOM_UTF8).strip()
+    if start and (not start.startswith(b"{") or re.search(rb"[\r\n]|}\s*{", start)):
+        raise EvalgenError("no line is a JSON object in UTF-8. Write one object a line.")
+
+
 def _batches(path: Path, db: sql.Database, keys: list[str]) -> Iterator[list[pa.Array]]:
-    cells = "".join(
-        f", CASE WHEN _fault IS NULL THEN json_text(found[{n}]) ELSE {_salvage(key)} END AS c{n}"
+    cells = ", ".join(
+        f"""CASE WHEN _fault IS NOT NULL THEN {_salvage(key)}
+            WHEN ends_with(v{n}, '.0') THEN json_text(json_extract(line, {pointer(key)}))
+            ELSE v{n} END"""
         for n, key in enumerate(keys, 1)
     )
-    pointers = ", ".join(map(pointer, keys or [""]))
+    paths = ", ".join(map(pointer, keys))
     query = f"""
-        SELECT _line, CASE
-            WHEN NOT is_text THEN 'the line is not UTF-8'
-            WHEN found IS NULL OR NOT starts_with(line, '{{')
-                THEN 'the line is not one whole JSON object' END AS _fault,
-            CASE WHEN _fault IS NOT NULL THEN [line] END {cells}
-        FROM (SELECT *, try(json_extract(line, [{pointers}])) AS found FROM ({_LINES}))"""
+        SELECT _line, _fault, CASE WHEN _fault IS NOT NULL THEN [line] END, {cells}
+        FROM (SELECT _line, line, CASE
+                WHEN NOT is_text THEN 'the line is not UTF-8'
+                WHEN found IS NULL OR NOT starts_with(line, '{{')
+                    THEN 'the line is not one whole JSON object' END AS _fault,
+                {", ".join(f"found[{n}] AS v{n}" for n in range(1, len(keys) + 1))}
+            FROM (SELECT *, try(json_extract_string(line, [{paths}])) AS found
+                FROM chunk WHERE line <> ''))"""
     for _ in _chunks(path, db):
         yield db.sql(query).to_arrow_table().columns
 
@@ -60,28 +73,41 @@ def _batches(path: Path, db: sql.Database, keys: list[str]) -> Iterator[list[pa.
 def _salvage(key: str) -> str:
     """A simple value out of a broken line, which is enough to tell its list."""
     pattern = rf'"{re.escape(key)}"\s*:\s*"?([^",{{}}\[\]]+)[",}}]'
-    return f"nullif(regexp_extract(line, {sql.text(pattern)}, 1), '')"
+    return f"regexp_extract(line, {sql.text(pattern)}, 1)"
 
 
-def _chunks(path: Path, db: sql.Database) -> Iterator[None]:
-    """Offer the file's lines to `db` as the table `chunk`, a few megabytes at a time."""
+def _chunks(path: Path, db: sql.Database) -> Iterator[bytes]:
+    """The file a few megabytes at a time, with their lines in `db` as the table `chunk`."""
     first = 1
     with open_bytes(path) as file:
         while data := file.read(_CHUNK_BYTES) + file.readline(MAX_LINE_BYTES + 1):
-            lines = data.removeprefix(BOM_UTF8).removesuffix(b"\n").split(b"\n")
-            if len(lines[-1]) > MAX_LINE_BYTES:
+            lines = _lines(data.removeprefix(BOM_UTF8))
+            if len(lines[-1].as_buffer()) > MAX_LINE_BYTES:
                 raise EvalgenError(
                     f"line {first + len(lines) - 1} is over 16 MB long. Write one object a line."
                 )
-            if _is_deep(data) and _is_deep(_STRING.sub(b"", data)):
-                raise EvalgenError(f"its JSON is nested over {MAX_NESTING} deep. Flatten it.")
-            numbers = np.arange(first, first + len(lines))
-            db.register(
-                "chunk", pa.table({"_line": numbers, "bytes": pa.array(lines, pa.binary())})
-            )
-            yield
+            chunk = pa.table({"_line": np.arange(first, first + len(lines)), **_as_text(lines)})
+            db.register("chunk", pa.Table.from_batches(chunk.to_batches(1 + len(lines) // 8)))
+            yield data
             db.unregister("chunk")
             first += len(lines)
+
+
+def _lines(data: bytes) -> pa.Array:
+    breaks = np.flatnonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n"))
+    offsets = np.concatenate([[0], breaks + 1, [len(data)]]).astype(np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.binary(), len(breaks) + 1, buffers)
+
+
+def _as_text(lines: pa.Array) -> dict[str, pa.Array]:
+    """A line that is torn inside a character costs that line, not the file."""
+    try:
+        texts, is_text = lines.cast(pa.string()), np.ones(len(lines), bool)
+    except pa.ArrowInvalid:
+        texts = pa.array([line.decode(errors="replace") for line in lines.to_pylist()])
+        is_text = pc.equal(texts.cast(pa.binary()), lines)
+    return {"line": pc.ascii_trim_whitespace(texts), "is_text": is_text}
 
 
 def _is_deep(data: bytes) -> bool:

@@ -39,7 +39,7 @@ class Rows:
     """The candidates, as `context` or `item` where the layout already tells."""
 
     def of(self, candidate: str) -> pl.DataFrame:
-        """Rows with the candidate as `value`, and as `number`: NaN if missing, null if no number."""
+        """The candidate as `value`, and as `number`: NaN if missing, null if it is no number."""
         n = list(self.scopes).index(candidate)
         own = ("list_id", "position", "item_id", "click", "user_id", "arm")
         rows = self.frame.select(*own, value=f"text{n}")
@@ -72,7 +72,8 @@ def read_samples(
     samples, refusals = {}, []
     for file in progress(chosen, "Reading logs"):
         try:
-            if (copy := make_copy(file.path, folder, db, logs)).header:
+            copy = make_copy(file.path, folder, db, logs)
+            if copy.header and sql.has_values(db, copy.rows, "_line"):
                 samples[file] = Table(db, copy, logs)
         except EvalgenError as error:
             refusals.append(f"Refused {file.name}: {error}")

@@ -107,7 +107,7 @@ def _metarank(events: str, schema: Schema) -> list[Part]:
     shown |= fields("entry.fields", *schema.item)
     outcomes = ", ".join(map(sql.text, ["click", *schema.guardrails]))
     clicks = _cells(list_id="ranking", item_id="item", click="(type = 'click')::VARCHAR")
-    clicks |= {name: Cell(f"(type = {sql.text(name)})::INT", "INT") for name in schema.guardrails}
+    clicks |= {name: Cell(f"if(type = {sql.text(name)}, '1', NULL)") for name in schema.guardrails}
     item = _cells(item_id="item", timestamp="timestamp") | fields("own", *schema.item)
     user = _cells(user_id='"user"', timestamp="timestamp") | fields("own", *schema.context)
     in_lists = f"(FROM {about('interaction')} WHERE type IN ({outcomes}) AND ranking IS NOT NULL)"

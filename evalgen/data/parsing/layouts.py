@@ -57,7 +57,7 @@ def _found(table: Table, schema: Schema, target: Target) -> dict[str, Cell]:
 
 
 def _shown(table: Table, schema: Schema, need_click: bool) -> Part:
-    cells = _found(table, schema, "logged")
+    cells, separator = _found(table, schema, "logged"), schema.separator("item_id")
     for column in ("list_id", "item_id"):
         if column not in cells:
             raise table.lacks(
@@ -75,12 +75,12 @@ def _shown(table: Table, schema: Schema, need_click: bool) -> Part:
     if need_click and "click" not in cells and not clicked:
         raise table.lacks("click", " Files that hold clicks apart go in logs.clicks.")
     part = Part("logged", table.copy.rows, cells | _list_id(table, cells["list_id"]))
-    if is_packed(table, schema.separator("item_id")):
+    if is_packed(table, separator):
         return _unpacked(part, schema, clicked)
     if "position" not in cells:
         raise table.lacks("position", " Files with one row per click go in logs.clicks.")
     if clicked:
-        is_clicked = f"list_contains({_ids(clicked, schema)}, {cells['item_id'].text})"
+        is_clicked = f"list_contains({clicked.texts(separator)}, {cells['item_id'].text})"
         part.cells["click"] = Cell(f"coalesce({is_clicked}, false)", "BOOLEAN")
     return part
 
@@ -98,18 +98,12 @@ def _list_id(table: Table, cell: Cell) -> dict[str, Cell]:
     return {"list_id": Cell(f"CASE WHEN {moved} THEN {shifted} ELSE {cell.text} END")}
 
 
-def _ids(cell: Cell, schema: Schema) -> str:
-    values = cell.split(schema.separator("item_id"))
-    return f"list_transform({values.sql}, lambda id: {values.element('id').text})"
-
-
 def _unpacked(part: Part, schema: Schema, clicked: Cell | None) -> Part:
     """One row per item, from a row whose items, features and clicks are parallel arrays."""
+    separator = schema.separator("item_id")
     per_item = ["item_id", "position", "click", *schema.item, *schema.guardrails]
     arrays = {
-        column: part.cells[column].split(schema.separator("item_id"))
-        for column in per_item
-        if column in part.cells
+        column: part.cells[column].split(separator) for column in per_item if column in part.cells
     }
     alias = {column: f"a{n}" for n, column in enumerate(arrays)}
     faults = [
@@ -125,9 +119,9 @@ def _unpacked(part: Part, schema: Schema, clicked: Cell | None) -> Part:
     cells |= {column: arrays[column].element(f"{own}[slot]") for column, own in alias.items()}
     selected = [f"{arrays[column].sql} AS {own}" for column, own in alias.items()]
     if clicked:
-        items = _ids(replace(arrays["item_id"], sql="a0"), schema)
+        items = replace(arrays["item_id"], sql="a0").texts(separator)
         selected.append(f"""list_transform(
-            list_filter({_ids(clicked, schema)}, lambda one: list_contains({items}, one)
+            list_filter({clicked.texts(separator)}, lambda one: list_contains({items}, one)
                 OR NOT is_missing(one)),
             lambda one: coalesce(list_position({items}, one), 0)) AS hits""")
         faults.append("WHEN list_contains(hits, 0) THEN 'the clicked item is not in the list'")

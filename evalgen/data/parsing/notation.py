@@ -1,10 +1,11 @@
 """How a file writes numbers and dates. Its own values decide; what they leave open is refused."""
 
 from evalgen.data import sql
+from evalgen.data.parsing.table import Cell
 from evalgen.errors import EvalgenError
 from evalgen.settings.logs import LogSettings
 
-NAMED_MONTHS = [
+_NAMED_MONTHS = [
     pattern.replace("M", month)
     for pattern in ("%d M %y", "M %d %y", "%d M %Y", "M %d %Y", "%Y M %d")
     for month in ("%b", "%B")
@@ -15,13 +16,50 @@ _ORDERS = {
 _NUMERIC_DATE = r"^(?:[A-Za-z]+,? )?\d\d?[-/. ]+\d\d?[-/. ]+\d\d"
 
 
-def decimal_commas(
+def read_notation(
+    db: sql.Database, source: str, cells: dict[str, Cell], kinds: dict[str, str], logs: LogSettings
+) -> dict[str, str]:
+    """SQL that reads each column of numbers or times. Plainly written ones get a bare cast."""
+    read, plain = {}, {}
+    for column, cell in cells.items():
+        if kinds[column] in ("position", "click", "number"):
+            if cell.is_number or cell.type == "BOOLEAN":
+                read[column] = f"{cell.sql}::DOUBLE"
+            else:
+                read[column] = f"try_cast({cell.text} AS DOUBLE)"
+                plain[column] = "false" if logs.decimal == "," else f"{read[column]} IS NOT NULL"
+        elif kinds[column] == "timestamp":
+            if cell.type.startswith(("TIMESTAMP", "DATE")) and not cell.is_list:
+                read[column] = f"in_utc({cell.sql})"
+            else:
+                read[column] = f"plain_time({cell.text})"
+                plain[column] = "false" if logs.timestamp_format else f"is_plain_time({cell.text})"
+    if not plain:
+        return read
+    tests = (f"bool_or({cells[c].text} IS NOT NULL AND NOT {plain[c]})" for c in plain)
+    found = sql.one(db, f"SELECT [{', '.join(tests)}] FROM {source}")
+    odd = {
+        column: cells[column].text for column, is_odd in zip(plain, found, strict=True) if is_odd
+    }
+    if time := odd.pop("timestamp", None):
+        read["timestamp"] = f"read_time({time}, {_date_formats(db, source, time, logs)})"
+        if pattern := logs.timestamp_format:
+            given = f"in_utc(try_strptime({time}, {sql.text(pattern)}))"
+            read["timestamp"] = f"coalesce({given}, {read['timestamp']})"
+    read |= {column: f"point_number({value})" for column, value in odd.items()}
+    # Beside decimal commas, even a column of 1.234 is not what it seems.
+    texts = {column: cells[column].text for column in plain if odd and column != "timestamp"}
+    return read | {c: f"comma_number({texts[c]})" for c in _decimal_commas(db, source, texts, logs)}
+
+
+def _decimal_commas(
     db: sql.Database, source: str, numbers: dict[str, str], settings: LogSettings
 ) -> set[str]:
     """Which of these columns of text have a comma as their decimal mark."""
-    commas = " OR ".join(f"contains({value}, ',')" for value in numbers.values()) or "false"
-    if settings.decimal != "," and not sql.one(
-        db, f"SELECT 1 FROM {source} WHERE {commas} LIMIT 1"
+    commas = " OR ".join(f"contains({value}, ',')" for value in numbers.values())
+    if not numbers or (
+        settings.decimal != ","
+        and not sql.one(db, f"SELECT 1 FROM {source} WHERE {commas} LIMIT 1")
     ):
         return set()
     votes, doubts = {}, {}
@@ -42,9 +80,9 @@ def decimal_commas(
     return {column for column in numbers if (votes[column] or elsewhere) > 0}
 
 
-def date_formats(db: sql.Database, source: str, value: str, settings: LogSettings) -> list[str]:
+def _date_formats(db: sql.Database, source: str, value: str, settings: LogSettings) -> list[str]:
     """The strptime formats of the column's `date_words`."""
-    unambiguous = [*NAMED_MONTHS, "%Y %m %d"]
+    unambiguous = [*_NAMED_MONTHS, "%Y %m %d"]
     dates = f"FROM (SELECT _line, {value} AS date FROM {source}) "
     dates += f"WHERE regexp_matches(date, {sql.text(_NUMERIC_DATE)})"
     if settings.timestamp_format or not sql.one(db, f"SELECT 1 {dates} LIMIT 1"):

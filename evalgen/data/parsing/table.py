@@ -54,6 +54,10 @@ class Cell:
             return self
         return Cell(f"read_list({self.text}, {sql.text(separator)})", "VARCHAR[]")
 
+    def texts(self, separator: str) -> str:
+        values = self.split(separator)
+        return f"list_transform({values.sql}, lambda part: {values.element('part').text})"
+
 
 @dataclass(frozen=True)
 class Table:

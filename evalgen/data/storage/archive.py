@@ -41,12 +41,12 @@ class Archive:
         )
         last_line = sql.one(self.db, f"SELECT max(_line) FROM {copy.rows}") if unfinished else None
         table = self._without_erased(file, path)
-        if not copy.header and sql.one(self.db, f"SELECT count(*) FROM {copy.rows}") > unfinished:
-            raise EvalgenError("no line is a JSON object in UTF-8. Write one object a line.")
         parts = loading.parts_of(table, path, self.schema)
+        if not parts:
+            self._forget(file)
+            return
         loading.insert(self.db, self.schema, parts, file)
-        if parts:
-            self._replace_older_lines(file, path, REASON_COLUMN in copy.header)
+        self._replace_older_lines(file, path, REASON_COLUMN in copy.header)
         self._settle(file)
         if dialect_of(table) != "served":  # nobody could mend the service's own files
             loading.refuse_if_broken(self.db, parts, file, last_line or 0)

@@ -26,13 +26,11 @@ def blaming(file: object) -> Iterator[None]:
 
 
 def parts_of(table: Table, path: str, schema: Schema, *, need_click: bool = True) -> list[Part]:
-    rows = table.copy.rows
-    if not table.copy.header:
+    if not table.copy.header or not sql.has_values(table.db, table.copy.rows, "_line"):
         return []
     if dialect := dialect_of(table):
         return event_parts(table, schema, dialect)
-    part = table_part(table, schema, role_of(PurePath(path), schema.logs), need_click=need_click)
-    return [part] if sql.one(table.db, f"SELECT count(*) FROM {rows}") else []
+    return [table_part(table, schema, role_of(PurePath(path), schema.logs), need_click=need_click)]
 
 
 def insert(db: sql.Database, schema: Schema, parts: list[Part], file: int) -> None:

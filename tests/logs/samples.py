@@ -1,0 +1,64 @@
+"""Small logs and projects, built by hand."""
+
+import json
+from pathlib import Path
+
+import polars as pl
+
+from evalgen.data.quarantine import faults
+from evalgen.data.warehouse import Warehouse
+from evalgen.project import Project
+
+INPUTS = Path(__file__).parent / "inputs"
+CLEAN = (INPUTS / "clean" / "log.csv").read_text(encoding="utf-8")
+HEADER, *LINES = CLEAN.splitlines()
+FEATURES = '[features.item]\ncategory = "category"\nprice = "number"\n'
+
+
+def clean_frame():
+    return pl.read_csv(INPUTS / "clean" / "log.csv")
+
+
+def csv_of(lines, header=HEADER):
+    return "\n".join([header, *lines]) + "\n"
+
+
+def jsonl_of(events):
+    return "".join(json.dumps(event) + "\n" for event in events)
+
+
+class Shop:
+    """A project folder, used as a person would use it."""
+
+    def __init__(self, root, settings=FEATURES):
+        self.root = root
+        (root / "logs").mkdir(parents=True, exist_ok=True)
+        self.configure(settings)
+
+    def configure(self, settings):
+        (self.root / "evalgen.toml").write_text(settings, encoding="utf-8")
+
+    def drop(self, name, content):
+        file = self.root / "logs" / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return file
+
+    def open(self):
+        return Warehouse.open(Project(self.root))
+
+    def ingest(self):
+        with self.open() as warehouse:
+            report = warehouse.ingest()
+            self.loaded, self.refused = report.loaded, report.refused
+            self.totals, self.version = warehouse.totals(), warehouse.version
+            self.rows = warehouse.db.sql("FROM impressions ORDER BY list_id, position").pl()
+            self.lists = warehouse.db.sql("FROM lists ORDER BY list_id").pl()
+            self.faults = faults(warehouse)
+        assert self.totals.rows == len(self.rows)
+        assert self.totals.clicks == self.rows["click"].sum()
+        assert self.totals.items == self.rows["item_id"].n_unique()
+        return self
+
+    def column(self, name, list_id):
+        return self.rows.filter(list_id=list_id)[name].to_list()

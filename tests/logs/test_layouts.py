@@ -1,0 +1,134 @@
+"""Logs that are not one row per shown item, from `init` to the warehouse."""
+
+import polars as pl
+import pytest
+
+from evalgen.data.files import read_rows
+from evalgen.data.init import create_project
+from evalgen.project import Project
+from tests.logs.samples import clean_frame, jsonl_of
+
+LIST = ("list_id", "timestamp", "user_id")
+
+
+def through_init(shop):
+    (shop.root / "evalgen.toml").unlink()
+    create_project(shop.root, [shop.root / "logs"])
+    return shop.ingest()
+
+
+def packed():
+    return clean_frame().group_by(LIST, maintain_order=True).agg(pl.exclude("position"))
+
+
+def joined(frame, separator):
+    lists = pl.col(name for name, kind in frame.schema.items() if kind == pl.List)
+    return frame.with_columns(lists.cast(pl.List(pl.String)).list.join(separator))
+
+
+def with_clicked_ids():
+    ids = pl.col("item_id").filter(pl.col("click") == 1)
+    clicked = clean_frame().group_by(LIST, maintain_order=True).agg(ids)["item_id"]
+    return packed().with_columns(click=clicked)
+
+
+def nested():
+    items = pl.struct(pl.col("item_id").alias("id"), "click", "category", "price")
+    return clean_frame().group_by(LIST).agg(items=items)
+
+
+PACKED = {
+    "arrays.parquet": packed(),
+    "arrays.jsonl": packed(),
+    "pipes.csv": joined(packed(), "|"),
+    "spaces.csv": joined(packed(), " "),
+    "clicked.csv": joined(with_clicked_ids(), ","),
+    "clicked.parquet": with_clicked_ids().rename({"click": "clicked_items"}),
+    "records.jsonl": nested(),
+    "records.parquet": nested(),
+}
+
+
+@pytest.mark.parametrize("name", PACKED)
+def test_one_row_per_list(name, shop, clean):
+    write = {"csv": "write_csv", "jsonl": "write_ndjson", "parquet": "write_parquet"}
+    getattr(PACKED[name], write[name.partition(".")[2]])(shop.root / "logs" / name)
+    assert through_init(shop).rows.equals(clean.rows)
+
+
+def test_arrays_that_do_not_line_up_are_quarantined(shop):
+    rows = with_clicked_ids().rename({"click": "clicked_item"}).to_dicts()
+    rows[0]["price"].pop()
+    rows[1]["clicked_item"] = "not shown"
+    shop.drop("log.jsonl", jsonl_of(rows))
+    assert shop.ingest().faults.select("line", "reason").rows() == [
+        (1, "price does not have one value for each item"),
+        (2, "the clicked item is not in the list"),
+    ]
+
+
+def test_separate_clicks_items_and_users(shop, clean):
+    log = clean_frame().rename({"list_id": "Request ID"})
+    items = log.select("category", "price", id="item_id").unique()
+    users = log.select("user_id", country=pl.col("user_id").is_in(["u1", "u2"])).unique()
+    users = users.with_columns(pl.col("country").replace_strict({True: "de", False: "fr"}))
+    clicks = log.filter(click=1).select("Request ID", "item_id", dwell=pl.lit(9))
+    shown = shop.drop("shown/2026-03-01.csv", log.drop("click", "category", "price").write_csv())
+    shop.drop("clicks/2026-03-01.csv", clicks.head(30).write_csv())
+    shop.drop("products.csv", items.write_csv())
+    shop.drop("users.csv", users.write_csv())
+    through_init(shop)
+    shop.drop("clicks/2026-03-02.csv", clicks.tail(10).write_csv())
+    assert shop.ingest().rows.drop("country").equals(clean.rows)
+    assert shop.column("country", "r1") == ["de"] * 3
+    project = Project(shop.root)
+    assert project.settings.features.context == {"country": "category"}
+    alone = read_rows(shown, project.settings, need_click=False, project=project)
+    assert alone.drop("click").equals(shop.rows.drop("click"))
+
+
+def test_a_click_apart_goes_to_one_showing_and_brings_its_guardrails(shop):
+    shop.configure('[logs]\nclicks = ["c.csv"]\nguardrails = ["paid"]')
+    shown = [f"{list_id},{position},a" for list_id in "xy" for position in (1, 2)]
+    shop.drop("s.csv", "\n".join(["list_id,position,item_id", *shown]))
+    shop.drop("c.csv", "list_id,item_id,position,paid\nx,a,,5\ny,a,2,\n")
+    shop.ingest()
+    assert shop.rows["click"].to_list() == [True, False, False, True]
+    assert shop.rows["paid"].to_list() == [5, None, None, None]
+
+
+def test_a_table_with_rival_rows_for_an_item_is_refused(shop):
+    shop.configure('[logs]\nitems = ["items.csv"]\n[features.item]\nprice = "number"')
+    shop.drop("items.csv", "item_id,price\na,1\na,2\nb,3\n")
+    assert 'rows with one item_id disagree: "a"' in shop.ingest().refused["logs/items.csv"]
+
+
+def test_metarank_fields_are_those_of_the_moment(shop):
+    def fields(**values):
+        return [{"name": name, "value": value} for name, value in values.items()]
+
+    def ranking(name, time, **own):
+        items = [{"id": "a", "fields": fields(**own)}]
+        return {"event": "ranking", "id": name, "timestamp": time, "user": "u", "items": items}
+
+    events = [
+        {"event": "item", "item": "a", "timestamp": 30, "fields": fields(price=2)},
+        {"event": "item", "item": "a", "timestamp": 10, "fields": fields(price=1, tags=["x"])},
+        {"event": "user", "user": "u", "timestamp": 20, "fields": fields(age=40)},
+        ranking("r1", 5), ranking("r2", 20), ranking("r3", 40), ranking("r4", 40, price=9),
+        {"event": "interaction", "type": "purchase", "ranking": "r2", "item": "a"},
+        {"event": "interaction", "type": "click", "ranking": "r5", "item": "a"},
+    ]  # fmt: skip
+    shop.configure(
+        '[logs]\nguardrails = ["purchase"]\n'
+        '[features]\ncontext = {age = "number"}\nitem = {price = "number", tags = "tags"}'
+    )
+    shop.drop("a.jsonl", jsonl_of(events))
+    shop.ingest().drop("b.jsonl", jsonl_of([ranking("r5", 50)]))
+    assert shop.ingest().rows.select("price", "tags", "age", "click", "purchase").rows() == [
+        (None, None, None, False, None),
+        (1, ["x"], 40, False, 1),
+        (2, ["x"], 40, False, None),
+        (9, ["x"], 40, False, None),
+        (2, ["x"], 40, True, None),
+    ]
