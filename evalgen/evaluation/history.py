@@ -115,7 +115,8 @@ class History:
 
 def _with_served_tests(settings: Settings) -> GateSettings:
     """The gate's settings, with the planned splits of the tests that evalgen serves."""
-    return settings.gate
+    splits = settings.serving.planned_splits | settings.gate.planned_splits
+    return settings.gate.model_copy(update={"planned_splits": splits})
 
 
 def _find(db: Database, health: Health, gate: GateSettings, guardrails: list[str]) -> Findings:

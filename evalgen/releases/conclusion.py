@@ -11,19 +11,40 @@ from evalgen.evaluation.gate import decide
 from evalgen.project import Project
 from evalgen.releases.night import PAUSED, Held, Night
 from evalgen.releases.notify import notify
-from evalgen.releases.prune import prune, releases_to_keep
+from evalgen.releases.prune import bento_series, prune, releases_to_keep
 from evalgen.releases.record import Champion, Failure, LastRun, Record, Release, evidence_file, now
 from evalgen.store import write_atomically
 
+REPORTED = "`evalgen status` shows this failure until a run finishes."
+
 T = TypeVar("T")
+BuildBento = Callable[[Path, str, str], str]
+"""From the project's folder, a release and a series, to a bento's tag."""
 
 
-def conclude(night: Night, package: Callable[[Path], str]) -> Evidence:
-    """Release, if every step allows it. `package` makes a release's bento and returns its tag."""
+def package(night: Night, build_bento: BuildBento) -> Release:
+    """The night's release with its bento, ready to go live."""
+    name, live = night.release.name, night.record.live_release
+    series = (
+        live.series if live and live.name == name else bento_series(night.project, night.record)
+    )
+    return Release(
+        name=name,
+        created=now(),
+        bento=build_bento(night.project.root, name, series),
+        series=series,
+        ranker=night.ranker.name,
+        champion=night.champion,
+        judged_gain=night.release_check.over_logged,
+    )
+
+
+def conclude(night: Night, build_bento: BuildBento) -> Evidence:
+    """Release, if every step allows it."""
     project = night.project
     # The slow steps come first, so that the record is locked only for a moment.
     try:
-        release, reason = _release(night, package), ""
+        release, reason = package(night, build_bento), ""
     except Held as held:
         release, reason = None, str(held)
     evidence, champion = _gather(night, reason), _unless_held(lambda: night.champion)
@@ -46,6 +67,9 @@ def reporting_failure(project: Project) -> Iterator[None]:
     except Held:
         raise
     except Exception as error:
+        if REPORTED in getattr(error, "__notes__", ()):  # by an inner block
+            raise
+        error.add_note(REPORTED)
         plain = isinstance(error, EvalgenError)
         reason = str(error) if plain else f"{type(error).__name__}: {error}"
         with suppress(OSError, EvalgenError), Record.editing(project) as record:
@@ -53,17 +77,6 @@ def reporting_failure(project: Project) -> Iterator[None]:
         with suppress(EvalgenError):  # the settings that name the webhook may be what failed
             notify(project, "failed", reason)
         raise
-
-
-def _release(night: Night, package: Callable[[Path], str]) -> Release:
-    return Release(
-        name=night.release.name,
-        created=now(),
-        bento=package(night.release),
-        ranker=night.ranker.name,
-        champion=night.champion,
-        judged_gain=night.release_check.over_logged,
-    )
 
 
 def _apply(
@@ -88,13 +101,14 @@ def _apply(
 def _publish(record: Record, release: Release) -> tuple[Outcome, str]:
     live = record.live_release
     if live and live.name == release.name:
+        live.older_bentos = sorted({*live.older_bentos, live.bento} - {release.bento})
         live.bento, live.champion = release.bento, release.champion
         return "unchanged", "Nothing that bears on the live release has changed."
     record.go_live(release)
     gate = release.champion.gate
     if release.champion.validated:
         return "released", f"The A/B gate passed. {gate.reason}"
-    return "released", f"Released unvalidated, on offline checks alone. {gate.reason}"
+    return "released", f"It is unvalidated: only the offline checks support it. {gate.reason}"
 
 
 def _gather(night: Night, reason: str) -> Evidence:

@@ -52,10 +52,10 @@ class Night:
     warehouse: Warehouse
     allow_unvalidated: bool = False
 
-    @cached_property
-    def record(self) -> Record:
-        """As it was when the night began."""
-        return Record.read(self.project)
+    def __post_init__(self) -> None:
+        with Record.editing(self.project) as record:  # stored, so that a new project's name lasts
+            self.record = record
+            """As it was when the night began."""
 
     @cached_property
     def health(self) -> Health:
@@ -83,8 +83,9 @@ class Night:
         _keep_only(dataset.folder)
         return dataset
 
-    @cached_property
-    def challenger(self) -> Contender:
+    @property
+    def learnable(self) -> Dataset:
+        """The dataset, if there is enough in it to train and check a model."""
         split = self.dataset.split
         parts = (split.train, split.tune, split.gate)
         if split.train.lists < MIN_TRAINING_LISTS or not all(0 < p.clicks < p.rows for p in parts):
@@ -94,7 +95,11 @@ class Night:
                 f"{MIN_TRAINING_LISTS} lists, and the tuning and held-out lists (5% each) need "
                 "items with and without a click. Add logs."
             )
-        return Contender.train(self.project, self.dataset)
+        return self.dataset
+
+    @cached_property
+    def challenger(self) -> Contender:
+        return Contender.train(self.project, self.learnable)
 
     @cached_property
     def assessment(self) -> Assessment:

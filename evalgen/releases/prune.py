@@ -7,6 +7,7 @@ from pathlib import Path
 from evalgen.project import Project
 from evalgen.releases.record import Record, Release, evidence_file, read_evidence
 from evalgen.settings import Settings
+from evalgen.store import fingerprint
 
 
 def releases_to_keep(record: Record, settings: Settings) -> list[Release]:
@@ -18,6 +19,11 @@ def releases_to_keep(record: Record, settings: Settings) -> list[Release]:
         or release.folder in (record.live, record.previous)
         or release.name in settings.serving.named_releases
     ]
+
+
+def bento_series(project: Project, record: Record) -> str:
+    """The name of new bentos. A copy of the project gets another, and so prunes only its own."""
+    return f"{record.name}-{fingerprint(str(project.root))[:4]}"
 
 
 def prune(project: Project, record: Record) -> None:

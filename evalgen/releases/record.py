@@ -42,6 +42,10 @@ class Release(BaseModel):
     name: str
     created: datetime
     bento: str
+    series: str
+    """The name that its bentos are built under."""
+    older_bentos: list[str] = []
+    """Built with earlier `[serving]` settings, and perhaps still being served."""
     ranker: str
     """The export that it is a copy of."""
     champion: Champion
@@ -120,7 +124,7 @@ class Record(BaseModel):
     def go_live(self, release: Release) -> None:
         others = [kept for kept in self.releases if kept.name != release.name]
         self.releases = [*others, release]
-        self.previous, self.live = self.live or self.previous, release.folder
+        self.previous, self.live = self.live, release.folder
 
 
 class _Versioned(BaseModel):
@@ -138,4 +142,7 @@ def evidence_file(project: Project, release: str = "latest") -> Path:
 
 def read_evidence(project: Project, release: str = "latest") -> Evidence:
     """The evidence of the night that made a kept release, or of the latest night."""
-    return Evidence.model_validate_json(evidence_file(project, release).read_bytes())
+    file = evidence_file(project, release)
+    if not file.exists():
+        raise EvalgenError(f"There is no {file} yet. `evalgen run` writes it.")
+    return Evidence.model_validate_json(file.read_bytes())

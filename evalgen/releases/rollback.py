@@ -18,9 +18,11 @@ def roll_back(project: Project, to: str | None = None) -> Release | None:
             left.rolled_back = True
         if target:
             target.rolled_back = False
-        # A second rollback goes further back, never to the release that the first one left.
-        earlier = record.releases[: record.releases.index(target)] if target else record.releases
-        record.previous = next((r.folder for r in reversed(earlier) if not r.rolled_back), None)
+            # A second rollback goes further back, never to the release that the first one left.
+            earlier = reversed(record.releases[: record.releases.index(target)])
+            record.previous = next((r.folder for r in earlier if not r.rolled_back), None)
+        else:  # the service still takes list length and item properties from the last release
+            record.previous = record.live or record.previous
         record.live = target.folder if target else None
         record.champion = target.champion if target else None
         record.paused = True
@@ -36,7 +38,8 @@ def resume(project: Project) -> None:
 
 def _find(record: Record, name: str | None) -> Release:
     for release in record.releases:
-        if release.name == name or (name is None and release.folder == record.previous):
+        is_previous = release.folder == record.previous and not release.rolled_back
+        if release.name == name or (name is None and is_previous):
             return release
     missing = "There is no previous release" if name is None else f"There is no release {name!r}"
     choices = ", ".join([*(release.name for release in reversed(record.releases)), INCOMING])

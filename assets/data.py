@@ -1,0 +1,51 @@
+"""From logs to datasets."""
+
+from assets.steps import Figures, checks, step
+from evalgen.data.health import CHECKS
+from evalgen.evaluation.evidence import Check
+from evalgen.progress import say
+from evalgen.releases.night import Night
+
+
+@step()
+def warehouse(night: Night) -> Figures:
+    """Every sound list of the logs, in DuckDB."""
+    report = night.warehouse.ingest()
+    files = {"loaded_files": len(report.loaded), "refused_files": len(report.refused)}
+    return {
+        "id": night.warehouse.version,
+        **files,
+        **night.warehouse.totals().model_dump(mode="json"),
+    }
+
+
+@step(warehouse)
+def data_health(night: Night) -> Figures:
+    """Each day against the days before it. Broken days are kept out of training."""
+    for check in night.health.checks:
+        if not check.passed:
+            say(f"Warning: {check.detail}")
+    return {"days": len(night.health.days), "broken_days": list(map(str, night.health.broken_days))}
+
+
+@checks(data_health, [*CHECKS, "unclicked_lists"])
+def health_checks(night: Night) -> list[Check]:
+    return night.health.checks
+
+
+@step(data_health)
+def ab_results(night: Night) -> Figures:
+    """The gains that past A/B tests measured, and the live gain over the standing holdout."""
+    found, live = night.history.findings, night.live_gain
+    return {
+        "id": night.history.folder.name,
+        "arms": [arm.model_dump() for arm in found.results.arms],
+        "left_out": found.left_out,
+        "live_gain": str(live.per_list) if live else None,
+    }
+
+
+@step(ab_results)
+def list_datasets(night: Night) -> Figures:
+    """The training window as Parquet shards of whole lists: train, tune and gate."""
+    return {"id": night.dataset.folder.name, **night.dataset.split.model_dump(mode="json")}

@@ -1,0 +1,94 @@
+"""`run`, `rollback`, `resume` and `forecast`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evalgen.progress import say
+from evalgen.project import Project
+from evalgen.releases.record import Record, read_evidence
+from orchestration.commands.options import JsonOption, ProjectOption
+from orchestration.commands.status import live_line
+
+app = typer.Typer()
+
+HELD = 3
+
+
+@app.command()
+def run(
+    project: ProjectOption = None,
+    allow_unvalidated: Annotated[
+        bool,
+        typer.Option(
+            "--allow-unvalidated",
+            help="Release on offline checks alone if there is too little A/B history to tell.",
+        ),
+    ] = False,
+) -> None:
+    """Run the night: from logs to a released bento. Exits 3 if the release is held."""
+    run_night(Project.find(project), allow_unvalidated=allow_unvalidated)
+
+
+def run_night(project: Project, *, allow_unvalidated: bool = False) -> None:
+    from orchestration.execute import execute
+
+    with project.locked():
+        execute(project, "nightly", allow_unvalidated=allow_unvalidated)
+        night, live = read_evidence(project), Record.read(project).live_release
+    print(f"{night.outcome.capitalize()}. {night.reason}")
+    print(live_line(live))
+    if night.outcome == "held":
+        raise typer.Exit(HELD)
+
+
+@app.command()
+def rollback(
+    release: Annotated[
+        str | None,
+        typer.Argument(
+            help="A release, or `incoming` for the caller's order. Default: the previous."
+        ),
+    ] = None,
+    project: ProjectOption = None,
+) -> None:
+    """Return to an earlier release. Nothing new is released until `evalgen resume`."""
+    from evalgen.releases.rollback import roll_back
+    from evalgen.releases.tracking import track
+
+    found = Project.find(project)
+    live = roll_back(found, release)
+    print(live_line(live))
+    say("Releases are paused until `evalgen resume`.")
+    track(found)
+
+
+@app.command()
+def resume(project: ProjectOption = None) -> None:
+    """Allow releases again after a rollback, or after a clear loss in live traffic."""
+    from evalgen.releases import rollback
+
+    rollback.resume(Project.find(project))
+    print("Resumed. The next run releases its ranker if that passes every check.")
+
+
+@app.command()
+def forecast(
+    baseline: Annotated[Path, typer.Argument(help="A file of lists, in the logs' format.")],
+    proposal: Annotated[Path, typer.Argument(help="The lists to show instead.")],
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Predict the A/B gain of one file of lists over another, with a 95% interval."""
+    from evalgen.evaluation import forecast
+
+    found = forecast.forecast(Project.find(project), baseline, proposal)
+    if not found.validated:
+        say("Warning: the evaluator is unvalidated, so its error may be far outside this interval.")
+    print(
+        found.model_dump_json()
+        if as_json
+        else f"Predicted gain in clicks per list: {found.gain}, from "
+        f"{found.baseline_clicks_per_list:.3f} to {found.proposal_clicks_per_list:.3f}."
+    )

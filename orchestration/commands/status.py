@@ -1,0 +1,103 @@
+"""`status`: what is live and why, from the record alone."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+from pydantic_core import to_json
+
+from evalgen.project import Project
+from evalgen.releases.record import Record, Release
+from evalgen.releases.staleness import stale
+from orchestration.commands.options import JsonOption, ProjectOption
+
+app = typer.Typer()
+
+
+@app.command()
+def status(
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit 1 if the release, logs or feedback are stale.")
+    ] = False,
+) -> None:
+    """Show what is live, how the last run ended, and the kept releases with their evidence."""
+    found = Project.find(project)
+    record = Record.read(found)
+    problems = stale(found, record) if check else []
+    if as_json:
+        print(to_json(_fields(record) | ({"stale": problems} if check else {}), indent=2).decode())
+    else:
+        print("\n".join([*_lines(record), *(f"Stale: {problem}" for problem in problems)]))
+    if problems:
+        raise typer.Exit(1)
+
+
+def live_line(live: Release | None) -> str:
+    if live is None:
+        return "Live: no release; callers get their own order back."
+    mark = "" if live.champion.validated else " (unvalidated)"
+    return f"Live: release {live.name}{mark}, bento {live.bento}"
+
+
+def _fields(record: Record) -> dict[str, object]:
+    live, last = record.live_release, record.last_run
+    per_test = {"points", "left_out"}
+    return {
+        "release": live and live.name,
+        "bento": live and live.bento,
+        "validated": bool(live and live.champion.validated),
+        "outcome": last and last.outcome,
+        "reason": last and last.reason,
+        "gate": last and last.gate.model_dump(exclude=per_test),
+        "finished": last and last.finished,
+        "live_gain": last and last.live_gain,
+        "broken_days": last and last.broken_days,
+        "failure": record.failure,
+        "paused": record.paused,
+        "releases": [
+            {
+                **release.model_dump(include={"created", "bento", "rolled_back"}),
+                "release": release.name,
+                "validated": release.champion.validated,
+                "gate": release.champion.gate.model_dump(exclude=per_test),
+                "measures": release.champion.measures,
+                "judged_gain": release.judged_gain,
+            }
+            for release in reversed(record.releases)
+        ],
+    }
+
+
+def _lines(record: Record) -> Iterator[str]:
+    yield live_line(record.live_release)
+    if record.paused:
+        yield "Releases are paused until `evalgen resume`."
+    if failure := record.failure:
+        yield f"A run failed at {failure.time:%Y-%m-%d %H:%M} UTC: {failure.reason}"
+    if last := record.last_run:
+        yield f"Last run, {last.finished:%Y-%m-%d %H:%M} UTC: {last.outcome}. {last.reason}"
+        explained = "" if last.gate.reason in last.reason else f" {last.gate.reason}"
+        yield f"A/B gate: {last.gate.verdict}.{explained}"
+        if last.live_gain:
+            yield f"Live gain over the incoming order: {last.live_gain.per_list} clicks per list."
+        if last.broken_days:
+            yield f"Broken days kept out of training: {last.broken_days}; see the nightly report."
+    else:
+        yield "No run has finished yet. Start one with `evalgen run`."
+    if record.releases:
+        yield f"\n{'Release':18}{'Created (UTC)':18}{'Gate':14}Tests  Corr.  AUC    Judged gain"
+        yield from (_row(record, release) for release in reversed(record.releases))
+
+
+def _row(record: Record, release: Release) -> str:
+    gate = release.champion.gate
+    correlation = "-" if gate.correlation is None else f"{gate.correlation:.2f}"
+    marks = {record.live: "live", record.previous: "previous"}
+    mark = marks.get(release.folder, "rolled back" if release.rolled_back else "")
+    return (
+        f"{release.name:18}{release.created:%Y-%m-%d %H:%M}  {gate.verdict:14}"
+        f"{gate.experiments:<7}{correlation:7}{release.champion.measures.auc:<7.3f}"
+        f"{release.judged_gain.value:<+13.1%}{mark}"
+    ).rstrip()

@@ -1,0 +1,67 @@
+"""Running a job in this process, on the Dagster instance that `evalgen ui` shows."""
+
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import dagster as dg
+import duckdb
+from sqlalchemy.exc import OperationalError
+
+from evalgen.errors import EvalgenError
+from evalgen.project import Project
+from evalgen.releases.conclusion import reporting_failure
+from orchestration.definitions import defs
+
+# A limit would count killed runs as running for ever; the project's lock keeps runs apart.
+INSTANCE = """\
+telemetry: {enabled: false}
+nux: {enabled: false}
+concurrency: {runs: {max_concurrent_runs: -1}}
+"""
+WRITE_ERRORS = (OSError, duckdb.OperationalError, sqlite3.OperationalError, OperationalError)
+
+
+def execute(project: Project, job: str, *, allow_unvalidated: bool = False) -> None:
+    night = {"project": str(project.root), "allow_unvalidated": allow_unvalidated}
+    config = {
+        "resources": {"night": {"config": night}},
+        "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
+    }
+    try:
+        with project.locked(), reporting_failure(project), _instance(project) as instance:
+            defs.resolve_job_def(job).execute_in_process(config, instance)
+    except WRITE_ERRORS as error:
+        raise EvalgenError(
+            f"The run failed: {str(error).splitlines()[0]}. Check free disk space and memory, "
+            "then run again. The live release is unharmed."
+        ) from error
+
+
+@contextmanager
+def _instance(project: Project) -> Iterator[dg.DagsterInstance]:
+    try:
+        with dg.DagsterInstance.from_config(str(home(project))) as instance:
+            yield instance
+    except dg.DagsterUserCodeExecutionError as error:
+        raise error.user_exception from None
+
+
+def home(project: Project) -> Path:
+    """Dagster's storage. It is made aside, because a half-made one cannot be opened again."""
+    folder = project.state / "dagster"
+    if not folder.exists():
+        with project.locked():
+            aside = folder.with_suffix(".partial")
+            shutil.rmtree(aside, ignore_errors=True)
+            aside.mkdir()
+            (aside / "dagster.yaml").write_text(INSTANCE, encoding="utf-8")
+            with dg.DagsterInstance.from_config(str(aside)) as instance:
+                instance.get_runs()
+                instance.all_asset_keys()
+                instance.all_instigator_state()
+            if not folder.exists():
+                aside.rename(folder)
+    return folder

@@ -1,0 +1,179 @@
+"""Promotion, the release check, rollback and pruning."""
+
+import json
+import shutil
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+from benchmarks.crashes import WORLD, add_day
+from evalgen.data.warehouse import Warehouse
+from evalgen.errors import EvalgenError
+from evalgen.evaluation.release_check import check_release
+from evalgen.inference.ranker import Ranker
+from evalgen.releases.conclusion import conclude, package
+from evalgen.releases.night import Night
+from evalgen.releases.record import Record, now
+from evalgen.releases.rollback import resume, roll_back
+from evalgen.simulation import simulate_logs
+from evalgen.simulation.logs import START
+from serving.bento import build_bento
+from tests.pipeline.helpers import configure, evalgen, night, status
+
+
+def release_again(project, steps):
+    evidence = night(configure(project, training={"generator": {"steps": steps}}))
+    assert evidence.outcome == "released", evidence.reason
+    return evidence.release
+
+
+def test_rollback_pauses_releases_and_pruning_spares_what_is_in_use(released):
+    first = status(released)["release"]
+    arms = {"control": {}, "old": {"release": first}}
+    configure(released, nightly={"keep_releases": 1}, serving={"tests": {"t": {"arms": arms}}})
+    _, third, fourth = (release_again(released, steps) for steps in (11, 12, 13))
+    assert {path.name for path in released.state.glob("releases/*")} == {first, third, fourth}
+    assert len(list(released.state.glob("generators/*"))) == 1
+
+    assert roll_back(released).name == third
+    assert roll_back(released).name == first
+    with pytest.raises(EvalgenError, match="no previous release"):
+        roll_back(released)
+    paused = night(released)
+    assert (paused.outcome, paused.release) == ("held", first)
+    assert "evalgen resume" in paused.reason
+    evalgen(released, "resume")
+    assert night(released).release == fourth
+
+
+def test_a_rollback_during_a_run_wins(held):
+    with Warehouse.open(held) as warehouse:
+        tonight = Night(held, warehouse, allow_unvalidated=True)
+        package(tonight, build_bento)
+        roll_back(held, "incoming")
+        assert conclude(tonight, build_bento).outcome == "held"
+    assert Record.read(held).live is None
+
+
+def test_a_damaged_release_is_no_rollback_target_and_a_run_mends_it(released):
+    live = Record.read(released).live_release
+    (released.root / live.folder / "step.onnx").write_bytes(b"")
+    with pytest.raises(EvalgenError, match="damaged"):
+        roll_back(released, live.name)
+    assert night(released).outcome == "unchanged"
+    assert Ranker.load(released.root / live.folder).release == live.name
+
+
+def test_a_worse_challenger_leaves_the_champion_unless_that_cannot_go_on(released, webhook):
+    before = Record.read(released)
+    add_day(released)
+    weak = {"evaluator": {"name": "wide", "epochs": 6}}
+    configure(released, training=weak, nightly={"webhook": webhook.address})
+    evidence = night(released)
+    assert evidence.reason.startswith("The champion stays")
+    assert Record.read(released).champion == before.champion
+    assert Record.read(released).live == before.live
+    assert [message["reason"] for message in webhook.messages] == [evidence.reason]
+
+    configure(released, features={"item": {"price": None}})
+    with Warehouse.open(configure(released)) as warehouse:
+        check = Night(warehouse.project, warehouse).champion_check
+    assert check.passed
+    assert "no longer declared" in check.detail
+
+
+def test_nothing_lets_a_failed_gate_through(held):
+    # Old tests, outside the training window, whose logged results contradict their lists.
+    old = simulate_logs(WORLD, 12_000, tests=8, tested_share=1, start=START - timedelta(200))
+    chance = pl.Series(np.random.default_rng(0).random(len(old)))
+    odd = pl.col("experiment").rank("dense") % 2 == 1
+    lost = (odd == (pl.col("arm") == "control")) & (chance < 0.6)
+    old.with_columns(click=pl.col("click") & ~lost).write_parquet(held.logs / "old.parquet")
+    evidence = night(held, allow_unvalidated=True)
+    assert (evidence.gate.verdict, evidence.gate.experiments) == ("failed", 12)
+    assert (evidence.outcome, evidence.release) == ("held", None)
+    assert evidence.split.train.first >= START
+
+    excluded = dict.fromkeys(old["experiment"].unique(), "they changed prices")
+    for gate in ({"max_test_age_days": 100}, {"max_test_age_days": 365, "exclude": excluded}):
+        with Warehouse.open(configure(held, gate=gate)) as warehouse:
+            found = Night(warehouse.project, warehouse).assessment.gate
+        assert (found.verdict, found.left_out.keys()) == ("insufficient", excluded.keys())
+
+
+def test_the_judge_refuses_a_ranker_that_is_worse(released):
+    class Backwards(Ranker):
+        def rank(self, request):
+            ranking = super().rank(request)
+            return ranking._replace(item_ids=ranking.item_ids[::-1])
+
+    folder = released.root / Record.read(released).live
+    with Warehouse.open(released) as warehouse:
+        tonight = Night(released, warehouse)
+        found = check_release(
+            tonight.judge, tonight.dataset, Backwards.load(folder), Ranker.load(folder)
+        )
+    assert not found.passed
+    assert found.over_live.high < 0
+
+
+def test_a_clear_live_loss_holds_releases_until_resumed(released):
+    live, rng = status(released)["release"], np.random.default_rng(0)
+    time = int((now() - timedelta(hours=3) - START.replace(1970)).total_seconds() * 1000)
+    events = []
+    for i in range(400):
+        traffic = "holdout" if i % 4 == 0 else "ranked"
+        served = {"release": live, "traffic": traffic, "user_id": f"u{i}", "context": {}}
+        shown = {"candidates": [{"item_id": "i1"}], "shown": [0]}
+        events.append(
+            {"event": "served", "list_id": f"s{i}", "timestamp": time + i, **served, **shown}
+        )
+        if rng.random() < (0.6 if traffic == "holdout" else 0.3):
+            events.append(
+                {"event": "feedback", "list_id": f"s{i}", "item_id": "i1", "timestamp": time + i}
+            )
+    (released.logs / "served").mkdir()
+    (released.logs / "served/a.jsonl").write_text("".join(json.dumps(e) + "\n" for e in events))
+    evidence = night(released)
+    assert (evidence.outcome, evidence.release) == ("held", live)
+    assert "clearly losing" in evidence.reason
+    assert evidence.live_gain.per_list.low < -0.5 < evidence.live_gain.per_list.high
+    assert "Live gain" in evalgen(released, "status").stdout
+    resume(released)
+    with Warehouse.open(released) as warehouse:
+        assert Night(released, warehouse).live_gain is None
+
+
+def test_the_same_logs_and_settings_give_the_same_weights(held):
+    [weights] = held.state.glob("evaluators/*/model/*.safetensors")
+    first = weights.read_bytes()
+    shutil.rmtree(held.state)
+    night(held, allow_unvalidated=False)
+    assert weights.read_bytes() == first
+
+
+def test_forecast_prefers_the_better_order(released, tmp_path):
+    rows = simulate_logs(WORLD, 300, tests=0, start=START + timedelta(20)).drop("click")
+    rows.write_parquet(tmp_path / "logged.parquet")
+    rows.with_columns(position=11 - pl.col("position")).write_csv(tmp_path / "reversed.csv")
+    result = evalgen(
+        released, "forecast", tmp_path / "reversed.csv", tmp_path / "logged.parquet", "--json"
+    )
+    gain = json.loads(result.stdout)["gain"]
+    assert gain["value"] > 0
+    assert gain["low"] < gain["value"] < gain["high"]
+    assert "unvalidated" in result.stderr
+
+
+def test_an_export_of_clicked_lists_gives_no_gains_or_forecasts(held):
+    file = held.logs / "first.parquet"
+    rows = pl.read_parquet(file).filter(pl.col("click").any().over("list_id"))
+    shutil.rmtree(held.state)
+    rows.write_parquet(file)
+    evidence = night(held)
+    assert (evidence.outcome, evidence.validated, evidence.ab.arms) == ("released", False, [])
+    assert "export every list" in evidence.gate.reason
+    with pytest.raises(EvalgenError, match="only lists with a click"):
+        evalgen(held, "forecast", file, file)

@@ -1,0 +1,179 @@
+"""The Dagster job and the commands, on real DuckDB, MLflow and BentoML."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from datetime import datetime
+from pathlib import Path
+from urllib.parse import unquote, urlparse
+
+import bentoml
+import dagster as dg
+import polars as pl
+import pytest
+from typer.testing import CliRunner
+
+from benchmarks import crashes
+from evalgen.errors import EvalgenError
+from evalgen.releases.record import Record
+from evalgen.releases.tracking import Tracker, track
+from orchestration.cli import app
+from orchestration.definitions import defs, nightly_schedule
+from tests.pipeline.helpers import configure, evalgen, night, status
+
+
+def test_too_little_history_holds_the_run_and_says_what_to_do(origins, held):
+    run = origins[1]["held"]
+    assert run.exit_code == 3
+    assert "4 usable of the 8 tests" in run.stdout
+    assert "--allow-unvalidated" in run.stdout
+    found = status(held)
+    assert (found["release"], found["bento"], found["outcome"]) == (None, None, "held")
+    assert (found["gate"]["verdict"], found["gate"]["experiments"]) == ("insufficient", 4)
+
+
+def test_allowing_it_releases_the_same_evaluator_unvalidated(origins, released):
+    first, second = origins[1].values()
+    assert second.exit_code == 0
+    assert "Training the evaluator" in first.stderr
+    assert "Training the evaluator" not in second.stderr
+    found = status(released)
+    assert (found["outcome"], found["validated"]) == ("released", False)
+    assert bentoml.get(found["bento"])
+    assert found["release"] in evalgen(released, "status").stdout
+    assert (released.reports / "nightly.html").exists()
+
+
+def test_a_copied_project_is_unchanged_and_mlflow_follows_it(released):
+    before = status(released)
+    run = evalgen(released, "run", "--allow-unvalidated")
+    after = status(released)
+    assert (run.exit_code, after["outcome"]) == (0, "unchanged")
+    assert (after["release"], after["bento"]) == (before["release"], before["bento"])
+    assert "Training" not in run.stderr
+    tracker = Tracker(released)
+    [logged] = tracker.client.search_runs([tracker.experiment])
+    assert logged.data.metrics["auc"] == after["releases"][0]["measures"]["auc"]
+    champion = tracker.client.get_model_version_by_alias(
+        tracker.model_name("evaluator"), "champion"
+    )
+    for uri in (logged.info.artifact_uri, champion.source):
+        folder = Path(unquote(urlparse(uri).path))
+        assert folder.is_relative_to(released.root)
+        assert any(folder.iterdir())
+
+
+def test_mlflow_aliases_follow_a_rollback(released):
+    tracker = Tracker(released)
+    assert "live" in tracker.client.get_registered_model(tracker.model_name("release")).aliases
+    evalgen(released, "rollback", "incoming")
+    assert not tracker.client.get_registered_model(tracker.model_name("release")).aliases
+
+
+def test_mlflow_tracking_uri_is_honoured(released, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/team.db")
+    assert track(released)
+    tracker = Tracker(released)
+    assert "team.db" in tracker.uri
+    assert tracker.client.get_model_version_by_alias(tracker.model_name("release"), "live")
+
+
+def test_no_selection_of_assets_goes_round_the_gate(held):
+    chosen = [dg.AssetKey(name) for name in ("generator", "bento", "live_release")]
+    config = {"resources": {"night": {"config": {"project": str(held.root)}}}}
+    result = defs.resolve_job_def("nightly").execute_in_process(config, asset_selection=chosen)
+    assert "held" in result.asset_materializations_for_node("bento")[0].metadata
+    assert status(held)["release"] is None
+    assert not list(held.state.glob("releases/*"))
+
+
+def test_the_schedule_is_on_at_the_projects_hour(held, monkeypatch):
+    configure(held, nightly={"hour": 5, "timezone": "Asia/Tokyo"})
+    monkeypatch.setenv("EVALGEN_PROJECT", str(held.root))
+    schedule = nightly_schedule()
+    assert (schedule.cron_schedule, schedule.execution_timezone) == ("0 5 * * *", "Asia/Tokyo")
+    assert schedule.default_status == dg.DefaultScheduleStatus.RUNNING
+
+
+def test_a_failed_run_notifies_and_leaves_the_release(released, webhook):
+    file = released.logs / "first.parquet"
+    pl.read_parquet(file).with_columns(dwell=pl.col("click") * 9.5).write_parquet(file)
+    configure(
+        released, nightly={"webhook": webhook.address}, features={"item": {"dwell": "number"}}
+    )
+    before = status(released)["release"]
+    with pytest.raises(EvalgenError, match="'dwell' gives the outcome away"):
+        evalgen(released, "run")
+    assert [message["outcome"] for message in webhook.messages] == ["failed"]
+    assert status(released)["release"] == before
+    assert "dwell" in status(released)["failure"]["reason"]
+
+
+@pytest.mark.parametrize("lists", [0, 30])
+def test_a_tiny_log_is_held(tmp_path, lists):
+    project = crashes.small_project(tmp_path)
+    file = project.logs / "first.parquet"
+    pl.read_parquet(file).head(10 * lists).write_parquet(file) if lists else file.unlink()
+    evidence = night(project)
+    assert (evidence.outcome, evidence.gate.verdict) == ("held", "insufficient")
+    assert f"too little to learn from: {lists} usable lists" in evidence.reason
+
+
+def test_status_check_names_what_is_stale(released):
+    fresh = configure(released, nightly={"stale_logs_days": (datetime.now().year - 2025) * 366})
+    assert evalgen(fresh, "status", "--check").exit_code == 0
+    served = released.logs / "served"
+    served.mkdir()
+    for name, age in (("old.jsonl", 3 * 86_400), ("new.jsonl", 0)):
+        (served / name).write_text('{"event":"served"}\n')
+        os.utime(served / name, (time.time() - age,) * 2)
+    configure(released, nightly={"stale_logs_days": 2, "stale_release_days": 1e-9})
+    result = evalgen(released, "status", "--check", "--json")
+    assert result.exit_code == 1
+    stale = json.loads(result.stdout)["stale"]
+    assert all(
+        word in text for word, text in zip(["release", "logs", "feedback"], stale, strict=True)
+    )
+    (served / "new.jsonl").write_text('{"event":"feedback"}\n')
+    assert "feedback" not in evalgen(released, "status", "--check").stdout
+
+
+def test_status_imports_nothing_heavy(released):
+    script = (
+        "import sys; from orchestration.cli import app;"
+        f"app(['status', '--project', {str(released.root)!r}], standalone_mode=False);"
+        "sys.exit(', '.join({'torch', 'dagster', 'bentoml', 'duckdb'} & set(sys.modules)) or 0)"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_newer_record_is_refused(released):
+    (released.state / "record.json").write_text('{"format": 2}')
+    with pytest.raises(EvalgenError, match="Upgrade evalgen"):
+        Record.read(released)
+
+
+@pytest.mark.parametrize("file", ["evalgen.toml", "logs/mine.csv"])
+def test_the_demo_leaves_a_real_project_alone(tmp_path, file):
+    (tmp_path / "logs").mkdir()
+    (tmp_path / file).write_text("# mine")
+    with pytest.raises(EvalgenError, match="will not touch"):
+        CliRunner().invoke(app, ["demo", str(tmp_path)], catch_exceptions=False)
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == [tmp_path / file]
+
+
+def test_a_full_disk_and_a_kill_cost_nothing(released):
+    before = status(released)["release"]
+    crashes.add_day(released)
+    assert crashes.fill_disk(released, 200_000).startswith("exit 1")
+    run = crashes.start_run(released)
+    assert any("Training the generator" in line for line in run.stderr)
+    run.kill()
+    run.communicate()
+    assert status(released)["release"] == before
+    crashes.run_twice(released)
+    crashes.check_totals(released)
