@@ -123,7 +123,8 @@ def gru_step(gru: nn.GRU, inputs: Tensor, state: Tensor) -> Tensor:
         projected.split(gru.hidden_size, dim=-1) for projected in (x, h)
     )
     new = (x_new + (x_reset + h_reset).sigmoid() * h_new).tanh()
-    return new + (x_keep + h_keep).sigmoid() * (state - new)
+    after: Tensor = new + (x_keep + h_keep).sigmoid() * (state - new)
+    return after
 
 
 def _run(gru: nn.GRU, inputs: Tensor, user: Tensor) -> Tensor:

@@ -23,8 +23,7 @@ class Block(nn.Module):
     def forward(self, slots: Tensor, real: Tensor) -> Tensor:
         weights, values = self.attend(slots, real)
         slots = slots + self.merge((weights @ values).transpose(1, 2).flatten(2))
-        fed: Tensor = self.feed(slots)
-        return slots + fed
+        return slots.add(self.feed(slots))
 
     def attend(self, slots: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
         """Weights [batch, heads, slots, slots], and the values that they mix."""

@@ -37,15 +37,15 @@ class TagsAndNumbers(nn.Module):
     def __init__(self, side: Side) -> None:
         super().__init__()
         tags = [column for column in side.coded if isinstance(column, Tags)]
-        self.spans = [side.span(column) for column in tags]
-        self.tags = nn.ModuleList(_zeros(len(column.vocabulary) + 2) for column in tags)
+        self.columns = [(side.span(column), len(column.vocabulary) + 1) for column in tags]
+        self.tags = nn.ModuleList(_zeros(last_code + 1) for _, last_code in self.columns)
         self.numbers = nn.Linear(sum(column.width for column in side.numeric) + 1, 1, bias=False)
         nn.init.zeros_(self.numbers.weight)
 
     def forward(self, codes: Tensor, numbers: Tensor) -> Tensor:
         logits: Tensor = self.numbers(numbers)
-        for span, table in zip(self.spans, self.tags, strict=True):
-            tags = codes[..., span].long().clamp(max=table.num_embeddings - 1)
+        for (span, last_code), table in zip(self.columns, self.tags, strict=True):
+            tags = codes[..., span].long().clamp(max=last_code)
             logits = logits + (table(tags) * (tags != MISSING)[..., None]).sum(-2)
         return logits
 

@@ -17,6 +17,7 @@ from evalgen.training.policy_gradient import reinforce
 from evalgen.training.q_learning import learn_values, logged, simulated
 from evalgen.training.supervised import fit
 
+FROM_LOGGED_CLICKS = ("mlp_sl", "grnn_sl", "set2seq_rl_logged")
 TEMPERATURES = {"logits": (0.5, 0.75, 1, 1.5, 2.5), "others": (0.01, 0.02, 0.05, 0.1, 0.2)}
 
 
@@ -29,7 +30,7 @@ def train_generator(
     evaluator.to(best_device())
     policy, tuning = generator.policy, Lists(tune, evaluator.encoder)
     name, steps = settings.generator.name, settings.generator.steps
-    from_clicks = policy.meaning == "clicks" or name == "set2seq_rl_logged"
+    from_clicks = name in FROM_LOGGED_CLICKS
     # Where the evaluator gives the rewards, a few shards hold all the requests that are needed.
     lists = Lists(train if from_clicks else train[:4], evaluator.encoder)
     if policy.meaning == "clicks":

@@ -78,10 +78,13 @@ def simulated(
 def logged(evaluator: Evaluator, train: Lists, rng: np.random.Generator) -> Iterator[Episodes]:
     """The logged lists with their real clicks. The log itself is the replay memory."""
     for offer in _offers(train, rng):
-        slots = np.arange(offer.clicks.shape[1])
-        order = np.where(slots < offer.lengths[:, None], slots, EMPTY)
         survey = survey_of(evaluator, offer.encoded, offer.lengths)
-        yield _episodes(survey, order[:, None], offer.clicks[:, None])
+        yield _episodes(survey, logged_order(offer)[:, None], offer.clicks[:, None])
+
+
+def logged_order(offer: Offer) -> np.ndarray:
+    slots = np.arange(offer.clicks.shape[1])
+    return np.where(slots < offer.lengths[:, None], slots, EMPTY)
 
 
 def _offers(train: Lists, rng: np.random.Generator) -> Iterator[Offer]:

@@ -1,0 +1,63 @@
+"""The nightly page: the verdict, then the evidence for it."""
+
+from evalgen.evaluation.evidence import Check, Evidence
+from evalgen.reports import plots
+from evalgen.reports.page import Report, figure
+
+PLOTTED_DAYS = 90
+HEADLINES = {
+    "released": "A new ranker was released.",
+    "unchanged": "Nothing changed, so the live ranker stays.",
+    "held": "The release was held.",
+}
+
+
+def nightly_report(night: Evidence, previous: Evidence | None) -> Report:
+    """`previous` is the night that made the release which was live before this one."""
+    figures = {}
+    if night.health.days:
+        figures["daily_logs"] = plots.daily_logs(night.health.days[-PLOTTED_DAYS:])
+    if night.assessment:
+        figures["calibration"] = plots.calibration(night.assessment.calibration)
+    if night.gate.points:
+        figures["ab_gains"] = plots.gains({"": night.gate.points})
+    return Report.render(
+        "nightly.html",
+        figures,
+        night=night,
+        previous=previous,
+        headline=HEADLINES[night.outcome],
+        checks=_model_checks(night),
+        points={(point.experiment, point.arm): point for point in night.gate.points},
+        then=_summary(previous) if previous else {},
+        now=_summary(night),
+    )
+
+
+def _model_checks(night: Evidence) -> list[Check]:
+    checks = list(night.assessment.checks) if night.assessment else []
+    if night.champion_check:
+        checks.append(night.champion_check)
+    if judged := night.release_check:
+        checks.append(Check(name="release_check", passed=judged.passed, detail=judged.reason))
+    return checks
+
+
+def _summary(night: Evidence) -> dict[str, str]:
+    """The figures that are worth comparing from one release to the next."""
+    measures = night.assessment.measures if night.assessment else None
+    judged, live = night.release_check, night.live_gain
+    return {
+        "Run": f"{night.finished:%Y-%m-%d %H:%M} UTC",
+        "Evaluator": night.evaluator or "n/a",
+        "Lists in the logs": f"{night.health.lists:,}",
+        "Lists trained on": f"{night.split.train.lists:,}",
+        "Broken days": f"{len(night.health.broken_days):,}",
+        "Held-out AUC": figure(measures.auc if measures else None, ".4f"),
+        "Held-out log loss": figure(measures.log_loss if measures else None, ".4f"),
+        "A/B gate": night.gate.verdict,
+        "A/B tests counted": f"{night.gate.experiments:,}",
+        "Correlation with A/B results": figure(night.gate.correlation, ".2f"),
+        "Judged gain over the logged order": str(judged.over_logged) if judged else "n/a",
+        "Live gain over the holdout": str(live.per_list) if live else "n/a",
+    }

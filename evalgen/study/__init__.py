@@ -1,0 +1,1 @@
+"""Every model, trained and compared on one project's logs."""

@@ -1,0 +1,163 @@
+"""The study's steps. Each model is stored as it is trained, so a study that was cut off goes on."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import get_args
+
+from evalgen.data.datasets import Dataset
+from evalgen.errors import EvalgenError
+from evalgen.evaluation import offline
+from evalgen.evaluation.assessment import assess
+from evalgen.evaluation.release_check import train_judge
+from evalgen.models.evaluator import Evaluator
+from evalgen.models.generator import Generator
+from evalgen.progress import say
+from evalgen.releases.night import Night
+from evalgen.releases.prune import sweep
+from evalgen.releases.record import now
+from evalgen.settings.training import EvaluatorName, GeneratorName, TrainingSettings
+from evalgen.store import derive
+from evalgen.study.positions import between_positions
+from evalgen.study.results import EvaluatorResult, Patterns, Results, Trial
+from evalgen.study.trials import Trials
+from evalgen.study.variety import best_patterns
+from evalgen.training.evaluator import train_evaluator
+from evalgen.training.generator import FROM_LOGGED_CLICKS, train_generator
+
+EVALUATORS, GENERATORS = (
+    sorted(get_args(names), key=lambda name: name == "default")
+    for names in (EvaluatorName, GeneratorName)
+)
+
+RESULT = "result.json"
+
+
+@dataclass
+class Study:
+    """It takes the night's lists, split and A/B folds, and changes nothing that is released."""
+
+    night: Night
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        return self.night.learnable
+
+    @cached_property
+    def patterns(self) -> Patterns | None:
+        settings = self.night.project.settings
+        return best_patterns(self.dataset.train, settings.features, settings.study.pattern_feature)
+
+    @cached_property
+    def evaluators(self) -> dict[str, EvaluatorResult]:
+        return {
+            name: EvaluatorResult.model_validate_json((self._evaluator(name) / RESULT).read_bytes())
+            for name in EVALUATORS
+        }
+
+    @cached_property
+    def pairs(self) -> list[tuple[str, str]]:
+        """Generators and their selectors: the paper's, and then the default pair."""
+        trained = [name for name, found in self.evaluators.items() if not found.not_trained]
+        selectors = [name for name in ("bigrnn", "transformer") if name in trained] or ["grnn"]
+        pairs = [(generator, selector) for selector in selectors for generator in GENERATORS]
+        return pairs + [("default", "default")] * ("default" in trained)
+
+    @cached_property
+    def trials(self) -> list[Trial]:
+        return [self._trial(generator, selector) for generator, selector in self.pairs]
+
+    def results(self) -> Results:
+        train, gate = self.dataset.train, self.dataset.gate
+        selectors = dict.fromkeys(selector for _, selector in self.pairs)
+        attends = not self.evaluators["transformer"].not_trained
+        transformer = self.evaluator("transformer") if attends else None
+        return Results(
+            split=self.dataset.split,
+            evaluators=self.evaluators,
+            position_only=offline.measure(offline.score(offline.PositionOnly.fit(train), gate)),
+            requests=self._requests.requests,
+            trials=self.trials,
+            logged=self._requests.logged(list(map(self.evaluator, selectors))),
+            positions=between_positions(offline.read_shard(train[0]), transformer),
+            patterns=self.patterns,
+            finished=now(),
+        )
+
+    def evaluator(self, name: str) -> Evaluator:
+        return Evaluator.load(self._evaluator(name))
+
+    def generator(self, name: str, selector: str) -> Generator:
+        """One that learns from logged clicks is the same for every selector."""
+        teacher = self.pairs[0][1] if name in FROM_LOGGED_CLICKS else selector
+        settings, dataset = self._settings(teacher, name), self.dataset
+
+        def fill(folder: Path) -> None:
+            say(f"Training the generator {name} for {teacher}.")
+            evaluator = self.evaluator(teacher)
+            train_generator(evaluator, dataset.train, dataset.tune, settings).save(folder)
+
+        return Generator.load(self._derive(f"{name}-for-{teacher}", settings, fill))
+
+    @cached_property
+    def _requests(self) -> Trials:
+        settings = self.night.project.settings
+
+        def fill(folder: Path) -> None:
+            say("Training the judge.")
+            train_judge(self.dataset, settings.features, settings.training).save(folder)
+
+        judge = Evaluator.load(self._derive("judge", self._settings("default"), fill))
+        return Trials(self.dataset.gate, judge, self.patterns)
+
+    def _evaluator(self, name: str) -> Path:
+        settings, dataset, history = self._settings(name), self.dataset, self.night.history
+
+        def train(folder: Path) -> EvaluatorResult:
+            say(f"Training the evaluator {name}.")
+            features, start = self.night.project.settings.features, time.monotonic()
+            try:
+                model = train_evaluator(dataset.train, dataset.tune, features, settings)
+            except EvalgenError as refusal:
+                say(f"Warning: {name} is left out. {refusal}")
+                return EvaluatorResult(not_trained=str(refusal))
+            seconds = time.monotonic() - start
+            model.save(folder)
+            found = assess(model, dataset.split.folds, dataset, history)
+            return EvaluatorResult(
+                **found.measures.model_dump(),
+                ab_correlation=found.gate.correlation,
+                points=tuple(found.gate.points),
+                training_seconds=seconds,
+            )
+
+        def fill(folder: Path) -> None:
+            (folder / RESULT).write_text(train(folder).model_dump_json(), encoding="utf-8")
+
+        return self._derive(name, (settings.evaluator, settings.seed, history.folder.name), fill)
+
+    def _trial(self, generator: str, selector: str) -> Trial:
+        def fill(folder: Path) -> None:
+            trial = self._requests.run(
+                self.generator(generator, selector), self.evaluator(selector)
+            )
+            (folder / RESULT).write_text(trial.model_dump_json(), encoding="utf-8")
+
+        inputs = (self._settings(selector, generator), self.patterns)
+        folder = self._derive(f"{generator}-with-{selector}", inputs, fill)
+        return Trial.model_validate_json((folder / RESULT).read_bytes())
+
+    def _settings(self, evaluator: str, generator: str = "default") -> TrainingSettings:
+        """The project's, for another pair of models."""
+        settings = self.night.project.settings.training.model_dump()
+        settings["evaluator"] |= {"name": evaluator}
+        settings["generator"] |= {"name": generator, "search": "sampling", "lists": None}
+        return TrainingSettings(**settings)
+
+    def _derive(self, name: str, inputs: object, fill: Callable[[Path], object]) -> Path:
+        """Inside the dataset, so that models vanish with the lists that they learnt from."""
+        folder = derive(self.dataset.folder / "study" / name, inputs, fill)
+        sweep(folder.parent, [folder.name])
+        return folder

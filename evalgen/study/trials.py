@@ -1,0 +1,87 @@
+"""Generators on held-out requests, scored by their selector and by a judge that did not choose."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from evalgen.inference.decoding import EMPTY
+from evalgen.inference.encoder import Array, Encoder
+from evalgen.inference.search import propose
+from evalgen.models.evaluator import Evaluator
+from evalgen.models.generator import Generator
+from evalgen.models.layers import tensors
+from evalgen.study.results import Clicks, Logged, Patterns, Trial, Variety
+from evalgen.study.variety import variety_of
+from evalgen.training.batches import MOST_SLOTS, Lists, Offer
+from evalgen.training.q_learning import logged_order
+
+SAMPLES = {"greedy": 1, "sampling_20": 20, "sampling_40": 40}
+"""The first sample is the greedy list, so one pool serves all three."""
+BATCHES, BATCH_ROWS = 25, 200
+
+
+class Trials:
+    """The same requests for every pair: a logged list's items, and as many again."""
+
+    def __init__(self, shards: Sequence[Path], judge: Evaluator, patterns: Patterns | None) -> None:
+        self.shards, self.judge, self.patterns = shards[:1], judge, patterns
+        self.offers = self._offers(judge.encoder)
+        self.requests = sum(len(offer.lengths) for offer in self.offers)
+
+    def run(self, generator: Generator, selector: Evaluator) -> Trial:
+        search = generator.search.model_copy(update={"method": "sampling", "lists": 40})
+        rng, offers, chosen = np.random.default_rng(0), self._offers(selector.encoder), []
+        for offer in offers:
+            ready = generator.prepare(selector, offer.encoded, offer.lengths)
+            pool = propose(ready, search, rng)
+            clicks = ready.evaluate(pool).sum(axis=-1)
+            best = np.stack([clicks[:, :n].argmax(axis=1) for n in SAMPLES.values()], axis=1)
+            chosen.append(np.take_along_axis(pool, best[..., None], axis=1))
+        own, judged = _clicks(selector, offers, chosen), _clicks(self.judge, self.offers, chosen)
+        return Trial(
+            generator=generator.card.settings.name,
+            selector=selector.card.settings.name,
+            own=Clicks(**dict(zip(SAMPLES, own, strict=True))),
+            judged=Clicks(**dict(zip(SAMPLES, judged, strict=True))),
+            variety=self._variety([lists[:, -1] for lists in chosen]),
+        )
+
+    def logged(self, selectors: Sequence[Evaluator]) -> Logged:
+        orders = list(map(logged_order, self.offers))
+        pools = [order[:, None] for order in orders]
+        return Logged(
+            own={
+                s.card.settings.name: _clicks(s, self._offers(s.encoder), pools)[0]
+                for s in selectors
+            },
+            judged=_clicks(self.judge, self.offers, pools)[0],
+            variety=self._variety(orders),
+        )
+
+    def _offers(self, encoder: Encoder) -> list[Offer]:
+        """The seed is fixed, so that each encoder gets the same requests."""
+        lists = Lists(self.shards, encoder)
+        size = max(1, BATCH_ROWS * lists.lists // lists.rows)
+        offers = lists.offers(size, np.random.default_rng(0))
+        return [next(offers) for _ in range(np.clip(lists.lists // size, 1, BATCHES))]
+
+    def _variety(self, orders: Sequence[Array]) -> Variety:
+        shown = []
+        for offer, order in zip(self.offers, orders, strict=True):
+            padded = np.full((len(order), MOST_SLOTS, 1), EMPTY)
+            padded[:, : order.shape[1], 0] = order
+            codes = np.take_along_axis(offer.encoded.item_codes, padded, axis=1)
+            shown.append(codes * (padded != EMPTY))
+        return variety_of(np.concatenate(shown), self.judge.encoder.item, self.patterns)
+
+
+@torch.no_grad()
+def _clicks(evaluator: Evaluator, offers: Sequence[Offer], pools: Sequence[Array]) -> list[float]:
+    """The mean expected clicks of each request's first list, of its second, and so on."""
+    totals = []
+    for offer, pool in zip(offers, pools, strict=True):
+        rows = evaluator.ensemble.embed(tensors(offer.encoded, evaluator))
+        totals.append(evaluator.evaluate(rows, torch.as_tensor(pool)).sum(-1))
+    return torch.cat(totals).mean(0).tolist()
