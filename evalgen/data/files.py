@@ -25,8 +25,6 @@ from evalgen.settings import Settings
 
 PROBABILITY = "click_probability"
 
-_ROWS = "FROM impressions ORDER BY list_id, position"
-
 
 def read_rows(
     path: Path, settings: Settings, *, need_click: bool = True, project: Project | None = None
@@ -37,7 +35,7 @@ def read_rows(
     """
     with scratch(settings.training.memory_mb) as (db, folder):
         _load(db, folder, Path(path), Schema.of(settings), project, need_click)
-        return db.sql(_ROWS).pl()
+        return _rows(db)
 
 
 def score_log(
@@ -50,7 +48,7 @@ def score_log(
     schema = Schema.of(settings)
     with scratch(settings.training.memory_mb) as (db, folder):
         table, [part, *_] = _load(db, folder, path, schema, project, need_click=False)
-        rows = db.sql(_ROWS).pl()
+        rows = _rows(db)
         rows = rows.with_columns(pl.Series(PROBABILITY, np.asarray(predict(rows))))
         if part.source != table.copy.rows:
             return rows.select(column for column in rows if column.count())
@@ -99,6 +97,11 @@ def _load(
     return table, parts
 
 
+def _rows(db: sql.Database) -> pl.DataFrame:
+    rows: pl.DataFrame = db.sql("FROM impressions ORDER BY list_id, position").pl()
+    return rows
+
+
 def _borrow_facts(db: sql.Database, schema: Schema, project: Project) -> None:
     with Warehouse.open(project) as warehouse:
         for table in ("item_facts", "user_facts"):
@@ -117,8 +120,8 @@ def _own_rows(table: Table, part: Part, schema: Schema) -> pl.DataFrame:
     kinds = {cell.sql: schema.rows[name] for name, cell in part.cells.items()}
     stored = pl.read_parquet(table.copy.file, glob=False).sort("_line")
     columns, uses = [], Counter[str]()
-    for name, cell in table.own:
-        column = stored[f"c{len(columns)}"]
+    for n, (name, cell) in enumerate(table.own):
+        column = stored[f"c{n}"]
         if column.dtype == pl.String and kinds.get(cell.sql) in ("position", "click", "number"):
             column = _as_numbers(column)
         uses[name] += 1

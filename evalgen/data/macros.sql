@@ -33,7 +33,7 @@ CREATE TEMP MACRO read_vector(x) AS CASE
 
 -- Numbers.
 CREATE TEMP MACRO bare_number(x) AS
-    replace(regexp_replace(x, '[\s\p{Zs}\p{Sc}''’]', '', 'g'), '−', '-');
+    translate(regexp_replace(x, '[\s\p{Zs}\p{Sc}''’]', '', 'g'), '−０１２３４５６７８９', '-0123456789');
 
 CREATE TEMP MACRO fits_decimal_comma(x) AS
     regexp_full_match(x, '[-+]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d+)?([eE][-+]?\d+)?');
@@ -56,7 +56,7 @@ CREATE TEMP MACRO comma_number(x) AS CASE
 CREATE TEMP MACRO unix_time(n) AS CASE WHEN n BETWEEN 0 AND 7e18 THEN make_timestamp((n * CASE
     WHEN n < 1e11 THEN 1e6 WHEN n < 1e14 THEN 1e3 WHEN n < 1e17 THEN 1 ELSE 1e-3 END)::BIGINT) END;
 
-CREATE TEMP MACRO in_utc(t) AS try(make_timestamp(epoch_us(t)));
+CREATE TEMP MACRO in_utc(t) AS try(make_timestamp(epoch_us(t::TIMESTAMPTZ)));
 
 CREATE TEMP MACRO clock_pattern() AS
     '(?i)(?:T|\bat |\b)(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?[\s\p{Zs}]*(?:([AP])\.?M\.?)?'

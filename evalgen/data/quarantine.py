@@ -15,9 +15,10 @@ _FAULTS = """(
 
 def faults(warehouse: Warehouse) -> pl.DataFrame:
     """The file, line, list_id and reason of each broken or contradictory row."""
-    return warehouse.db.sql(f"""
+    found: pl.DataFrame = warehouse.db.sql(f"""
         SELECT path AS file, _line AS line, list_id, reason
         FROM {_FAULTS} JOIN kept.files ON id = _file ORDER BY ALL""").pl()
+    return found
 
 
 def quarantined_rows(warehouse: Warehouse) -> pl.DataFrame:

@@ -1,10 +1,13 @@
-"""Finds a project's log files."""
+"""A project's log files, where their writers leave them."""
 
 import hashlib
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from pydantic_core import from_json
 
 from evalgen.data.formats.copies import format_of
 from evalgen.progress import say
@@ -41,6 +44,17 @@ def find_logs(paths: Iterable[Path], root: Path) -> list[LogFile]:
         for file in _walk(path) if path.is_dir() else filter(Path.is_file, [path]):
             found.setdefault(file.resolve(), LogFile.at(file, root))
     return sorted(found.values(), key=lambda file: file.name)
+
+
+def blank_served_lists(folder: Path, users: set[str]) -> None:
+    """Overwrite users' lines in the service's logs with spaces, which disturbs no writer."""
+    for path in folder.glob("*.jsonl"):
+        with path.open("rb") as lines, path.open("r+b") as file:
+            for line in lines:
+                with suppress(ValueError):
+                    if from_json(line, allow_partial=True).get("user_id") in users:
+                        file.seek(lines.tell() - len(line))
+                        file.write(b" " * len(line.removesuffix(b"\n")))
 
 
 def _walk(folder: Path) -> Iterable[Path]:

@@ -22,8 +22,8 @@ def text(value: object) -> str:
 
 
 def connect(file: Path | None = None, memory_mb: int = 1024) -> Database:
-    """A connection that works in UTC and spills to disk past half of the memory budget."""
-    limit = memory_mb // 2
+    """A connection that works in UTC and spills to disk to keep within the memory budget."""
+    limit = max(128, memory_mb // 3)  # Python, Arrow and the allocator need the rest
     db = duckdb.connect(
         file or ":memory:",
         config={

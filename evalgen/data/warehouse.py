@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BaseModel
 from evalgen.data import sql
 from evalgen.data.formats.copies import ends_mid_line, format_of, make_copy
 from evalgen.data.parsing.schema import Schema
-from evalgen.data.sources import LogFile, find_logs
+from evalgen.data.sources import LogFile, blank_served_lists, find_logs
 from evalgen.data.storage import ledger
 from evalgen.data.storage.archive import Archive
 from evalgen.data.storage.database import open_database
@@ -25,7 +25,7 @@ from evalgen.store import fingerprint
 
 Time = Annotated[datetime, AfterValidator(lambda time: time.replace(tzinfo=UTC))]
 
-_DERIVED_FROM_ROWS = ("datasets", "encoded")
+_DERIVED_FROM_ROWS = ("datasets", "encoded", "histories")
 """The folders under `state/` that hold users' rows."""
 
 
@@ -141,16 +141,17 @@ class Warehouse:
 
     def erase(self, users: list[str]) -> int:
         """Remove these users' rows for good, also from files read later. Counts the lists."""
+        for folder in (self.project.state / name for name in _DERIVED_FROM_ROWS):
+            if folder.exists():
+                shutil.rmtree(folder)
         theirs = "SELECT DISTINCT list_id FROM logged WHERE user_id IN (SELECT unnest(?))"
         with sql.transaction(self.db):
             lists: int = sql.one(self.db, f"INSERT INTO kept.erased_lists {theirs}", users)
             self.db.execute("INSERT INTO kept.erased_users SELECT sha256(unnest(?))", [users])
-        for folder in (self.project.state / name for name in _DERIVED_FROM_ROWS):
-            if folder.exists():
-                shutil.rmtree(folder)
         self.db.close()
         self._connect()
         self._reload()
+        blank_served_lists(self.project.logs / "served", set(users))
         return lists
 
     def _connect(self) -> None:
@@ -158,6 +159,7 @@ class Warehouse:
         memory_mb = self.project.settings.training.memory_mb
         self.db = open_database(self._folder / "warehouse.duckdb", self.schema, memory_mb)
         self.archive = Archive(self.db, self._folder / "copies", self.schema)
+        self.archive.sweep()
 
     def _reload(self) -> None:
         if files := self.archive.untried():

@@ -17,34 +17,45 @@ Pattern = Annotated[Text, Field(pattern=r"^[^\x00]*[^\x00./][^\x00]*$")]
 
 class LogSettings(Strict):
     paths: list[Text] = Field(
-        [], description="Files and folders to read besides `logs/`, from the project folder."
+        default=[],
+        description="Files and folders to read besides `logs/`, from the project folder.",
     )
     columns: dict[Column, Text | list[Text]] = Field(
-        {}, description="The log's own name for a column, or several names if files differ."
+        default={}, description="The log's own name for a column, or several names if files differ."
     )
     clicks: list[Pattern] = Field(
-        [], description="Patterns, such as `clicks-*.csv`, of the files with one row per click."
+        default=[],
+        description="Patterns, such as `clicks-*.csv`, of the files with one row per click.",
     )
-    items: list[Pattern] = Field([], description="Patterns of the files with one row per item.")
-    users: list[Pattern] = Field([], description="Patterns of the files with one row per user.")
+    items: list[Pattern] = Field(
+        default=[], description="Patterns of the files with one row per item."
+    )
+    users: list[Pattern] = Field(
+        default=[], description="Patterns of the files with one row per user."
+    )
     guardrails: list[Text] = Field(
-        [], description="Columns with other outcomes, which A/B results report."
+        default=[], description="Columns with other outcomes, which A/B results report."
     )
     known_before_click: list[Text] = Field(
-        [], description="Features that look as if they gave the click away, but do not."
+        default=[], description="Features that look as if they gave the click away, but do not."
     )
     separators: dict[str, Text] = Field(
-        {}, description="By column, the text between several values in one cell. Default: `|`."
+        default={},
+        description="By column, the text between several values in one cell. Default: `|`.",
     )
     timestamp_format: Text | None = Field(
-        None, description="A strptime pattern, such as `%d/%m/%Y %H:%M`, for ambiguous dates."
+        default=None,
+        description="A strptime pattern, such as `%d/%m/%Y %H:%M`, for ambiguous dates.",
     )
     decimal: Literal[".", ","] | None = Field(
-        None, description="The decimal mark, for files whose numbers (`1,234`) leave it open."
+        default=None,
+        description="The decimal mark, for files whose numbers (`1,234`) leave it open.",
     )
-    encoding: str = Field("utf-8", description="The encoding of CSV and TSV files.")
+    encoding: str = Field(default="utf-8", description="The encoding of CSV and TSV files.")
     click_wait_minutes: NonNegativeFloat = Field(
-        30, le=525_600, description="How long a served list waits for clicks before it counts."
+        default=30,
+        le=525_600,
+        description="How long a served list waits for clicks before it counts.",
     )
 
     def names_of(self, column: Column) -> list[str]:

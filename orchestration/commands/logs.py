@@ -127,4 +127,4 @@ def erase(
     with Warehouse.open(Project.find(project)) as warehouse:
         lists = warehouse.erase(users)
     print(f"Lists erased: {lists:,}. These users' rows will be dropped from later logs too.")
-    say("The log files themselves and the models already trained are unchanged.")
+    say("Your own log files and the models already trained are unchanged.")

@@ -36,8 +36,12 @@ def column_of(values, name):
 
 
 def zoned():
-    time = pl.col("timestamp").str.to_datetime(time_zone="UTC").dt.convert_time_zone("Asia/Tokyo")
-    return clean_frame().with_columns(time, pl.col("click").cast(pl.Boolean))
+    time = pl.col("timestamp").str.to_datetime(time_zone="UTC", time_unit="ns")
+    return clean_frame().with_columns(
+        time.dt.convert_time_zone("Asia/Tokyo"),
+        pl.col("click").cast(pl.Boolean),
+        pl.col("category").cast(pl.Binary),
+    )
 
 
 SAME_AS_CLEAN = {
@@ -203,6 +207,12 @@ def test_refusals_name_their_cause(name, read):
     content, cause = REFUSED[name]
     with pytest.raises(EvalgenError, match=cause):
         read(content, name)
+
+
+def test_long_lists_tell_repeats_from_distinct_positions(read):
+    positions = [*range(300), 299, 512, 576]
+    found = read(csv_of(f"r,,u,{position},i,0,c,1" for position in positions))
+    assert found["position"].to_list() == sorted(set(positions))
 
 
 def test_names_and_values_stay_text(shop):

@@ -87,3 +87,14 @@ def test_the_users_own_log_says_what_was_shown_and_keeps_the_marks(own_name, sho
         ("ad", True, None, "q", "u", "b"),
     ]
     assert shop.lists.select(*marks, "release").rows() == [("t", "b", "explore", "v1")]
+
+
+def test_erasing_reaches_the_services_own_files(shop):
+    events = [served("x", 90, user_id="é-secret"), click("x"), served("y", 90), click("y")]
+    file = shop.drop(
+        "served/1.jsonl", jsonl_of(events) + '{"event":"served","user_id":"é-secret","re'
+    )
+    with shop.ingest().open() as warehouse:
+        assert warehouse.erase(["é-secret"]) == 1
+    assert b"secret" not in file.read_bytes()
+    assert shop.ingest().lists["list_id"].to_list() == ["y"]

@@ -68,6 +68,7 @@ def make_copy(path: Path, folder: Path, db: sql.Database, settings: LogSettings)
             written.result()
             written = background.submit(writer.write_table, pa.table(columns, schema=schema))
         written.result()
+    pa.default_memory_pool().release_unused()
     _flush(copy.file)
     return copy
 

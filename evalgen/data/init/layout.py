@@ -38,14 +38,18 @@ def choose_layout(
     roles = _roles(names, {file for file in tables if separators[file]}, given)
     if len(tables) == len(samples) and "lists" not in roles.values():
         roles = dict.fromkeys(roles, "lists")  # so that the missing column is named
-    columns = defaultdict(list)
+    columns: dict[Column, list[str]] = defaultdict(list)
     for file, table in tables.items():
-        if separator := separators[file]:
+        if roles[file] == "lists" and (separator := separators[file]):
             _tell_clicks_from_ids(table, names[file], separator)
         for column, name in names[file].items():
             if column in _USED[roles[file]] and name not in (column, *columns[column]):
                 columns[column].append(name)
-    unusual = [separator for separator in separators.values() if separator not in (None, "|")]
+    unusual = [
+        separators[file]
+        for file in tables
+        if roles[file] == "lists" and separators[file] not in (None, "|")
+    ]
     guessed = {
         "columns": {key: own if own[1:] else own[0] for key, own in columns.items() if own},
         "separators": ({"item_id": unusual[0]} if unusual else {}) | given.separators,

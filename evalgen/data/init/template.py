@@ -1,5 +1,6 @@
 """Puts the choices of `init` into words: for the terminal, and as `evalgen.toml`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import polars as pl
@@ -85,5 +86,5 @@ def _left_out(choices: Choices) -> list[str]:
     return lines
 
 
-def _section(table: str, comment: str, values: dict[str, object]) -> str:
+def _section(table: str, comment: str, values: Mapping[str, object]) -> str:
     return f"[{table}]\n# {comment}\n{tomlkit.dumps(values)}"

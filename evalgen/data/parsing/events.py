@@ -136,5 +136,5 @@ def _served(events: str, schema: Schema) -> list[Part]:
     clicks = _cells(list_id="list_id", item_id="item_id", click="'1'")
     return [
         Part("logged", _slots(lists), shown, "fault"),
-        Part("clicks", f"({whole} AND event = 'feedback')", clicks),
+        Part("clicks", f"({whole} AND event = 'feedback' AND list_id || item_id NOT NULL)", clicks),
     ]

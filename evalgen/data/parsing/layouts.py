@@ -46,10 +46,13 @@ def table_part(table: Table, schema: Schema, role: Role, *, need_click: bool) ->
 
 def is_packed(table: Table, separator: str) -> bool:
     """Whether a row holds a whole list."""
-    cell = table.find("position") or table.find("item_id")
-    several = f"len({cell.split(separator).sql}) > 1 OR is_array({cell.text})" if cell else "false"
-    found = table.sample(several)
-    return sum(map(bool, found)) > (len(found) / 2 if table.find("position") else 0)
+    cell, list_id = table.find("position") or table.find("item_id"), table.find("list_id")
+    if cell is None or list_id is None:
+        return False
+    several = f"len({cell.split(separator).sql}) > 1 OR is_array({cell.text})"
+    [packed] = table.sample(f"""
+        avg(({several})::INT) > 0.2 AND count(DISTINCT {list_id.text}) > 0.4 * count(*)""")
+    return bool(packed)
 
 
 def _found(table: Table, schema: Schema, target: Target) -> dict[str, Cell]:

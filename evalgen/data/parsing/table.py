@@ -1,15 +1,16 @@
 """A copy's columns, found by name."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 from evalgen.data import sql
 from evalgen.data.formats.copies import Copy
 from evalgen.data.formats.json_lines import pointer
 from evalgen.data.names import USUAL_NAMES, plain
 from evalgen.errors import EvalgenError
-from evalgen.settings.logs import Column, LogSettings
+from evalgen.settings.logs import LogSettings
 
 _MAX_KEYS = 200
 """A record with more keys is a map of data, not a set of columns."""
@@ -45,6 +46,8 @@ class Cell:
         """The value as a CSV file would spell it, or NULL if it is empty."""
         if self.is_list or self.type.startswith(("STRUCT", "MAP")):
             return f"to_json({self.sql})::VARCHAR"
+        if self.type == "BLOB":  # some writers do not mark their strings as text
+            return f"nullif(coalesce(try(decode({self.sql})), hex({self.sql})), '')"
         if self._is_fraction:
             return f"float_text({self.sql})"
         return f"nullif({self.sql}::VARCHAR, '')"
@@ -108,11 +111,18 @@ class Table:
             for key in (found if len(found) <= _MAX_KEYS else [])
         }
 
+    @cached_property
+    def _by_plain_name(self) -> dict[str, list[tuple[str, Cell]]]:
+        index = defaultdict(list)
+        for name, cell in dict.fromkeys([*self.cells, *self.own]):
+            index[plain(name)].append((name, cell))
+        return index
+
     def named(self, *names: str) -> Cell | None:
         """The column with the first of these names that the file has, in any case or spacing."""
         for name in names:
-            exact = [cell for own, cell in self.cells if own == name]
-            found = exact or [cell for own, cell in self.cells if plain(own) == plain(name)]
+            alike = self._by_plain_name.get(plain(name), [])
+            found = [cell for own, cell in alike if own == name] or [cell for _, cell in alike]
             if len(found) > 1:
                 raise EvalgenError(f"it has {len(found)} columns called {name!r}. Keep one.")
             if found:
@@ -121,7 +131,7 @@ class Table:
 
     def find(self, column: str) -> Cell | None:
         if column in USUAL_NAMES:
-            return self.named(*self.settings.names_of(cast(Column, column)))
+            return self.named(*self.settings.names_of(column))
         return None if column.startswith("_") else self.named(column)
 
     def lacks(self, column: str, hint: str = "") -> EvalgenError:

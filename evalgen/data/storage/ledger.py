@@ -7,8 +7,8 @@ from evalgen.data.parsing.schema import Schema
 from evalgen.data.storage.merging import merge
 from evalgen.inference.schema import MAX_SLOTS
 
-_ROWS_PER_MERGE = 500_000
-"""Aggregates over text cannot spill to disk, so merging takes this many rows at a time."""
+_CELLS_PER_MERGE = 2_000_000
+"""Aggregates over text cannot spill to disk, so merging takes this many values at a time."""
 
 
 def settle(db: sql.Database, schema: Schema, changed_file: int) -> None:
@@ -25,14 +25,34 @@ def settle(db: sql.Database, schema: Schema, changed_file: int) -> None:
             DELETE FROM ledger WHERE first_file >= {first} AND {ids};
             DELETE FROM merged WHERE _file >= {first} AND {ids};
             DELETE FROM faults WHERE {ids}""")
-    rows = f"(FROM logged WHERE _file >= {first}) SEMI JOIN touched USING (list_id)"
-    _enter_plain_lists(db, schema, rows)
-    merges = -(-sql.one(db, "SELECT coalesce(sum(length), 0) FROM irregular") // _ROWS_PER_MERGE)
-    for n in range(merges):
-        share = f"(FROM irregular WHERE hash(list_id) % {merges} = {n})"
-        merge(db, schema, f"(FROM logged WHERE _file >= {first}) SEMI JOIN {share} USING (list_id)")
+    recent = f"(FROM logged WHERE _file >= {first})"
+    _enter_plain_lists(db, schema, recent)
+    _merge_irregular_lists(db, schema, recent)
     db.execute("DROP TABLE touched; DROP TABLE irregular")
     _outdate(db, first)
+
+
+def _merge_irregular_lists(db: sql.Database, schema: Schema, rows: str) -> None:
+    cells = len(schema.rows) * sql.one(db, "SELECT coalesce(sum(length), 0) FROM irregular")
+    if not cells:
+        return
+    shares = 1 + cells // _CELLS_PER_MERGE
+    db.execute(f"""
+        CREATE TEMP TABLE unmerged AS SELECT *, hash(list_id) % {shares} AS _share
+        FROM {rows} SEMI JOIN irregular USING (list_id) ORDER BY _share""")
+    for share in range(shares):
+        merge(db, schema, f"unmerged WHERE _share = {share}")
+    db.execute("DROP TABLE unmerged")
+
+
+def _distinct_positions(db: sql.Database, rows: str) -> str:
+    """A lower bound from bit masks, which cost far less than count(DISTINCT position)."""
+    words = min(1 + (sql.one(db, f"SELECT max(position) FROM {rows}") or 0) // 64, 8)
+    bit = "1::UBIGINT << (position % 64)::UBIGINT"
+    return " + ".join(
+        f"bit_count(bit_or(if(position // 64 % 8 = {word}, {bit}, 0)))::INT"
+        for word in range(words)
+    )
 
 
 def _enter_plain_lists(db: sql.Database, schema: Schema, rows: str) -> None:
@@ -45,8 +65,8 @@ def _enter_plain_lists(db: sql.Database, schema: Schema, rows: str) -> None:
             _release AS release, _traffic AS traffic, min(_file) AS first_file,
             count(_fault) = 0 AND min(hash({context})) = max(hash({context}))
                 AND count(*) <= {MAX_SLOTS}
-                AND count(*) = bit_count(bitstring_agg(position % 512, 0, 511)) AS is_plain
-        FROM {rows} GROUP BY ALL;
+                AND count(*) = {_distinct_positions(db, rows)} AS is_plain
+        FROM {rows} SEMI JOIN touched USING (list_id) GROUP BY ALL;
 
         CREATE TEMP TABLE irregular AS
         SELECT list_id, sum(length) AS length FROM summary GROUP BY list_id
