@@ -12,7 +12,7 @@ from serving.api import Api
 from serving.source import Source
 
 
-class FrontedService(bentoml.Service[Any]):
+class FrontedService(bentoml.Service[Any]):  # type: ignore[misc]
     def to_asgi(self, is_main: bool = True) -> Any:
         bento: Any = super().to_asgi(is_main)
         return Api(bento, lambda: bentoml.get_current_service().source)
@@ -29,14 +29,14 @@ class Reranker:
         """A worker listens only once this has returned, so ready means warmed up."""
         self.source = Source()
 
-    @bentoml.on_deployment
-    def check() -> None:  # type: ignore[misc]
+    @bentoml.on_deployment  # type: ignore[untyped-decorator]
+    def check() -> None:
         """Fail once and plainly, or BentoML would restart the failing workers for ever."""
         try:
             Source()
         except (EvalgenError, OSError) as error:
             sys.exit(f"Error: {error}")
 
-    @bentoml.on_startup
+    @bentoml.on_startup  # type: ignore[untyped-decorator]
     async def follow(self) -> None:
         self.following = asyncio.create_task(self.source.follow())

@@ -10,7 +10,7 @@ from zlib import crc32
 
 import numpy as np
 
-from evalgen.inference.decoding import EMPTY, Steps, decode, epsilon_greedy
+from evalgen.inference.decoding import EMPTY, Allow, Steps, decode, epsilon_greedy
 from evalgen.inference.encoder import Array, Encoded, Encoder
 from evalgen.inference.networks import Networks
 from evalgen.inference.offer import Offer, Ranking, offer_to_rank, offer_to_score
@@ -24,7 +24,7 @@ EXPLORED_SLOTS = 0.3
 """The share of an exploring list's slots that go to a random candidate."""
 NOTHING = Ranking([], [], [])
 
-Propose = Callable[[Prepared, Rules | None], Array]
+Propose = Callable[[Prepared, Allow | None], Array]
 
 
 class Ranker:
@@ -70,9 +70,9 @@ class Ranker:
         encoded = self.encoder.encode(offer.context, offer.items)
         rng = np.random.default_rng(crc32(b"".join(part.tobytes() for part in encoded)))
 
-        def generate(prepared: Prepared, rules: Rules | None) -> Array:
+        def generate(prepared: Prepared, allow: Allow | None) -> Array:
             prepared = prepared._replace(steps=_until(deadline, prepared.steps))
-            return propose(prepared, self.manifest.search, rng, rules and rules.allow)
+            return propose(prepared, self.manifest.search, rng, allow)
 
         prepared, _, pool = self._pool(offer, encoded, generate)
         if time.monotonic() > deadline:  # No time to compare: the first list is the greedy one.
@@ -84,9 +84,9 @@ class Ranker:
         if not offer.length:
             return NOTHING
 
-        def wander(prepared: Prepared, rules: Rules | None) -> Array:
+        def wander(prepared: Prepared, allow: Allow | None) -> Array:
             choose, free = epsilon_greedy(EXPLORED_SLOTS, rng), prepared.free[:, None]
-            return decode(prepared.steps, choose, free, prepared.lengths, rules and rules.allow)
+            return decode(prepared.steps, choose, free, prepared.lengths, allow)
 
         encoded = self.encoder.encode(offer.context, offer.items)
         prepared, _, pool = self._pool(offer, encoded, wander)
@@ -97,13 +97,13 @@ class Ranker:
     ) -> tuple[Prepared, Rules | None, Array]:
         """Lists to choose from, and the rules for their length. The longest keep every rule."""
         prepared = self.networks.prepare(encoded, np.array([offer.length]))
-        pool = make(prepared, offer.rules)
+        pool = make(prepared, offer.rules.allow if offer.rules else None)
         if offer.rules is None or (pool[..., -1] != EMPTY).any():
             return prepared, offer.rules, pool
         rules, fallbacks = offer.rules.fit(prepared.appeal[0])
         if rules is not offer.rules:
             prepared = self.networks.prepare(encoded, np.array([rules.length]))
-            pool = make(prepared, rules)
+            pool = make(prepared, rules.allow)
         return prepared, rules, np.concatenate([pool, fallbacks], axis=1)
 
 

@@ -1,0 +1,51 @@
+import numpy as np
+import polars as pl
+
+from benchmarks.load import write_project
+from evalgen.data.warehouse import Warehouse
+from evalgen.project import Project
+from evalgen.releases.night import Night
+from evalgen.simulation.truth import fresh_requests
+from tests.serving.helpers import WORLD, ids, served
+
+
+def test_the_next_night_trains_on_exactly_what_was_served_and_clicked(tmp_path):
+    """Users click on one replica what another showed them, twice, and both replicas are killed."""
+    arms = {"control": {"order": "incoming"}, "mixed": {"order": "shuffled"}}
+    write_project(
+        tmp_path,
+        WORLD.features,
+        None,
+        serving={"tests": {"shuffle": {"arms": arms}}},
+        logs={"click_wait_minutes": 0},
+        training={"evaluator": {"members": 1, "width": 16, "epochs": 1}},
+    )
+    requests, rng = fresh_requests(WORLD, 500), np.random.default_rng(0)
+    with served(tmp_path) as ranking, served(tmp_path) as listening:
+        sent = WORLD.bodies(requests)
+        responses = [ranking.post("/rank", json=body).json() for body in sent]
+        offered = ([item["item_id"] for item in body["candidates"]] for body in sent)
+        order = [[*map(items.index, ids(r))] for items, r in zip(offered, responses, strict=True)]
+        clicks, _ = WORLD.browse(requests, np.array(order), rng)
+        seen = [
+            (response["list_id"], item["position"], item["item_id"], click, response["arm"])
+            for response, clicked in zip(responses, clicks.tolist(), strict=True)
+            for item, click in zip(response["items"], clicked, strict=True)
+        ]
+        clicked = [{"list_id": row[0], "item_id": row[2]} for row in seen if row[3]]
+        for feedback in clicked[:50] + clicked:
+            listening.post("/feedback", json=feedback).raise_for_status()
+    assert {response["release"] for response in responses} == {None}
+
+    project = Project(tmp_path)
+    with Warehouse.open(project) as warehouse:
+        warehouse.ingest()
+        night = Night(project, warehouse)
+        dataset, model = night.dataset, night.challenger.model
+        tested = night.history.findings.results
+    rows = pl.read_parquet(dataset.train + dataset.tune + dataset.gate)
+    assert sorted(rows.select("list_id", "position", "item_id", "click", "arm").rows()) == sorted(
+        seen
+    )
+    assert rows["item_id"].mode()[0] in model.encoder.item.columns[0].vocabulary
+    assert "shuffle" in tested.model_dump_json()

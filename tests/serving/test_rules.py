@@ -1,0 +1,206 @@
+from collections import Counter
+from itertools import combinations, permutations
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import evalgen
+from evalgen.inference.offer import offer_to_rank
+from evalgen.inference.release import Catalogue
+from evalgen.inference.request import RequestError
+from evalgen.inference.serving_settings import Arm
+from evalgen.inference.traffic import EXPLORING, HELD_OUT, RANKED, Treatment
+from tests.serving.helpers import bodies, ids
+
+WAYS = {
+    "sampling": (RANKED, np.inf),
+    "beam": (Treatment(Arm(release="old")), np.inf),
+    "late": (RANKED, 0),
+    "exploring": (EXPLORING, np.inf),
+    "incoming": (HELD_OUT, np.inf),
+    "shuffled": (Treatment(Arm(order="shuffled", min_gap={"category": 1})), np.inf),
+}
+ITEM = st.sampled_from("abcdefghijkl")
+FEATURE = st.sampled_from(["category", "genres"])
+CANDIDATE = st.fixed_dictionaries(
+    {
+        "item_id": ITEM,
+        "category": st.sampled_from([None, "x", "x", "y", "z"]),
+        "genres": st.none() | st.lists(st.sampled_from("pqrst"), max_size=2),
+    }
+)
+RULES = st.fixed_dictionaries(
+    {
+        "pin": st.dictionaries(ITEM, st.integers(1, 9), max_size=3),
+        "exclude": st.lists(ITEM, max_size=1),
+        "max_per": st.dictionaries(FEATURE, st.integers(1, 3)),
+        "min_gap": st.dictionaries(FEATURE, st.integers(0, 3)),
+    }
+)
+REQUEST = st.fixed_dictionaries(
+    {"candidates": st.lists(CANDIDATE, min_size=3, max_size=14), "k": st.integers(1, 9)}
+    | {"rules": RULES}
+)
+seeded = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+
+
+@pytest.fixture(scope="module")
+def deployment(make_project):
+    arms = {"control": {}, "old": {"release": "old"}}
+    return evalgen.load(make_project(tests={"loads-both": {"arms": arms}}))
+
+
+def answer(deployment, way, body):
+    treatment, deadline = WAYS[way]
+    return ids(
+        deployment.answer(deployment.parser.request(body), treatment, way, deadline).response()
+    )
+
+
+def eligible(body):
+    firsts = {item["item_id"]: item for item in reversed(body["candidates"])}
+    return {
+        key: item for key, item in firsts.items() if key not in body["rules"].get("exclude", [])
+    }
+
+
+def spaced(placed, rules):
+    """Whether {position: item} keeps the caps and gaps, worked out without the product's code."""
+
+    def values(item, name):
+        return set(item[name] or []) if name == "genres" else {item[name]} - {None}
+
+    return all(
+        count <= cap
+        for name, cap in rules.get("max_per", {}).items()
+        for count in Counter(v for item in placed.values() for v in values(item, name)).values()
+    ) and not any(
+        abs(here - there) <= gap and values(placed[here], name) & values(placed[there], name)
+        for name, gap in rules.get("min_gap", {}).items()
+        for here, there in combinations(placed, 2)
+    )
+
+
+def contradictory(body):
+    rules, items = body["rules"], eligible(body)
+    pinned = {place: items[key] for key, place in rules["pin"].items() if key in items}
+    return (
+        len(set(rules["pin"].values())) < len(rules["pin"])
+        or bool(rules["pin"].keys() & set(rules["exclude"]))
+        or len(pinned) > body["k"]
+        or not spaced(pinned, rules)
+    )
+
+
+@pytest.mark.parametrize("way", WAYS)
+@seeded
+@given(body=REQUEST)
+def test_no_list_breaks_a_rule_or_repeats_or_invents_an_item(deployment, way, body):
+    if contradictory(body):
+        with pytest.raises(RequestError, match=r"^rules\.pin"):
+            answer(deployment, way, body)
+        return
+    shown, items, rules = answer(deployment, way, body), eligible(body), body["rules"]
+    assert len(set(shown)) == len(shown) <= body["k"]
+    assert set(shown) <= items.keys()
+    assert bool(shown) == bool(items)
+    assert spaced({place: items[key] for place, key in enumerate(shown)}, rules)
+    pins = {key: place for key, place in rules["pin"].items() if key in items}
+    gapped = any(rules["min_gap"].values()) or way == "shuffled"
+    for key, place in pins.items():
+        if place <= len(shown):
+            assert shown[place - 1] == key
+        elif len(pins) == 1 or not gapped:
+            assert key in shown[-len(pins) :]
+    if not (rules["max_per"] or gapped):
+        assert len(shown) == min(body["k"], len(items))
+
+
+@pytest.mark.parametrize("way", ["sampling", "incoming"])
+@seeded
+@given(
+    categories=st.lists(st.sampled_from("xxxyyz"), min_size=1, max_size=6),
+    kind=st.sampled_from(["max_per", "min_gap"]),
+    bound=st.integers(1, 2),
+)
+def test_under_one_rule_a_list_is_as_long_as_any_can_be(deployment, way, categories, kind, bound):
+    items = [{"item_id": str(i), "category": category} for i, category in enumerate(categories)]
+    rules = {kind: {"category": bound}}
+    length = len(answer(deployment, way, {"candidates": items, "rules": rules}))
+    assert not any(
+        spaced(dict(enumerate(longer)), rules) for longer in permutations(items, length + 1)
+    )
+
+
+@seeded
+@given(body=REQUEST, seed=st.integers(0, 99))
+def test_the_whole_list_check_agrees_with_the_rules_in_words(body, seed):
+    if contradictory(body) or not (offer := offer_to_rank(body, Catalogue(), 10)).rules:
+        return
+    rng, items, pins = np.random.default_rng(seed), offer.items, offer.rules.pins
+    orders = np.array([rng.permutation(len(items))[: offer.length] for _ in range(20)])
+    expected = [
+        spaced({slot: items[index] for slot, index in enumerate(order)}, body["rules"])
+        and all(pin in (-1, index) for pin, index in zip(pins, order, strict=True))
+        for order in orders
+    ]
+    assert offer.rules.holds(orders[None])[0].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("items", "k", "rules", "expected"),
+    [
+        ("ax bx cy dy", 4, {"min_gap": {"category": 1}}, "acbd"),
+        ("ay bx cx", 3, {"min_gap": {"category": 1}}, "bac"),
+        ("ax bx cy dx", 3, {"max_per": {"category": 2}, "pin": {"d": 3}}, "acd"),
+        ("ax by cx", 3, {"min_gap": {"category": 1}, "pin": {"c": 2}}, "bc"),
+        ("ax bx cx", 3, {"min_gap": {"category": 1}, "pin": {"c": 3}}, "c"),
+        ("ax by cz", 2, {"pin": {"a": 1000}}, "ba"),
+        ("ax by cz", 3, {"pin": {"a": 3, "b": 7}}, "cba"),
+        ("ax by cz", 3, {"pin": {"q": 1}, "exclude": ["a"]}, "bc"),
+        ("ax bx cy", 3, {"min_gap": {"category": 2}, "pin": {"a": 1, "b": 5}}, "ac"),
+    ],
+)
+def test_rules_change_the_incoming_order_as_little_as_they_must(
+    deployment, items, k, rules, expected
+):
+    candidates = [{"item_id": key, "category": category} for key, category in items.split()]
+    body = {"candidates": candidates, "k": k, "rules": rules}
+    assert "".join(answer(deployment, "incoming", body)) == expected
+
+
+def test_the_list_adapts_around_a_pin(deployment):
+    """Were the pin merely spliced in afterwards, the others would keep their order."""
+    adapted = 0
+    for body in bodies(20):
+        free = ids(deployment.rank(body))
+        spare = next(c["item_id"] for c in body["candidates"] if c["item_id"] not in free)
+        pinned = ids(deployment.rank(body | {"rules": {"pin": {spare: 1}}}))
+        adapted += pinned != [spare, *free[:-1]]
+    assert adapted > 10
+
+
+def test_rules_go_by_the_catalogue_where_a_caller_leaves_a_feature_out(deployment):
+    [body] = bodies(1)
+    category = {item["item_id"]: item["category"] for item in body["candidates"]}
+    bare = {"candidates": [{"item_id": key} for key in category], "k": 20}
+    shown = ids(deployment.rank(bare | {"rules": {"max_per": {"category": 1}}}))
+    assert sorted(map(category.get, shown)) == sorted(set(category.values()))
+
+
+def test_a_request_overrides_default_rules_but_not_a_default_exclusion(make_project):
+    defaults = {"pin": {"d": 1}, "exclude": ["a"], "max_per": {"category": 1}}
+    deployment = evalgen.load(make_project(None, rules=defaults))
+    candidates = [{"item_id": i, "category": c} for i, c in zip("abcd", "xxxy", strict=True)]
+
+    def shown(**rules):
+        return "".join(ids(deployment.rank({"candidates": candidates, "rules": rules})))
+
+    assert shown() == "db"
+    assert shown(max_per={"category": 9}) == "dbc"
+    assert shown(pin={"c": 1}) == "cd"
+    assert shown(exclude=["d"]) == "b"
+    with pytest.raises(RequestError, match=r"'a' is also in rules\.exclude"):
+        shown(pin={"a": 2})

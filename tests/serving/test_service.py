@@ -1,0 +1,222 @@
+"""The real service, started by `evalgen serve`."""
+
+import json
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
+
+import bentoml
+import pytest
+import schemathesis
+from hypothesis import HealthCheck, given, settings
+from prometheus_client.parser import text_string_to_metric_families
+from schemathesis import GenerationMode
+
+import evalgen
+from benchmarks.load import EVALGEN, HOST, apply_load, free_port, write_project
+from tests.serving.helpers import FEATURES, PLAIN, bodies, events, eventually, ids, served
+
+[BODY] = bodies(1)
+
+
+@pytest.fixture(scope="module")
+def project(make_project):
+    return make_project(**PLAIN)
+
+
+@pytest.fixture(scope="module")
+def client(project):
+    with served(project) as client:
+        yield client
+
+
+@pytest.fixture
+def change(project, client):
+    """Change the running project, and put it back afterwards."""
+    yield lambda live="new", **serving: write_project(
+        project, FEATURES, live, serving=PLAIN | serving
+    )
+    write_project(project, FEATURES, "old", serving=PLAIN)
+    eventually(lambda: release_of(client) == "old")
+    write_project(project, FEATURES, "new", serving=PLAIN)
+    eventually(lambda: release_of(client) == "new")
+
+
+def release_of(client):
+    return client.post("/rank", json=BODY).json()["release"]
+
+
+def metric(client, name, **labels):
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    samples = (sample for family in families for sample in family.samples if sample.name == name)
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+def test_http_python_and_bentomls_client_agree(project, client):
+    deployment = evalgen.load(project)
+    for body in bodies(10):
+        assert client.post("/rank", json=body).json()["items"] == deployment.rank(body)["items"]
+        assert client.post("/score", json=body).json()["items"] == deployment.score(body)["items"]
+    with bentoml.SyncHTTPClient(client.server.url) as theirs:
+        assert theirs.rank(**BODY)["items"] == deployment.rank(BODY)["items"]
+
+
+def test_a_list_is_logged_with_all_candidates_as_the_model_saw_them(project, client):
+    body = {"user_id": 7, "context": {"segment": "s1"}, "k": 2}
+    candidates = [{"item_id": "i1", "score": 0.5}, {"item_id": "new\n"}, {"item_id": "i2"}]
+    response = client.post("/rank", json=body | {"candidates": candidates}).json()
+    client.post("/score", json=BODY)
+    logged = events(project / "logs")[-1]
+    assert (logged["list_id"], logged["user_id"], logged["release"]) == (
+        response["list_id"],
+        "7",
+        "new",
+    )
+    assert [logged["candidates"][index]["item_id"] for index in logged["shown"]] == ids(response)
+    assert logged["candidates"][0].keys() == {"item_id", *FEATURES.item}
+    assert logged["candidates"][1] == {"item_id": "new\n"}
+
+
+def test_the_examples_on_the_openapi_page_work(client):
+    for path, operations in client.get("/docs.json").json()["paths"].items():
+        example = operations["post"]["requestBody"]["content"]["application/json"]["example"]
+        assert client.post(path, json=example).status_code == 200
+    page = client.get("/").text
+    assert "://" not in page
+    assert client.get("/static_content/swagger-ui-bundle.js").status_code == 200
+
+
+@pytest.mark.parametrize("path", ["/rank", "/score", "/feedback"])
+@pytest.mark.parametrize("mode", [GenerationMode.POSITIVE, GenerationMode.NEGATIVE])
+def test_no_generated_input_fails_or_departs_from_the_spec(client, path, mode):
+    schema = schemathesis.openapi.from_dict(client.get("/docs.json").json())
+    schemathesis.checks.load_all_checks()
+    names = ["not_a_server_error", "status_code_conformance", "response_schema_conformance"]
+
+    @settings(
+        max_examples=25,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(schema[path]["POST"].as_strategy(generation_mode=mode))
+    def check(case):
+        checks = schemathesis.checks.CHECKS.get_by_names(names)
+        case.call_and_validate(base_url=client.server.url, checks=checks)
+
+    check()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"",
+        b"[]",
+        b"\xff\xfe",
+        b"[" * 100_000,
+        b'{"candidates": [{"item_id": "\\ud800"}]}',
+        b'{"k": %s}' % (b"9" * 9000),
+    ],
+    ids=["empty", "array", "binary", "nested", "surrogate", "digits"],
+)
+def test_what_is_no_request_gets_a_400(client, content):
+    for path in ("/rank", "/score", "/feedback"):
+        assert client.post(path, content=content).status_code == 400
+
+
+def test_a_large_body_is_refused_before_it_is_sent(client):
+    with closing(HTTPConnection(HOST, client.server.port, timeout=60)) as connection:
+        connection.request("POST", "/rank", headers={"Content-Length": str(2**30)})
+        response = connection.getresponse()
+        assert (response.status, "8 MB" in response.read().decode()) == (413, True)
+    assert client.post("/rank", content=(b" " * 2**20 for _ in range(9))).status_code == 413
+
+
+def test_a_thousand_candidates_are_ranked(client):
+    candidates = [{"item_id": f"i{number}"} for number in range(1000)]
+    assert (
+        len(set(ids(client.post("/rank", json={"candidates": candidates, "k": 50}).json()))) == 50
+    )
+
+
+def test_without_a_token_other_hosts_may_only_probe(client):
+    """The server believes a proxy on loopback about where a call came from."""
+    remote = {"X-Forwarded-For": "192.0.2.1"}
+    for path in ("/rank", "/feedback", "/metrics", "/docs.json"):
+        response = client.post(path, json=BODY, headers=remote)
+        assert (response.status_code, "EVALGEN_TOKEN" in response.text) == (403, True)
+    assert client.get("/readyz", headers=remote).status_code == 200
+
+
+def test_metrics_count_latency_release_unknown_ids_and_missing_features(client):
+    wanted = [
+        ("evalgen_request_seconds_count", {"endpoint": "/rank", "status": "200"}, 1),
+        ("evalgen_lists_total", {"release": "new"}, 1),
+        ("evalgen_values_total", {"field": "item_id"}, 3),
+        ("evalgen_unknown_values_total", {"field": "item_id"}, 2),
+        ("evalgen_missing_values_total", {"field": "category"}, 2),
+        ("evalgen_missing_values_total", {"field": "score"}, 3),
+    ]
+    before = [metric(client, name, **labels) for name, labels, _ in wanted]
+    known = BODY["candidates"][0]["item_id"]
+    client.post("/rank", json={"candidates": [{"item_id": each} for each in (known, "x", "y")]})
+    for (name, labels, rise), was in zip(wanted, before, strict=True):
+        assert metric(client, name, **labels) == was + rise
+    assert metric(client, "evalgen_release", release="new") == 1
+
+
+def test_releases_and_rollbacks_are_taken_up_under_load_without_a_failure(client, change):
+    with ThreadPoolExecutor() as pool:
+        for live in ("old", None, "new"):
+            load = pool.submit(apply_load, client.server, [json.dumps(BODY).encode()], 0.8, 4)
+            change(live, limits={"wait_ms": 60_000})
+            eventually(lambda live=live: release_of(client) == live)
+            assert set(load.result().statuses) == {200}
+
+
+@pytest.mark.parametrize(
+    "damaged", ["state/releases/bad/step.onnx", "state/record.json", "evalgen.toml"]
+)
+def test_damage_is_refused_and_the_old_release_keeps_serving(project, client, change, damaged):
+    refused = metric(client, "evalgen_faults_total", kind="refused_change")
+    shutil.copytree(
+        project / "state/releases/old", project / "state/releases/bad", dirs_exist_ok=True
+    )
+    (project / damaged).write_text("cut short")
+    if "bad" in damaged:
+        change("bad")
+    eventually(lambda: metric(client, "evalgen_faults_total", kind="refused_change") > refused)
+    assert release_of(client) == "new"
+
+
+@pytest.mark.parametrize(("limits", "status"), [({"queue": 2}, 429), ({"wait_ms": 0.01}, 503)])
+def test_overload_is_turned_away_and_the_rest_is_served(client, change, limits, status):
+    change("old", limits=limits)
+    eventually(lambda: release_of(client) == "old")
+    load = apply_load(client.server, [json.dumps(BODY).encode()], 0.5, callers=30)
+    assert set(load.statuses) == {200, status}
+
+
+def test_a_log_that_cannot_be_written_stops_clicks_but_not_ranking(project, client):
+    folder, click = project / "logs" / "served", {"list_id": "a", "item_id": "b"}
+    shutil.rmtree(folder)
+    folder.touch()
+    assert client.post("/rank", json=BODY).status_code == 200
+    assert client.post("/feedback", json=click).status_code == 503
+    folder.unlink()
+    assert client.post("/feedback", json=click).status_code == 200
+    assert [event["list_id"] for event in events(project / "logs")] == ["a"]
+
+
+def test_serve_says_why_it_cannot_start(make_project, client):
+    def complaint(project, port):
+        command = [*EVALGEN, "serve", "--project", project, "--port", str(port)]
+        ended = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        assert (ended.returncode, "Traceback" in ended.stderr) == (1, False)
+        return ended.stderr
+
+    assert "--port" in complaint(make_project(), client.server.port)
+    assert "gone is damaged" in complaint(make_project("gone"), free_port())

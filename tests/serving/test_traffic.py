@@ -1,0 +1,104 @@
+import re
+import tomllib
+from collections import Counter
+from datetime import date
+
+import numpy as np
+import pytest
+
+import evalgen
+from benchmarks.load import CHECKOUT
+from evalgen.inference.serving_settings import Arm, ServingSettings
+from evalgen.inference.traffic import assign, preference
+from tests.serving.helpers import bodies
+
+USERS = [f"u{number}" for number in range(20_000)]
+HALVES = {"control": {}, "treatment": {"order": "incoming"}}
+
+
+def treatments(visit="first", live=True, **serving):
+    settings = ServingSettings(**serving)
+    return [assign(settings, user, f"{visit}-{user}", live) for user in USERS]
+
+
+def shares(values):
+    return {value: count / len(USERS) for value, count in Counter(values).items()}
+
+
+def test_by_default_a_twentieth_of_users_is_held_out_and_a_hundredth_of_lists_explores():
+    first, second = ([t.traffic for t in treatments(visit)] for visit in ("first", "second"))
+    assert shares(first) == pytest.approx(
+        {"ranked": 0.94, "holdout": 0.05, "explore": 0.01}, abs=0.004
+    )
+    assert [t == "holdout" for t in first] == [t == "holdout" for t in second]
+    assert shares(zip(first, second, strict=True)).get(("explore", "explore"), 0) < 0.001
+
+
+def test_with_nothing_live_there_is_nothing_to_hold_out_or_explore():
+    assert {t.traffic for t in treatments(live=False)} == {"ranked"}
+
+
+def test_arms_are_sticky_weighted_and_free_of_holdout_and_exploration():
+    arms = {"control": {"weight": 3}, "treatment": {"order": "incoming"}}
+    serving = {"holdout": 0.2, "explore": 0.5, "tests": {"t": {"arms": arms, "share": 0.5}}}
+    first, second = treatments("first", **serving), treatments("second", **serving)
+    assert [t.arm for t in first] == [t.arm for t in second]
+    assert shares(t.arm for t in first) == pytest.approx(
+        {None: 0.6, "control": 0.3, "treatment": 0.1}, abs=0.01
+    )
+    assert {t.traffic for t in first if t.experiment} == {"ranked"}
+    assert ServingSettings(**serving).planned_splits == {"t": {"control": 3, "treatment": 1}}
+
+
+def test_tests_share_the_users_and_ending_one_moves_nobody_out_of_another():
+    tests = {name: {"arms": HALVES} for name in "abc"}
+    before = treatments(holdout=0, tests=tests)
+    after = treatments(holdout=0, tests=tests | {"a": {"arms": HALVES, "end": date(2020, 1, 1)}})
+    assert list(shares((t.experiment, t.arm) for t in before).values()) == pytest.approx(
+        [1 / 6] * 6, abs=0.01
+    )
+    assert all(old == new for old, new in zip(before, after, strict=True) if old.experiment != "a")
+    assert {t.experiment for t in after} == {"b", "c"}
+
+
+def test_anonymous_lists_are_spread_over_the_arms():
+    settings = ServingSettings(holdout=0, tests={"t": {"arms": HALVES}})
+    arms = shares(assign(settings, None, list_id, True).arm for list_id in USERS)
+    assert arms == pytest.approx({"control": 0.5, "treatment": 0.5}, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("arm", "expected"),
+    [
+        ({"order": "incoming"}, [0, 1, 2, 3, 4]),
+        ({"order": "ascending", "by": "price"}, [3, 2, 0, 4, 1]),
+        ({"order": "descending", "by": "price"}, [0, 4, 2, 3, 1]),
+        ({"order": "ascending", "by": "price", "depth": 3}, [2, 0, 1, 3, 4]),
+        ({"order": "grouped", "by": "category"}, [0, 3, 1, 2, 4]),
+    ],
+)
+def test_rule_made_orders(arm, expected):
+    columns = zip([9.0, None, 5.0, 1.0, 9.0], ["x", None, "y", "x", None], strict=True)
+    items = [{"price": price, "category": category} for price, category in columns]
+    assert np.argsort(-preference(Arm(**arm), items, None)).tolist() == expected
+
+
+def test_exploration_shows_every_candidate_sooner_or_later(make_project):
+    deployment, [body] = evalgen.load(make_project(holdout=0, explore=1)), bodies(1)
+    answers = [deployment.serve(body, logged=True) for _ in range(150)]
+    assert {answer.response()["traffic"] for answer in answers} == {"explore"}
+    assert {index for answer in answers for index in answer.ranking.order} == set(range(20))
+
+
+def test_the_documented_starter_set_serves_different_lists_without_a_release(make_project):
+    blocks = re.findall(r"```toml\n(.*?)```", (CHECKOUT / "docs/serving.md").read_text(), re.S)
+    [starter] = [tomllib.loads(block)["serving"] for block in blocks if "starter" in block]
+    deployment, [body] = evalgen.load(make_project(None, **starter)), bodies(1)
+    lists = {}
+    for user in USERS[:400]:
+        answer = deployment.serve(body | {"user_id": user}, logged=True)
+        lists[answer.treatment.experiment, answer.treatment.arm] = answer.ranking.order
+    assert len({test for test, _ in lists}) >= 8
+    assert all(
+        (order == list(range(10))) == (arm == "control") for (_, arm), order in lists.items()
+    )
