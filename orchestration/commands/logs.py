@@ -21,7 +21,7 @@ FileArgument = Annotated[Path, typer.Argument(help="The log file, where it is or
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The project folder to make.")],
     logs: Annotated[list[Path], typer.Option(metavar="PATH...", help="Log files or folders.")],
-    more_logs: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")] = None,
+    more_logs: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="PATH")] = None,
     column: Annotated[
         list[str] | None,
         typer.Option(metavar="OURS=YOURS", help="A column's name, as in list_id=srch_id."),

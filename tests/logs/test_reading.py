@@ -121,6 +121,13 @@ def test_numbers(values, decimal, numbers, read):
     assert read(column_of(values, "price"), decimal=decimal)["price"].to_list() == numbers
 
 
+def test_day_numbers_and_bad_patterns_are_refused(read):
+    with pytest.raises(EvalgenError, match="day numbers"):
+        read(column_of(["46082.33", ""], "timestamp"))
+    with pytest.raises(EvalgenError, match="not a strptime pattern"):
+        read(CLEAN, timestamp_format="%Q")
+
+
 def test_an_ambiguous_comma_is_refused(read):
     with pytest.raises(EvalgenError, match=r"price is '1,234' on line 3.*logs\.decimal"):
         read(column_of(["12", "1,234"], "price"))

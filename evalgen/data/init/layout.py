@@ -89,22 +89,21 @@ def _fits(table: Table, column: Column, cell: Cell, names: _Names) -> bool:
     return True
 
 
+def _under(table: Table, names: _Names) -> Table:
+    return replace(table, settings=table.settings.model_copy(update={"columns": names}))
+
+
 def _list_separator(table: Table, names: _Names) -> str | None:
     """What separates a row's items, if it holds a whole list."""
-    named = replace(table, settings=table.settings.model_copy(update={"columns": names}))
-    if "list_id" not in names:
-        return None
-    usual = (
-        [table.settings.separators["item_id"]] if "item_id" in table.settings.separators else "|,; "
-    )
-    return next((separator for separator in usual if is_packed(named, separator)), None)
+    given, named = table.settings.separators.get("item_id"), _under(table, names)
+    return next((sign for sign in ([given] if given else "|,; ") if is_packed(named, sign)), None)
 
 
 def _tell_clicks_from_ids(table: Table, names: _Names, separator: str) -> None:
-    named = replace(table, settings=table.settings.model_copy(update={"columns": names}))
-    if (click := named.find("click")) and not is_parallel(named, click, separator):
-        names.setdefault("clicked_item", names["click"])
-        del names["click"]
+    """Beside a list of items, a column called `click` may hold the ids of the clicked ones."""
+    click = table.named(names["click"]) if "click" in names else None
+    if click and not is_parallel(_under(table, names), click, separator):
+        names.setdefault("clicked_item", names.pop("click"))
 
 
 def _roles(

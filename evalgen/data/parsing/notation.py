@@ -1,5 +1,7 @@
 """How a file writes numbers and dates. Its own values decide; what they leave open is refused."""
 
+import duckdb
+
 from evalgen.data import sql
 from evalgen.data.parsing.table import Cell
 from evalgen.errors import EvalgenError
@@ -19,49 +21,58 @@ _NUMERIC_DATE = r"^(?:[A-Za-z]+,? )?\d\d?[-/. ]+\d\d?[-/. ]+\d\d"
 def read_notation(
     db: sql.Database, source: str, cells: dict[str, Cell], kinds: dict[str, str], logs: LogSettings
 ) -> dict[str, str]:
-    """SQL that reads each column of numbers or times. Plainly written ones get a bare cast."""
-    read, plain = {}, {}
-    for column, cell in cells.items():
-        if kinds[column] in ("position", "click", "number"):
-            if cell.is_number or cell.type == "BOOLEAN":
-                read[column] = f"{cell.sql}::DOUBLE"
-            else:
-                read[column] = f"try_cast({cell.text} AS DOUBLE)"
-                plain[column] = "false" if logs.decimal == "," else f"{read[column]} IS NOT NULL"
-        elif kinds[column] == "timestamp":
-            if cell.type.startswith(("TIMESTAMP", "DATE")) and not cell.is_list:
-                read[column] = f"in_utc({cell.sql})"
-            else:
-                read[column] = f"plain_time({cell.text})"
-                plain[column] = "false" if logs.timestamp_format else f"is_plain_time({cell.text})"
-    if not plain:
-        return read
-    tests = (f"bool_or({cells[c].text} IS NOT NULL AND NOT {plain[c]})" for c in plain)
-    found = sql.one(db, f"SELECT [{', '.join(tests)}] FROM {source}")
-    odd = {
-        column: cells[column].text for column, is_odd in zip(plain, found, strict=True) if is_odd
-    }
-    if time := odd.pop("timestamp", None):
-        read["timestamp"] = f"read_time({time}, {_date_formats(db, source, time, logs)})"
-        if pattern := logs.timestamp_format:
-            given = f"in_utc(try_strptime({time}, {sql.text(pattern)}))"
-            read["timestamp"] = f"coalesce({given}, {read['timestamp']})"
-    read |= {column: f"point_number({value})" for column, value in odd.items()}
-    # Beside decimal commas, even a column of 1.234 is not what it seems.
-    texts = {column: cells[column].text for column in plain if odd and column != "timestamp"}
-    return read | {c: f"comma_number({texts[c]})" for c in _decimal_commas(db, source, texts, logs)}
+    """SQL that reads each column of numbers or times."""
+    numbers = {c: cells[c] for c in cells if kinds[c] in ("position", "click", "number")}
+    read = {c: f"{v.sql}::DOUBLE" for c, v in numbers.items() if v.is_number or v.type == "BOOLEAN"}
+    read |= _numbers(db, source, {c: v.text for c, v in numbers.items() if c not in read}, logs)
+    if "timestamp" in cells:
+        read["timestamp"] = _time(db, source, cells["timestamp"], logs)
+    return read
+
+
+def _numbers(
+    db: sql.Database, source: str, texts: dict[str, str], logs: LogSettings
+) -> dict[str, str]:
+    """Plainly written numbers get a bare cast, which is much the quickest."""
+    casts = {column: f"try_cast({text} AS DOUBLE)" for column, text in texts.items()}
+    odd = " OR ".join(f"{texts[c]} IS NOT NULL AND {casts[c]} IS NULL" for c in texts)
+    if not texts or (logs.decimal != "," and not _any(db, source, odd)):
+        return casts
+    has_commas = _any(db, source, " OR ".join(f"contains({text}, ',')" for text in texts.values()))
+    commas = _decimal_commas(db, source, texts, logs) if has_commas or logs.decimal == "," else ()
+    return {c: f"{'comma' if c in commas else 'point'}_number({texts[c]})" for c in texts}
+
+
+def _time(db: sql.Database, source: str, cell: Cell, logs: LogSettings) -> str:
+    if cell.type.startswith(("TIMESTAMP", "DATE")) and not cell.is_list:
+        return f"in_utc({cell.sql})"
+    text, pattern = cell.text, logs.timestamp_format
+    if not pattern and not _any(db, source, f"NOT is_plain_time({text})"):
+        return f"plain_time({text})"
+    is_day = f"coalesce(try_cast({text} AS DOUBLE), 0) BETWEEN 36526 AND 73051"  # 2000 to 2100
+    if sql.one(db, f"SELECT bool_and({is_day}) FROM {source} WHERE {text} IS NOT NULL"):
+        raise EvalgenError(
+            "the timestamp column holds a spreadsheet's day numbers. Format it as dates there, "
+            "and export it again."
+        )
+    usual = f"read_time({text}, {_date_formats(db, source, text, logs)})"
+    if not pattern:
+        return usual
+    try:
+        sql.one(db, f"SELECT try_strptime('', {sql.text(pattern)})")
+    except duckdb.Error as error:
+        raise EvalgenError(f"logs.timestamp_format is not a strptime pattern ({error}).") from error
+    return f"coalesce(in_utc(try_strptime({text}, {sql.text(pattern)})), {usual})"
+
+
+def _any(db: sql.Database, source: str, condition: str) -> bool:
+    return bool(sql.one(db, f"SELECT 1 FROM {source} WHERE {condition} LIMIT 1"))
 
 
 def _decimal_commas(
     db: sql.Database, source: str, numbers: dict[str, str], settings: LogSettings
 ) -> set[str]:
-    """Which of these columns of text have a comma as their decimal mark."""
-    commas = " OR ".join(f"contains({value}, ',')" for value in numbers.values())
-    if not numbers or (
-        settings.decimal != ","
-        and not sql.one(db, f"SELECT 1 FROM {source} WHERE {commas} LIMIT 1")
-    ):
-        return set()
+    """The columns with a decimal comma, by their own values or else by the other columns'."""
     votes, doubts = {}, {}
     for column, value in numbers.items():
         [(votes[column], doubts[column])] = db.execute(f"""
