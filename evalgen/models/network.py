@@ -61,6 +61,14 @@ class Ensemble(nn.Module):
         self.members = list(members)
         self.registered = nn.ModuleList(members)
 
+    @property
+    def size(self) -> int:
+        return len(self.members)
+
+    def penalty(self) -> Tensor | float:
+        """What training adds to the loss summed over all lists and members."""
+        return 0.0
+
     def count(self, batches: Iterable[Batch]) -> None:
         """Take from the training lists whatever is counted, not learnt by gradient."""
 

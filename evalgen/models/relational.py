@@ -10,20 +10,22 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from evalgen.inference.encoder import MISSING, Category, Encoded, Number, Tags
+from evalgen.inference.encoder import MISSING, Category, Encoded, Number
 from evalgen.models.blueprint import Blueprint
 from evalgen.models.counts import ClickCounts
-from evalgen.models.layers import EMBEDDING_DIM, Dense, Embed, Positions, log_odds, real_items
+from evalgen.models.directions import Directions
+from evalgen.models.layers import Dense, Embed, Positions, log_odds, real_items
 from evalgen.models.network import Batch, Ensemble, list_losses
-from evalgen.models.surroundings import Surroundings
+from evalgen.models.pairs import PairEffects
+from evalgen.models.surroundings import WINDOWS, Surroundings, over_windows
 from evalgen.settings.training import EvaluatorSettings
 
-TRAITS = 3
-PAIR_DIM = 12
-TASTE_DIM = 16
-HIDDEN = 32
+TRAITS, TASTE_DIM, HIDDEN = 2, 16, 32
+LASSO = 0.1
 MOST_RELATED = 12
 """Of each kind of item feature, the first so many are related across the list."""
+MOST_PAIRED = 200
+"""A category with more values than this is too sparse for a table of pairs."""
 
 
 class Row(NamedTuple):
@@ -31,8 +33,6 @@ class Row(NamedTuple):
 
     appeal: Tensor  # its log-odds before position and company
     traits: Tensor  # learnt summaries that its neighbours see
-    gives: Tensor  # its effect on another item is its `gives` times the other's `feels`
-    feels: Tensor  # one vector for each of: the item before, the item after, the whole list
     numbers: Tensor
     codes: Tensor
     directions: Tensor  # a unit vector for each tags or vector feature
@@ -41,29 +41,39 @@ class Row(NamedTuple):
 class Relational(Ensemble):
     def __init__(self, blueprint: Blueprint, settings: EvaluatorSettings) -> None:
         super().__init__()
-        members, width, side = settings.members, settings.width, blueprint.encoder.item
+        members, self.width, side = settings.members, settings.width, blueprint.encoder.item
         self.context = Embed(blueprint.encoder.context, members)
         self.item = Embed(side, members)
         self.counts = ClickCounts(blueprint, members, settings.crosses)
-        self.from_context = Dense(members, self.context.dim, width + TASTE_DIM)
-        self.from_item = Dense(members, self.item.dim + self.counts.dim, width + TASTE_DIM + 1)
-        self.to_appeal = Dense(members, width + TASTE_DIM, 1 + TRAITS, gain=0.3)
-        self.to_pairs = Dense(members, self.item.dim, 4 * PAIR_DIM, gain=0.3)
+        self.from_context = Dense(members, self.context.dim, self.width + TASTE_DIM)
+        self.from_item = Dense(members, self.item.dim + self.counts.dim, self.width + TASTE_DIM + 1)
+        self.to_appeal = Dense(members, self.width + TASTE_DIM, 1 + TRAITS, gain=0.3)
 
-        numbers = [side.span(c).start for c in side.numeric if isinstance(c, Number)]
-        codes = [side.span(c).start for c in side.coded if isinstance(c, Category)]
-        self.numbers, self.codes = numbers[:MOST_RELATED], codes[:MOST_RELATED]
-        self.sets = _set_spans(blueprint)[:MOST_RELATED]
-        self.sizes = [1, TRAITS, PAIR_DIM, 3 * PAIR_DIM, len(self.numbers), len(self.codes)]
-        self.sizes.append(sum(span.stop - span.start for span in self.sets))
+        categories = [c for c in side.coded if isinstance(c, Category)][:MOST_RELATED]
+        numbers = [c for c in side.numeric if isinstance(c, Number)][:MOST_RELATED]
+        self.codes, self.numbers = (
+            [side.span(c).start for c in cs] for cs in (categories, numbers)
+        )
+        self.directions = Directions(side, MOST_RELATED)
+        self.sizes = [1, TRAITS, len(numbers), len(categories), sum(self.directions.sizes)]
+        self.paired = [n for n, c in enumerate(categories) if 1 < c.distinct <= MOST_PAIRED]
+        self.pairs = nn.ModuleList(
+            PairEffects(blueprint, members, len(categories[n].vocabulary)) for n in self.paired
+        )
 
         self.around = Surroundings(blueprint)
-        inputs = self.around.dim(2 + TRAITS + len(self.numbers), len(self.codes) + len(self.sets))
-        self.first = Dense(members, inputs, HIDDEN, gain=0.5)
+        self.own = 2 + TRAITS + len(numbers)
+        stated = self.around.dim(len(categories) + len(self.directions.sizes))
+        self.first = Dense(members, (1 + WINDOWS) * self.own + stated, HIDDEN, gain=0.5)
         self.second = Dense(members, HIDDEN, HIDDEN)
         self.last = Dense(members, HIDDEN, 2, gain=0.1)
         self.positions = Positions(blueprint.slots, members * (HIDDEN + 1))
-        self._start_at_position_rates(blueprint, members)
+        self.noise = (blueprint.click_rate * blueprint.rows) ** 0.5
+        self._start_at_position_rates(blueprint)
+
+    @property
+    def size(self) -> int:
+        return self.first.weight.shape[0]
 
     def count(self, batches: Iterable[Batch]) -> None:
         self.counts.count(batches)
@@ -72,76 +82,75 @@ class Relational(Ensemble):
         context = self.context(features.context_codes, features.context_numbers)
         item = self.item(features.item_codes, features.item_numbers)
         known = torch.cat([item, self.counts(features, counted)], dim=-1)
-        width = self.to_appeal.weight.shape[1] - TASTE_DIM
-        user, taste = self.from_context(context)[:, :, None].split([width, TASTE_DIM], dim=-1)
-        hidden, flavour, linear = self.from_item(known).split([width, TASTE_DIM, 1], dim=-1)
+        user, taste = self.from_context(context)[:, :, None].split([self.width, TASTE_DIM], dim=-1)
+        hidden, flavour, linear = self.from_item(known).split([self.width, TASTE_DIM, 1], dim=-1)
         joint = torch.cat([(user + hidden).relu(), taste * flavour], dim=-1)
         appeal, traits = self.to_appeal(joint).split([1, TRAITS], dim=-1)
-        numbers, codes = features.item_numbers[..., self.numbers], features.item_codes
-        stated = torch.cat([numbers, codes[..., self.codes].float()], dim=-1)
-        parts = [appeal + 0.3 * linear, traits, self.to_pairs(item)]
-        parts.append(stated.expand(item.shape[0], -1, -1, -1))
-        parts += [nn.functional.normalize(item[..., span], dim=-1) for span in self.sets]
-        return torch.cat(parts, dim=-1)
+        numbers, codes = features.item_numbers, features.item_codes
+        stated = [numbers[..., self.numbers], codes[..., self.codes].float()]
+        shared = torch.cat(stated + self.directions(codes, numbers), dim=-1)
+        return torch.cat([appeal + 0.3 * linear, traits, shared.expand(self.size, -1, -1, -1)], -1)
 
     def read(self, rows: Tensor, real: Tensor) -> Tensor:
-        row = Row(*rows.split(self.sizes, dim=-1))
-        values = torch.cat([row.appeal + 1, row.appeal.sigmoid(), row.traits, row.numbers], dim=-1)
-        around, company = self.around(values, self._likeness(row), row.gives, real)
-        members = self.first.weight.shape[0]
-        by_slot = self.positions.first(real).view(-1, members, HIDDEN + 1).transpose(0, 1)
+        row, weights = Row(*rows.split(self.sizes, dim=-1)), self.around.weights(real)
+        own = torch.cat([row.appeal + 1, row.appeal.sigmoid(), row.traits, row.numbers], dim=-1)
+        stated = self.around(self._likeness(row), weights, real).expand(self.size, -1, -1, -1)
+        described = torch.cat([own, over_windows(weights, own * real[..., None]), stated], dim=-1)
+        by_slot = self.positions.first(real).view(-1, self.size, HIDDEN + 1).transpose(0, 1)
         position, visibility = by_slot[:, None].split([HIDDEN, 1], dim=-1)
-        hidden = (self.first(around) + position).relu()
+        hidden = (self.first(described) + position).relu()
         look, like = self.last(self.second(hidden).relu() + hidden).split(1, dim=-1)
-        pairs = (company * row.feels).sum(-1, keepdim=True)
-        return ((visibility + look).sigmoid() * (row.appeal + like + pairs).sigmoid())[..., 0]
+        liking = (row.appeal + like)[..., 0]
+        for pairs, codes in self._paired(row):
+            liking = liking + pairs(codes, weights, real)
+        return (visibility + look)[..., 0].sigmoid() * liking.sigmoid()
 
     def losses(self, batch: Batch, loss: str) -> Tensor:
         rows = self.embed(batch.features, counted=batch if self.training else None)
         return list_losses(self.read(rows, real_items(batch.features)), batch, loss)
+
+    def penalty(self) -> Tensor:
+        """A group lasso scaled to the sampling noise drops relations that lack evidence."""
+        lasso: Tensor = LASSO * self.noise * self.first.weight[:, self.own :].norm(dim=-1).sum()
+        return lasso + sum(pairs.penalty() for pairs in self._tables())
 
     def appeal(self, rows: Tensor) -> Tensor:
         return rows[..., 0].mean(0)
 
     def relations(self, rows: Tensor) -> Tensor:
         row = Row(*rows.split(self.sizes, dim=-1))
-        gives = row.gives.permute(1, 2, 0, 3).flatten(2) / self.first.weight.shape[0]
-        before, after, anywhere = (
-            gives @ feels.permute(1, 0, 3, 2).flatten(1, 2)
-            for feels in row.feels.split(PAIR_DIM, dim=-1)
+        likeness = self._likeness(row)
+        effects = torch.zeros_like(likeness[:, :1]).repeat(1, 3, 1, 1)
+        for pairs, codes in self._paired(row):
+            effects = effects + pairs.between(codes)
+        of_before, of_after, of_any = effects.unbind(1)
+        if not self.around.looks_ahead:
+            of_after = torch.zeros_like(of_after)
+        both = [of_before.transpose(1, 2) + of_after, of_any + of_any.transpose(1, 2)]
+        return torch.stack([*both, *likeness.unbind(1)], dim=-1)
+
+    def _tables(self) -> list[PairEffects]:
+        return [pairs for pairs in self.pairs if isinstance(pairs, PairEffects)]
+
+    def _paired(self, row: Row) -> Iterable[tuple[PairEffects, Tensor]]:
+        return zip(
+            self._tables(), (row.codes[0, :, :, n].detach() for n in self.paired), strict=True
         )
-        effects = [before, after.transpose(1, 2), anywhere + anywhere.transpose(1, 2)]
-        return torch.stack([*effects, *self._likeness(row).unbind(1)], dim=-1)
 
     def _likeness(self, row: Row) -> Tensor:
         """[batch, features, candidates, candidates]: equal values, or the cosine of two sets."""
-        codes = row.codes[0].transpose(1, 2)
+        codes = row.codes[0].detach().transpose(1, 2)
         known = torch.where(codes == MISSING, -1, codes)
         likeness = [(codes[..., None] == known[..., None, :]).float()]
-        if self.sets:
-            widths = [span.stop - span.start for span in self.sets]
-            for unit in row.directions.split(widths, dim=-1):
-                likeness.append((unit @ unit.transpose(-1, -2)).mean(0)[:, None])
+        if self.directions.sizes:
+            units = row.directions[0, :, None].detach().split(self.directions.sizes, dim=-1)
+            likeness += [unit @ unit.transpose(-1, -2) for unit in units]
         return torch.cat(likeness, dim=1)
 
     @torch.no_grad()
-    def _start_at_position_rates(self, blueprint: Blueprint, members: int) -> None:
+    def _start_at_position_rates(self, blueprint: Blueprint) -> None:
         rates = torch.tensor(blueprint.click_rates).clamp(min=1e-4)
         liking = min(1.3 * float(rates[: blueprint.usual_length].max()), 0.9)
         self.to_appeal.bias[..., 0] = log_odds(liking)
-        self.positions.weight.view(-1, members, HIDDEN + 1)[..., -1] = (
-            (rates / liking).clamp(max=0.9).logit()[:, None]
-        )
-
-
-def _set_spans(blueprint: Blueprint) -> list[slice]:
-    """Where each tags or vector feature lies in an item's embedding."""
-    side = blueprint.encoder.item
-    spans = [
-        slice(place * EMBEDDING_DIM, (place + 1) * EMBEDDING_DIM)
-        for place, column in enumerate(side.coded)
-        if isinstance(column, Tags)
-    ]
-    start = len(side.coded) * EMBEDDING_DIM
-    vectors = [side.span(column) for column in side.numeric if not isinstance(column, Number)]
-    return spans + [slice(start + span.start, start + span.stop) for span in vectors]
+        visibility = (rates / liking).clamp(max=0.9).logit()
+        self.positions.weight.view(-1, self.size, HIDDEN + 1)[..., -1] = visibility[:, None]

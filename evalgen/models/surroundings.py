@@ -10,6 +10,7 @@ REACH = 8
 WINDOWS = 6
 NEAR = 3
 """The first windows are the item before, the item after and the rest of the list."""
+LEVELS = 6
 
 
 class Surroundings(nn.Module):
@@ -27,43 +28,39 @@ class Surroundings(nn.Module):
             ((distance > 1) & (distance < REACH)) * 0.6 ** (distance - 2).abs(),
             (distance == 2).float(),
         ]
+        self.level = share * max(1, round(blueprint.usual_length / 12))
         # Where lists end as users stop scrolling, what follows a slot gives its outcome away.
         self.looks_ahead = blueprint.reach is None
         visible = (distance >= 0) | self.looks_ahead
         self.register_buffer("windows", torch.stack(windows) * visible)
 
-    def dim(self, values: int, likenesses: int) -> int:
-        return values + WINDOWS * (values + 1 + likenesses) + 2 * likenesses
-
-    def forward(
-        self, values: Tensor, likeness: Tensor, gives: Tensor, real: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """A description of each slot, and the sum of `gives` over each near window.
-
-        `values` and `gives` are [members, batch, slots, dim], and `likeness` is
-        [batch, features, slots, slots].
-        """
+    def weights(self, real: Tensor) -> Tensor:
+        """[slot, window, other slot], for lists shaped like `real` [batch, slots]."""
         slots = torch.arange(real.shape[1], device=real.device)
         distance = (slots[:, None] - slots).clamp(-REACH, REACH) + REACH
-        weights = self.windows[:, distance].transpose(0, 1)  # [slot, window, other slot]
-        present = real[..., None].to(values.dtype)
-        shared = torch.cat([likeness, torch.ones_like(likeness[:, :1])], dim=1)
-        alike = torch.einsum("bfij,iwj->biwf", shared * real[:, None, None], weights)
-        stated = torch.cat([alike.flatten(2), self._crowding(alike, present)], dim=-1)
-        nearby = _over_windows(weights, values * present)
-        described = [values, nearby, stated.expand(values.shape[0], -1, -1, -1)]
-        return torch.cat(described, dim=-1), _over_windows(weights[:, :NEAR], gives * present)
+        return self.windows[:, distance].transpose(0, 1)
 
-    def _crowding(self, alike: Tensor, present: Tensor) -> Tensor:
-        """The size of the list's largest and of its average group of like items."""
-        others = alike[:, :, NEAR - 1, :-1] * present
-        if not self.looks_ahead:
-            return torch.cat([others, others], dim=-1).square()
-        mean = others.sum(1, keepdim=True) / present.sum(1, keepdim=True).clamp(min=1)
-        crowding = torch.cat([others.amax(1, keepdim=True), mean], dim=-1)
-        return crowding.expand(-1, others.shape[1], -1)
+    def dim(self, likenesses: int) -> int:
+        return WINDOWS * (likenesses + 1) + LEVELS * likenesses
+
+    def forward(self, likeness: Tensor, weights: Tensor, real: Tensor) -> Tensor:
+        """How many items, and how many like this one, each window holds: [batch, slots, dim].
+
+        `likeness` is [batch, features, slots, slots].
+        """
+        counted = torch.cat([likeness, torch.ones_like(likeness[:, :1])], dim=1)
+        alike = torch.einsum("bfij,iwj->biwf", counted * real[:, None, None], weights)
+        return torch.cat([alike.flatten(2), self._crowding(alike, real)], dim=-1)
+
+    def _crowding(self, alike: Tensor, real: Tensor) -> Tensor:
+        """The size of the list's largest group of like items, as a ladder of thresholds."""
+        others = alike[:, :, NEAR - 1, :-1] * real[..., None] / self.level
+        largest = others.amax(1, keepdim=True) if self.looks_ahead else others
+        ladder = (largest[..., None] - torch.arange(LEVELS, device=alike.device)).clamp(0, 1)
+        return ladder.flatten(2).expand(-1, others.shape[1], -1)
 
 
-def _over_windows(weights: Tensor, values: Tensor) -> Tensor:
+def over_windows(weights: Tensor, values: Tensor) -> Tensor:
+    """The sums of `values` [..., slots, dim] in each slot's windows: [..., slots, windows * dim]."""
     summed = weights.flatten(0, 1) @ values
     return summed.view(*values.shape[:-1], weights.shape[1] * values.shape[-1])

@@ -1,41 +1,59 @@
-"""Adam, with strong decay on id tables and a cost per step that large tables do not raise."""
+"""Adam, with a prior on id tables and a cost per step that large tables do not raise."""
 
 import torch
 from torch import Tensor, nn
 
 from evalgen.models.layers import Table
 
-DECAY, TABLE_DECAY = 0.05, 1.0
+DECAY = 0.05
+PRIOR = 30.0
+"""The precision of a normal prior on each weight of a table. Rare ids stay near zero under it,
+and common ones are free, which no single rate of weight decay achieves."""
 
 
 class Optimiser:
-    def __init__(self, network: nn.Module, rate: float) -> None:
+    def __init__(self, network: nn.Module, rate: float, examples: int = 100_000) -> None:
+        """The loss is to be a mean over a sample of so many `examples`."""
         tables = [module for module in network.modules() if isinstance(module, Table)]
         in_tables = {table.weight for table in tables}
         others = [p for p in network.parameters() if p.requires_grad and p not in in_tables]
-        self.sparse = [table.weight for table in tables if table.sparse]
+        self.rate, self.pull, self.steps = rate, PRIOR / examples, 0
         groups = [
             {"params": [p for p in others if _is_weight(p)], "weight_decay": DECAY},
             {"params": [p for p in others if not _is_weight(p)], "weight_decay": 0},
-            {"params": [t.weight for t in tables if not t.sparse], "weight_decay": TABLE_DECAY},
+            {
+                "params": [table.weight for table in tables if not table.sparse],
+                "weight_decay": self.pull,
+                "decoupled_weight_decay": False,
+            },
         ]
-        self.parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, rate, fused=True)]
-        if self.sparse:
-            self.parts.append(torch.optim.SparseAdam(self.sparse, rate))
-        self.rate, self.steps = rate, 0
+        self.parts: list[torch.optim.Optimizer] = [
+            torch.optim.Adam(groups, rate, decoupled_weight_decay=True, fused=True)
+        ]
+        self.last_seen = {t.weight: torch.zeros_like(t.weight[:, :1]) for t in tables if t.sparse}
+        if self.last_seen:
+            self.parts.append(torch.optim.SparseAdam(list(self.last_seen), rate))
 
     def step(self, loss: Tensor, pace: float = 1) -> None:
         """Descend on `loss` at `pace` times the full rate."""
         loss.backward()
+        self.steps += 1
+        self._pull_sparse_rows()
         for part in self.parts:
             for group in part.param_groups:
                 group["lr"] = self.rate * pace
             part.step()
             part.zero_grad()
-        self.steps += 1
-        if self.steps % 32 == 0:  # Decay touches every row, so it is saved up.
-            for table in self.sparse:
-                table.detach().mul_((1 - self.rate * pace * TABLE_DECAY) ** 32)
+
+    @torch.no_grad()
+    def _pull_sparse_rows(self) -> None:
+        """Give each row in the batch the prior's pull for all the steps that it has missed."""
+        for table, last_seen in self.last_seen.items():
+            if table.grad is not None:
+                table.grad = table.grad.coalesce()
+                rows = table.grad.indices()[0]
+                table.grad.values().add_(self.pull * (self.steps - last_seen[rows]) * table[rows])
+                last_seen[rows] = self.steps
 
 
 def _is_weight(parameter: Tensor) -> bool:

@@ -39,10 +39,12 @@ def fit(
     ensemble.count(train.batches(4 * size, device))
     average, best = copy.deepcopy(ensemble).eval(), (math.inf, 0)
     kept = [p.detach().clone() for p in average.parameters()]
-    optimiser = Optimiser(ensemble.train(), RATE)
+    examples = train.lists * ensemble.size
+    optimiser = Optimiser(ensemble.train(), RATE, examples)
     batches = itertools.islice(_epochs(train, size, device, rng), steps)
     for step, batch in enumerate(progress(batches, f"Training {settings.name}", steps), 1):
-        optimiser.step(_loss(ensemble, batch, settings), pace=min(1, step / 20))
+        objective = _loss(ensemble, batch, settings) + ensemble.penalty() / examples
+        optimiser.step(objective, pace=min(1, step / 20))
         if step % 4 == 0 or step == steps:
             _approach(average, ensemble, 1 / (1 + step / AVERAGED))
         if step % interval == 0 or step == steps:

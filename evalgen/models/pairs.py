@@ -1,0 +1,49 @@
+"""How much one value of a category helps or hurts another that is shown near it."""
+
+import torch
+from torch import Tensor, nn
+
+from evalgen.models.blueprint import Blueprint
+from evalgen.models.surroundings import NEAR, over_windows
+
+FLOOR = 0.1
+MOST_VALUES = 48
+"""Rarer values share one row and one column."""
+
+
+class PairEffects(nn.Module):
+    """A table of log-odds for each near window: the item before, the one after, and the rest."""
+
+    def __init__(self, blueprint: Blueprint, members: int, vocabulary: int) -> None:
+        super().__init__()
+        self.values = min(vocabulary, MOST_VALUES) + 2
+        self.table = nn.Parameter(torch.zeros(members, self.values, NEAR * self.values))
+        clicks = blueprint.rows * blueprint.click_rate * (1 - blueprint.click_rate)
+        self.noise = self.values**2 / clicks
+        """The variance that chance alone would give one entry."""
+
+    def forward(self, codes: Tensor, weights: Tensor, real: Tensor) -> Tensor:
+        """[members, batch, slots], from `codes` [batch, slots] and the windows' `weights`."""
+        values = self._one_hot(codes)
+        company = over_windows(weights[:, :NEAR], values * real[..., None])
+        felt = values.flatten(0, 1) @ self.table
+        return (felt * company.flatten(0, 1)).sum(-1).view(-1, *codes.shape)
+
+    def between(self, codes: Tensor) -> Tensor:
+        """The members' mean effect [batch, window, affected, other] among candidates."""
+        values = self._one_hot(codes)[:, None]
+        tables = self.table.mean(0).view(self.values, NEAR, self.values).transpose(0, 1)
+        return values @ tables @ values.transpose(-1, -2)
+
+    def penalty(self) -> Tensor:
+        """A normal prior whose width each table sets for itself.
+
+        A table no larger than chance would make it collapses to zero, and a real effect is hardly
+        shrunk. Search would otherwise trade good items for lucky pairs.
+        """
+        size = self.table.unflatten(-1, (NEAR, self.values)).square().mean((1, 3))
+        return self.values**2 / 2 * (size / self.noise + FLOOR).log().sum()
+
+    def _one_hot(self, codes: Tensor) -> Tensor:
+        values = torch.arange(self.values, device=codes.device)
+        return (codes.clamp(max=self.values - 1)[..., None] == values).float()
