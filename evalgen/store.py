@@ -35,9 +35,9 @@ def derive(parent: Path, inputs: object, build: Callable[[Path], object]) -> Pat
         aside.mkdir(parents=True)
         build(aside)
         for path in [*aside.rglob("*"), aside]:
-            _flush(path)
+            flush(path)
         aside.rename(folder)
-        _flush(parent)
+        flush(parent)
     return folder
 
 
@@ -46,12 +46,13 @@ def write_atomically(file: Path, text: str) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     aside = file.with_name(f"{file.name}.partial")
     aside.write_text(text, encoding="utf-8")
-    _flush(aside)
+    flush(aside)
     aside.replace(file)
-    _flush(file.parent)
+    flush(file.parent)
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
+    """Make a file, or the entries of a folder, survive a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

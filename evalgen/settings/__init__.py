@@ -12,6 +12,7 @@ from evalgen.inference.serving_settings import ServingSettings
 from evalgen.settings.gate import GateSettings
 from evalgen.settings.logs import LogSettings
 from evalgen.settings.nightly import NightlySettings
+from evalgen.settings.study import StudySettings
 from evalgen.settings.training import TrainingSettings
 
 
@@ -22,6 +23,7 @@ class Settings(Strict):
     gate: GateSettings = GateSettings()
     nightly: NightlySettings = NightlySettings()
     serving: ServingSettings = ServingSettings()
+    study: StudySettings = StudySettings()
 
     @classmethod
     def read(cls, file: Path) -> Self:
