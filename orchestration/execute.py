@@ -21,6 +21,13 @@ telemetry: {enabled: false}
 nux: {enabled: false}
 concurrency: {runs: {max_concurrent_runs: -1}}
 """
+UNCAPTURED = {
+    "compute_logs": {
+        "module": "dagster._core.storage.noop_compute_log_manager",
+        "class": "NoOpComputeLogManager",
+    }
+}
+"""Otherwise Dagster takes the terminal's output through a file, and no progress bar shows."""
 WRITE_ERRORS = (OSError, duckdb.OperationalError, sqlite3.OperationalError, OperationalError)
 
 
@@ -43,7 +50,7 @@ def execute(project: Project, job: str, *, allow_unvalidated: bool = False) -> N
 @contextmanager
 def _instance(project: Project) -> Iterator[dg.DagsterInstance]:
     try:
-        with dg.DagsterInstance.from_config(str(home(project))) as instance:
+        with dg.DagsterInstance.local_temp(str(home(project)), UNCAPTURED) as instance:
             yield instance
     except dg.DagsterUserCodeExecutionError as error:
         raise error.user_exception from None

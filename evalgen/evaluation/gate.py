@@ -131,10 +131,8 @@ def decide(points: Sequence[Point], left_out: Mapping[str, str], clicks_per_list
     more = lists = None
     if verdict == "insufficient":
         more, lists = _tests_needed(tests, fit), _lists_needed(points, fit, clicks_per_list)
-        reason += (
-            f" Roughly {more} more {'test' if more == 1 else 'tests'} of {lists:,} lists each "
-            "should settle it, if the arms differ clearly."
-        )
+        further = f"{more}{' more' if tests else ''} {'test' if more == 1 else 'tests'}"
+        reason += f" Roughly {further} of {lists:,} lists each should settle it."
     return Gate(
         verdict=verdict,
         reason=reason,
@@ -152,15 +150,18 @@ def decide(points: Sequence[Point], left_out: Mapping[str, str], clicks_per_list
 
 
 def _without_noisy(points: Sequence[Point]) -> tuple[list[Point], dict[str, str]]:
-    limit = 3 * np.median([point.error for point in points]) if points else 0
-    kept = [point for point in points if point.error <= limit]
+    def noise(point: Point) -> float:  # as a share of the arm's clicks, or big wins would go first
+        return point.error / max(1, 1 + point.observed)
+
+    limit = 3 * np.median([*map(noise, points)]) if points else 0
+    kept = [point for point in points if noise(point) <= limit]
     counted = {point.experiment for point in kept}
     return kept, {
         f"{p.experiment} / {p.arm}" if p.experiment in counted else p.experiment: (
             "its standard error is over three times the median"
         )
         for p in points
-        if p.error > limit
+        if noise(p) > limit
     }
 
 

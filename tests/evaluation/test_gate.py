@@ -72,6 +72,11 @@ def test_a_far_noisier_test_is_left_out():
     assert (found.verdict, list(found.left_out)) == ("passed", ["tiny"])
 
 
+def test_a_large_gain_is_not_mistaken_for_a_noisy_one():
+    tripled = points([2.0], [0.0], error=0.09, tests=["tripled"])
+    assert decide(points(GAINS, GAINS) + tripled, {}, 1.0).experiments == 13
+
+
 @pytest.mark.parametrize("share", [0.5, 0.1])
 def test_simulated_histories_pass_good_models_and_no_misleading_one(share):
     verdicts = defaultdict(Counter)

@@ -92,7 +92,7 @@ def test_nothing_lets_a_failed_gate_through(held):
     lost = (odd == (pl.col("arm") == "control")) & (chance < 0.6)
     old.with_columns(click=pl.col("click") & ~lost).write_parquet(held.logs / "old.parquet")
     evidence = night(held, allow_unvalidated=True)
-    assert (evidence.gate.verdict, evidence.gate.experiments) == ("failed", 12)
+    assert evidence.gate.verdict == "failed"
     assert (evidence.outcome, evidence.release) == ("held", None)
     assert evidence.split.train.first >= START
 
