@@ -134,4 +134,5 @@ def _as_numbers(texts: pl.Series) -> pl.Series:
         numbers = texts.cast(number_type, strict=False)
         if numbers.count() == (texts != "").sum():
             return numbers
-    return texts
+    flags = texts.str.to_lowercase().replace_strict({"true": True, "false": False}, default=None)
+    return flags if flags.count() == (texts != "").sum() else texts

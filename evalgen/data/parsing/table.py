@@ -81,16 +81,16 @@ class Table:
     def cells(self) -> list[tuple[str, Cell]]:
         """The file's own columns, with the keys of nested records in their place."""
         taken, cells = {"id", *map(plain, self.copy.header)}, []
-        openings = ", ".join(f"list(DISTINCT left({cell.text}, 3))" for _, cell in self.own)
-        [starts] = self.sample(f"[{openings}]")
-        for (name, cell), start in zip(self.own, starts, strict=True):
-            keys = self._keys(cell, start or [])
+        openings = ", ".join(f"left({cell.text}, 3)" for _, cell in self.own)
+        starts = self.sample(f"[{openings}]")
+        for n, (name, cell) in enumerate(self.own):
+            keys = self._keys(cell, {row[n] for row in starts})
             cells += [(f"{name}.{k}" if plain(k) in taken else k, c) for k, c in keys.items()]
             cells += [] if keys else [(name, cell)]
             taken.update(map(plain, keys))
         return cells
 
-    def _keys(self, cell: Cell, starts: list[str | None]) -> dict[str, Cell]:
+    def _keys(self, cell: Cell, starts: set[str | None]) -> dict[str, Cell]:
         """A column for each key of a JSON object, or an array for each key of a list of them."""
         if '[{"' in starts:
             records = f"try(json_extract({cell.text}, '$[*]'))"
