@@ -170,9 +170,8 @@ def endure(root: Path, seconds: float) -> None:
             for file in (root / "logs" / "served").iterdir():
                 file.unlink()  # Ten minutes of these would take gigabytes.
             total, elapsed = statuses.total(), step * seconds / 10
-            print(
-                f"| {elapsed:.0f} | {total:,} | {total - statuses[200]} | {server.memory_mb():.1f} |"
-            )
+            errors = total - statuses[200]
+            print(f"| {elapsed:.0f} | {total:,} | {errors} | {server.memory_mb():.1f} |")
 
 
 def table(title: str, rows: dict[str, Iterable[str]]) -> None:

@@ -13,6 +13,7 @@ def load(project: Path | str | None = None) -> "Deployment":
     The project is the folder given, else `EVALGEN_PROJECT`, else the current folder.
     """
     from evalgen.inference.deployment import Deployment
-    from evalgen.inference.plan import project_root
+    from evalgen.inference.plan import RELEASES, Plan, project_root
 
-    return Deployment.of_project(project_root(project))
+    root = project_root(project)
+    return Deployment(Plan.of_project(root), root / RELEASES)

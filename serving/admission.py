@@ -2,15 +2,21 @@
 
 import asyncio
 import hmac
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import time
+from collections.abc import Callable
 from functools import lru_cache
 from ipaddress import IPv6Address, ip_address
+from typing import TypeVar
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from evalgen.inference.serving_settings import Limits
+
+T = TypeVar("T")
+
+SMALL_BODY = 8192
+"""Bytes. A thread would slow a small request down, and a large one must not block the others."""
 
 
 def check_caller(request: Request, token: str | None) -> None:
@@ -46,28 +52,31 @@ class Queue:
 
     def __init__(self) -> None:
         self.lock, self.length = asyncio.Lock(), 0
+        self.worked = 0.0
+        """Waits are counted in work done, so that the pause of loading a release fails nobody."""
 
-    @asynccontextmanager
-    async def turn(self, limits: Limits) -> AsyncIterator[None]:
+    async def run(self, work: Callable[[bytes], T], body: bytes, limits: Limits) -> T:
         if self.length >= limits.queue:
             raise _overloaded(429)
         self.length += 1
+        patience = self.worked + limits.wait_ms / 1000
         try:
-            await self._wait(limits.wait_ms / 1000)
-            try:
+            async with self.lock:
+                if self.worked > patience:
+                    raise _overloaded(503)
+                if len(body) > SMALL_BODY:
+                    return await asyncio.to_thread(self._timed, work, body)
                 await asyncio.sleep(0)  # Lets the requests that have arrived join, and be counted.
-                yield
-            finally:
-                self.lock.release()
+                return self._timed(work, body)
         finally:
             self.length -= 1
 
-    async def _wait(self, seconds: float) -> None:
+    def _timed(self, work: Callable[[bytes], T], body: bytes) -> T:
+        started = time.thread_time()
         try:
-            async with asyncio.timeout(seconds if self.length > 1 else None):
-                await self.lock.acquire()
-        except TimeoutError:
-            raise _overloaded(503) from None
+            return work(body)
+        finally:
+            self.worked += time.thread_time() - started
 
 
 def _overloaded(status: int) -> HTTPException:

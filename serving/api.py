@@ -1,6 +1,5 @@
 """The HTTP endpoints, in front of BentoML's own."""
 
-import asyncio
 import logging
 import os
 import time
@@ -21,14 +20,12 @@ from serving.source import Source
 T = TypeVar("T")
 
 PROBES = ("/livez", "/readyz", "/healthz")
-SMALL_BODY = 8192
-"""Bytes. A small request is over before a thread would start; a large one must not block."""
 
 logger = logging.getLogger("bentoml.evalgen")
 
 
 class Api:
-    """An ASGI app that answers `/rank` before BentoML's middleware, which costs a third of it.
+    """An ASGI app that answers `/rank` before BentoML's middleware, which would slow it down.
 
     Start-up, the probes, `/metrics` and the OpenAPI page's scripts are left to `bento`.
     """
@@ -91,9 +88,7 @@ class Api:
         body = await read_body(request, limits)
         if endpoint == self.feedback:  # Clicks skip the queue: overload must not bias the log.
             return _json(endpoint(body))
-        async with self.queue.turn(limits):
-            small = len(body) <= SMALL_BODY
-            return _json(endpoint(body) if small else await asyncio.to_thread(endpoint, body))
+        return _json(await self.queue.run(endpoint, body, limits))
 
     def _page(self, request: Request) -> Response:
         path = request.scope["path"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import evalgen
 from evalgen.errors import EvalgenError
 from evalgen.inference.deployment import Deployment
-from evalgen.inference.plan import Plan, changes, project_root
+from evalgen.inference.plan import RELEASES, Plan, changes, project_root
 from serving import metrics
 from serving.journal import Journal
 
@@ -44,22 +44,29 @@ class Source:
                 found = changes(self.project)
                 if found != self.seen or (refusal and now > retry):
                     self.seen, retry = found, now + RETRY_SECONDS
-                    self._take_up(await asyncio.to_thread(self._reload, self.project))
+                    await self._reload(self.project)
                     refusal = ""
             except Exception as error:  # Whatever is wrong with the files, serving goes on.
                 if str(error) != refusal:
                     metrics.faults.labels("refused_change").inc()
-                    logger.error("%s Still serving %s.", error, _name(self.deployment))
+                    logger.error(
+                        "Refused a change, and serving %s: %s", _name(self.deployment), error
+                    )
                 refusal = str(error)
 
-    def _reload(self, project: Path) -> Deployment:
-        deployment = Deployment.of_project(project, before=self.deployment)
-        deployment.warm_up()
-        return deployment
+    async def _reload(self, project: Path) -> None:
+        try:
+            await self._take_up(await asyncio.to_thread(Plan.of_project, project), project)
+        except EvalgenError:  # A mistake in the settings must not hold up a rollback.
+            await self._take_up(self.deployment.plan.following(project), project)
+            raise
 
-    def _take_up(self, deployment: Deployment) -> None:
-        if deployment.plan != self.deployment.plan:
-            logger.info("The project changed. Now serving %s.", _name(deployment))
+    async def _take_up(self, plan: Plan, project: Path) -> None:
+        if plan == self.deployment.plan:
+            return
+        deployment = await asyncio.to_thread(Deployment, plan, project / RELEASES, self.deployment)
+        await asyncio.to_thread(deployment.warm_up)
+        logger.info("The project changed. Now serving %s.", _name(deployment))
         metrics.live.labels(self.deployment.release or "").set(0)
         metrics.live.labels(deployment.release or "").set(1)
         self.deployment = deployment

@@ -14,7 +14,7 @@ import numpy as np
 from evalgen.errors import EvalgenError
 from evalgen.inference.encoder import Array
 from evalgen.inference.offer import Offer, Ranking, offer_to_rank, offer_to_score
-from evalgen.inference.plan import RELEASES, Plan
+from evalgen.inference.plan import Plan
 from evalgen.inference.ranker import Ranker
 from evalgen.inference.release import CATALOGUE, Catalogue, Manifest
 from evalgen.inference.request import Body, Parser
@@ -68,10 +68,6 @@ class Deployment:
             self.catalogue, self.usual_length = self.live.catalogue, self.live.manifest.usual_length
         elif plan.previous:
             self._remember(releases / plan.previous)
-
-    @classmethod
-    def of_project(cls, root: Path, before: Self | None = None) -> Self:
-        return cls(Plan.of_project(root), root / RELEASES, before)
 
     @property
     def release(self) -> str | None:

@@ -9,7 +9,7 @@ import tomllib
 from contextlib import suppress
 from functools import reduce
 from operator import or_
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, ValidationError
@@ -34,16 +34,15 @@ class Plan(Strict):
 
     @classmethod
     def of_project(cls, root: Path) -> Self:
-        tables, record = _read_settings(root / SETTINGS), _read_record(root / RECORD)
+        tables = _read_settings(root / SETTINGS)
         fields = reduce(or_, _kept_fields(root / RELEASES), Fields.of(tables.features))
         _check(tables.serving, fields, tables.gate.get("control", "control"), root)
-        live, previous = (
-            folder and PurePosixPath(folder).name
-            for folder in map(record.get, ("live", "previous"))
-        )
-        return cls(
-            settings=tables.serving, fields=fields, live=live, previous=None if live else previous
-        )
+        return cls(settings=tables.serving, fields=fields).following(root)
+
+    def following(self, root: Path) -> Self:
+        """The same plan, for the release that the project's record names now."""
+        live, previous = _read_record(root / RECORD)
+        return self.model_copy(update={"live": live, "previous": None if live else previous})
 
     @property
     def releases(self) -> set[str]:
@@ -82,14 +81,15 @@ def _read_settings(file: Path) -> _Tables:
         raise EvalgenError(f"{file}: {cause}") from error
 
 
-def _read_record(file: Path) -> dict[str, Any]:
+def _read_record(file: Path) -> list[str | None]:
+    """The names of the live and the previous release."""
     if not file.exists():
-        return {}
+        return [None, None]
     try:
         record = json.loads(file.read_bytes())
         if record["format"] > RECORD_FORMAT:
             raise EvalgenError(f"{file} was written by a newer evalgen. Upgrade evalgen.")
-        return {"live": record["live"], "previous": record.get("previous")}
+        return [path and Path(path).name for path in (record["live"], record.get("previous"))]
     except (ValueError, KeyError, TypeError) as error:
         raise EvalgenError(f"{file} is damaged. Restore it from a backup.") from error
 

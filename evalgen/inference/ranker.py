@@ -16,7 +16,6 @@ from evalgen.inference.networks import Networks
 from evalgen.inference.offer import Offer, Ranking, offer_to_rank, offer_to_score
 from evalgen.inference.release import CATALOGUE, ENCODER, GRAPHS, Catalogue, Manifest
 from evalgen.inference.request import Fields, Parser
-from evalgen.inference.rules import Rules
 from evalgen.inference.schema import MAX_SLOTS
 from evalgen.inference.search import Prepared, propose, select
 
@@ -74,8 +73,8 @@ class Ranker:
             prepared = prepared._replace(steps=_until(deadline, prepared.steps))
             return propose(prepared, self.manifest.search, rng, allow)
 
-        prepared, _, pool = self._pool(offer, encoded, generate)
-        if time.monotonic() > deadline:  # No time to compare: the first list is the greedy one.
+        prepared, pool = self._pool(offer, encoded, generate)
+        if time.monotonic() > deadline:  # No time to compare: the generator's best comes first.
             pool = pool[:, [(pool[0] != EMPTY).sum(axis=-1).argmax()]]
         return _best(offer, prepared, pool)
 
@@ -89,22 +88,19 @@ class Ranker:
             return decode(prepared.steps, choose, free, prepared.lengths, allow)
 
         encoded = self.encoder.encode(offer.context, offer.items)
-        prepared, _, pool = self._pool(offer, encoded, wander)
-        return _best(offer, prepared, pool)
+        return _best(offer, *self._pool(offer, encoded, wander))
 
-    def _pool(
-        self, offer: Offer, encoded: Encoded[Array], make: Propose
-    ) -> tuple[Prepared, Rules | None, Array]:
-        """Lists to choose from, and the rules for their length. The longest keep every rule."""
+    def _pool(self, offer: Offer, encoded: Encoded[Array], make: Propose) -> tuple[Prepared, Array]:
+        """Lists to choose from. The longest of them keep every rule."""
         prepared = self.networks.prepare(encoded, np.array([offer.length]))
         pool = make(prepared, offer.rules.allow if offer.rules else None)
         if offer.rules is None or (pool[..., -1] != EMPTY).any():
-            return prepared, offer.rules, pool
+            return prepared, pool
         rules, fallbacks = offer.rules.fit(prepared.appeal[0])
         if rules is not offer.rules:
             prepared = self.networks.prepare(encoded, np.array([rules.length]))
             pool = make(prepared, rules.allow)
-        return prepared, rules, np.concatenate([pool, fallbacks], axis=1)
+        return prepared, np.concatenate([pool, fallbacks], axis=1)
 
 
 def _best(offer: Offer, prepared: Prepared, pool: Array) -> Ranking:

@@ -1,4 +1,4 @@
-"""Pins, caps and gaps over candidate indices: a mask for each slot, and a check of whole lists."""
+"""Pins, caps and gaps over candidate indices: a mask for each slot, and lists that keep them."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -100,13 +100,6 @@ class Rules:
         for spacing in self.spacings:
             allowed = allowed & spacing.allow(known, slot)
         return allowed
-
-    def holds(self, orders: Array) -> Array:
-        """Which of the lists `orders` [..., slots] keep every rule."""
-        kept: Array = ((orders == self.pins) | (self.pins == EMPTY)).all(axis=-1)
-        for spacing in self.spacings:
-            kept = kept & spacing.holds(orders, np.arange(self.length))
-        return kept
 
     def fit(self, preference: Array) -> tuple["Rules", Array]:
         """Long lists [1, lists, slots] that keep the rules, the nearest to `preference` first.

@@ -87,7 +87,9 @@ class Limits(Strict):
     text: PositiveInt = Field(2048, description="The most characters in an id, category or tag.")
     tags: PositiveInt = Field(200, description="The most tags in one value.")
     queue: PositiveInt = Field(128, description="The most requests that wait for one worker.")
-    wait_ms: PositiveFloat = Field(1000, description="The longest that a request waits its turn.")
+    wait_ms: PositiveFloat = Field(
+        1000, description="A request that waits through this much work for others gets a 503."
+    )
 
 
 class ServingSettings(Strict):

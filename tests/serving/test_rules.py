@@ -7,8 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import evalgen
-from evalgen.inference.offer import offer_to_rank
-from evalgen.inference.release import Catalogue
 from evalgen.inference.request import RequestError
 from evalgen.inference.serving_settings import Arm
 from evalgen.inference.traffic import EXPLORING, HELD_OUT, RANKED, Treatment
@@ -132,21 +130,6 @@ def test_under_one_rule_a_list_is_as_long_as_any_can_be(deployment, way, categor
     assert not any(
         spaced(dict(enumerate(longer)), rules) for longer in permutations(items, length + 1)
     )
-
-
-@seeded
-@given(body=REQUEST, seed=st.integers(0, 99))
-def test_the_whole_list_check_agrees_with_the_rules_in_words(body, seed):
-    if contradictory(body) or not (offer := offer_to_rank(body, Catalogue(), 10)).rules:
-        return
-    rng, items, pins = np.random.default_rng(seed), offer.items, offer.rules.pins
-    orders = np.array([rng.permutation(len(items))[: offer.length] for _ in range(20)])
-    expected = [
-        spaced({slot: items[index] for slot, index in enumerate(order)}, body["rules"])
-        and all(pin in (-1, index) for pin, index in zip(pins, order, strict=True))
-        for order in orders
-    ]
-    assert offer.rules.holds(orders[None])[0].tolist() == expected
 
 
 @pytest.mark.parametrize(

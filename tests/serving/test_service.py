@@ -172,7 +172,7 @@ def test_releases_and_rollbacks_are_taken_up_under_load_without_a_failure(client
     with ThreadPoolExecutor() as pool:
         for live in ("old", None, "new"):
             load = pool.submit(apply_load, client.server, [json.dumps(BODY).encode()], 0.8, 4)
-            change(live, limits={"wait_ms": 60_000})
+            change(live)
             eventually(lambda live=live: release_of(client) == live)
             assert set(load.result().statuses) == {200}
 
@@ -190,6 +190,12 @@ def test_damage_is_refused_and_the_old_release_keeps_serving(project, client, ch
         change("bad")
     eventually(lambda: metric(client, "evalgen_faults_total", kind="refused_change") > refused)
     assert release_of(client) == "new"
+
+
+def test_wrong_settings_do_not_hold_up_a_rollback(client, change):
+    change("old", holdout="most")
+    eventually(lambda: release_of(client) == "old")
+    assert client.post("/rank", json=BODY).json()["traffic"] == "ranked"
 
 
 @pytest.mark.parametrize(("limits", "status"), [({"queue": 2}, 429), ({"wait_ms": 0.01}, 503)])
