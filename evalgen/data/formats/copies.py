@@ -22,6 +22,7 @@ from evalgen.data.formats.json_lines import read_json_lines
 from evalgen.data.formats.source import ORIGIN, Source, check_width, is_gzipped
 from evalgen.errors import EvalgenError
 from evalgen.settings.logs import LogSettings
+from evalgen.store import flush
 
 FORMATS = {
     ".csv": "delimited", ".tsv": "delimited",
@@ -46,7 +47,7 @@ class Copy:
         """A new copy beside this one, with the rows that meet `condition`."""
         kept = Copy(_new_file(self.file.parent), self.header)
         db.execute(f"COPY (FROM {self.rows} WHERE {condition}) TO {sql.text(kept.file)}")
-        _flush(kept.file)
+        _make_durable(kept.file)
         return kept
 
 
@@ -69,7 +70,7 @@ def make_copy(path: Path, folder: Path, db: sql.Database, settings: LogSettings)
             written = background.submit(writer.write_table, pa.table(columns, schema=schema))
         written.result()
     pa.default_memory_pool().release_unused()
-    _flush(copy.file)
+    _make_durable(copy.file)
     return copy
 
 
@@ -132,10 +133,6 @@ def _new_file(folder: Path) -> Path:
     return folder / f"{uuid4().hex}.parquet"
 
 
-def _flush(file: Path) -> None:
-    for path in (file, file.parent):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def _make_durable(file: Path) -> None:
+    flush(file)
+    flush(file.parent)

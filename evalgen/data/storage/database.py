@@ -5,7 +5,7 @@ from pathlib import Path
 from evalgen.data import sql
 from evalgen.data.parsing.schema import SQL_TYPES, Schema
 from evalgen.errors import EvalgenError
-from evalgen.store import fingerprint
+from evalgen.store import fingerprint, flush
 
 FORMAT = 1
 """Raise it when the tables or the rules of reading change."""
@@ -114,6 +114,7 @@ def _replace(file: Path, schema: Schema) -> None:
         db.execute("UPDATE meta SET derived_from = ?", [_derived_from(db, schema)])
         db.execute("CHECKPOINT")
     aside.replace(file)
+    flush(file.parent)
 
 
 def _script(name: str) -> str:
