@@ -25,7 +25,7 @@ from evalgen.store import fingerprint
 
 Time = Annotated[datetime, AfterValidator(lambda time: time.replace(tzinfo=UTC))]
 
-_DERIVED_FROM_ROWS = ("datasets", "encoded", "histories")
+_DERIVED_FROM_ROWS = ("datasets", "histories")
 """The folders under `state/` that hold users' rows."""
 
 
