@@ -7,6 +7,7 @@ from evalgen.reports.page import Report, figure
 PLOTTED_DAYS = 90
 HEADLINES = {
     "released": "A new ranker was released.",
+    "unvalidated": "A new ranker was released, without validation by A/B tests.",
     "unchanged": "Nothing changed, so the live ranker stays.",
     "held": "The release was held.",
 }
@@ -14,7 +15,8 @@ HEADLINES = {
 
 def nightly_report(night: Evidence, previous: Evidence | None) -> Report:
     """`previous` is the night that made the release which was live before this one."""
-    figures = {}
+    unvalidated = night.outcome == "released" and not night.validated
+    verdict, figures = "unvalidated" if unvalidated else night.outcome, {}
     if night.health.days:
         figures["daily_logs"] = plots.daily_logs(night.health.days[-PLOTTED_DAYS:])
     if night.assessment:
@@ -26,7 +28,8 @@ def nightly_report(night: Evidence, previous: Evidence | None) -> Report:
         figures,
         night=night,
         previous=previous,
-        headline=HEADLINES[night.outcome],
+        verdict=verdict,
+        headline=HEADLINES[verdict],
         checks=_model_checks(night),
         points={(point.experiment, point.arm): point for point in night.gate.points},
         then=_summary(previous) if previous else {},

@@ -5,7 +5,6 @@ from math import ceil
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -17,18 +16,18 @@ LINES = (BLUE, ORANGE, "#2e8b62", "#8a5bb8", RED, "#3aa6c4")
 
 
 def daily_logs(days: Sequence[Day]) -> Figure:
+    """The days stand side by side, so that one stray date cannot squeeze the rest."""
     drawn, panels = _panels(2, height=2.8)
-    dates = np.array([day.day for day in days], "datetime64[D]")
+    ticks = range(0, len(days), ceil(len(days) / 4))
     colours = [RED if day.faults else BLUE for day in days]
     heights = {
         "Lists a day": [day.lists for day in days],
         "Clicks per list": [day.clicks_per_list for day in days],
     }
     for panel, (title, values) in zip(panels, heights.items(), strict=True):
-        panel.bar(dates, values, color=colours)
-        panel.set(title=title, xlim=(dates[0] - 2, dates[-1] + 2))
-        panel.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=3, maxticks=7))
-        panel.xaxis.set_major_formatter(ConciseDateFormatter(ticks, show_offset=False))
+        panel.bar(range(len(days)), values, color=colours)
+        panel.set_xticks(ticks, [days[tick].day.isoformat() for tick in ticks])
+        panel.set(title=title, xlim=(-1.5, len(days) + 0.5))
     return drawn
 
 
@@ -60,7 +59,7 @@ def gains(points_by_title: Mapping[str, Sequence[Point]]) -> Figure:
     """Predicted against observed A/B gains, in panels of one scale."""
     drawn, panels = _panels(len(points_by_title), height=4.2 if len(points_by_title) < 3 else 2.8)
     every = [point for points in points_by_title.values() for point in points]
-    limit = 1.1 * max(max(abs(p.predicted), abs(p.observed) + p.error, 0.01) for p in every)
+    limit = 1.05 * max(max(abs(p.predicted), abs(p.observed) + 2 * p.error, 0.01) for p in every)
     for panel, (title, points) in zip(panels, points_by_title.items(), strict=True):
         predicted, observed, error = np.array(
             [(p.predicted, p.observed, p.error) for p in points]

@@ -1,0 +1,117 @@
+from datetime import date, datetime
+from html.parser import HTMLParser
+
+import pytest
+
+from evalgen.evaluation.evidence import Evidence
+from evalgen.reports.nightly import nightly_report
+
+MARKUP = '"><script>alert(1)</script>{{ 7 * 7 }}$\\frac$'
+GAIN = {"value": 0.05, "low": 0.01, "high": 0.09}
+MEASURES = {"auc": 0.7123, "log_loss": 0.4, "seq_rmse": 1.1, "seq_corr": None}
+BARE = {
+    "finished": datetime(2026, 3, 1, 2, 30),
+    "outcome": "held",
+    "reason": "There is too little to learn from.",
+    "validated": False,
+    "health": {"lists": 0, "clicks": 0, "days": [], "checks": [], "clicked_only": False},
+    "ab": {},
+    "gate": {"verdict": "insufficient", "reason": "No tests.", "experiments": 0},
+    "split": {"by": "hash", "train": {}, "tune": {}, "gate": {}, "folds": {}},
+    **dict.fromkeys(["release", "live_gain", "evaluator", "assessment"]),
+    **dict.fromkeys(["champion_check", "release_check"]),
+}
+
+
+def full_night(auc=0.7123):
+    """Every text that can come from the logs is markup."""
+    check = {"name": "volume", "passed": False, "detail": MARKUP}
+    named = {"experiment": MARKUP, "arm": MARKUP, "lists": 900}
+    point = named | {"observed": 0.03, "predicted": 0.02, "error": 0.02}
+    gate = {"verdict": "passed", "reason": MARKUP, "experiments": 1, "points": [point]}
+    arm = named | {"users": 9, "control_users": 9, "control_lists": 900, "call": "win"}
+    arm |= {"per_list": GAIN, "per_user": GAIN, "guardrails": {MARKUP: None}}
+    days = [
+        {"day": day, "lists": 5, "clicks_per_list": 1, "faults": [MARKUP]}
+        for day in (date.min, date(2026, 2, 28), date.max)
+    ]
+    found = {
+        "outcome": "released",
+        "reason": MARKUP,
+        "release": "r2",
+        "validated": True,
+        "health": BARE["health"] | {"days": days, "checks": [check]},
+        "ab": {"arms": [arm | {"ratio_mismatch": False}]},
+        "gate": gate | {"left_out": {MARKUP: MARKUP}},
+        "live_gain": {"per_list": GAIN, "lists": 9, "holdout_lists": 9, "clear_loss": False},
+        "assessment": {
+            "measures": MEASURES | {"auc": auc},
+            "position_only": MEASURES,
+            "calibration": [{"position": 0, "rows": 9, "observed": 0.2, "predicted": 0.3}],
+            "checks": [check],
+            "gate": gate,
+        },
+        "release_check": {"passed": True, "reason": "", "lists": 9}
+        | {"over_logged": GAIN, "over_live": GAIN},
+    }
+    return Evidence(**BARE | found)
+
+
+class Page(HTMLParser):
+    def __init__(self, report):
+        super().__init__()
+        self.tags, self.addresses, self.texts = set(), [], []
+        self.feed(report.html[report.html.index("<body>") :])
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, text):
+        self.texts += [text.strip()] if text.strip() else []
+
+
+@pytest.fixture(scope="module")
+def full():
+    return nightly_report(full_night(), full_night(auc=0.6543))
+
+
+def test_the_page_is_self_contained_and_names_stay_text(full):
+    page = Page(full)
+    assert "script" not in page.tags and f"{MARKUP} / {MARKUP}" in page.texts
+    assert len(page.addresses) == 3
+    assert all(address.startswith("data:image/png;base64,") for address in page.addresses)
+
+
+def test_the_last_release_stands_beside_this_run(full):
+    texts = Page(full).texts
+    row = len(texts) - texts[::-1].index("Held-out AUC")
+    assert texts[row : row + 2] == ["0.6543", "0.7123"]
+
+
+def test_a_predicted_gain_is_on_the_scale_of_the_observed_one_beside_it(full):
+    texts = Page(full).texts
+    row = texts.index(f"{MARKUP} / {MARKUP}")
+    assert texts[row + 2 : row + 4] == ["+4.0%", "+5.0%"]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "validated", "headline"),
+    [
+        ("held", True, "The release was held."),
+        ("released", True, "A new ranker was released."),
+        ("released", False, "A new ranker was released, without validation by A/B tests."),
+        ("unchanged", True, "Nothing changed, so the live ranker stays."),
+    ],
+)
+def test_the_verdict_comes_first_even_with_no_evidence(outcome, validated, headline):
+    night = Evidence(**BARE | {"outcome": outcome, "validated": validated})
+    texts = Page(nightly_report(night, None)).texts
+    assert texts[:2] == [headline, BARE["reason"]]
+    assert any("split by a hash" in text for text in texts)
+
+
+def test_an_earlier_nights_plots_do_not_outlive_its_page(full, tmp_path):
+    assert len(full.write(page := tmp_path / "nightly.html")) == 4
+    assert nightly_report(Evidence(**BARE), None).write(page) == [page]
+    assert not list(tmp_path.rglob("*.png"))
