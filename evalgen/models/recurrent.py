@@ -48,8 +48,12 @@ class PaperModel(ListModel):
         return rows[..., : self.width], rows[:, :1, self.width :]
 
     def clicks(self, hidden: Tensor) -> Tensor:
-        logits: Tensor = self.head(hidden)[..., 0]
-        return logits.sigmoid()
+        return self.logits(hidden).sigmoid()
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """On two axes, where ONNX Runtime can fuse each layer with its bias and ReLU."""
+        logits: Tensor = self.head(hidden.flatten(0, -2))
+        return logits.view(hidden.shape[:-1])
 
 
 class PaperPolicy(PaperModel, Policy):
@@ -63,7 +67,7 @@ class PaperPolicy(PaperModel, Policy):
         return Plan((items,), slots, user.tanh())
 
     def worth(self, hidden: Tensor) -> Tensor:
-        return self.clicks(hidden) if self.meaning == "clicks" else self.head(hidden)[..., 0]
+        return self.clicks(hidden) if self.meaning == "clicks" else self.logits(hidden)
 
 
 class MLP(PaperPolicy):
