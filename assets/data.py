@@ -10,13 +10,9 @@ from evalgen.releases.night import Night
 @step()
 def warehouse(night: Night) -> Figures:
     """Every sound list of the logs, in DuckDB."""
-    report = night.warehouse.ingest()
-    files = {"loaded_files": len(report.loaded), "refused_files": len(report.refused)}
-    return {
-        "id": night.warehouse.version,
-        **files,
-        **night.warehouse.totals().model_dump(mode="json"),
-    }
+    night.ingest()
+    totals = night.warehouse.totals().model_dump(mode="json")
+    return {"id": night.warehouse.version, "refused_files": night.refused_files, **totals}
 
 
 @step(warehouse)

@@ -7,36 +7,41 @@ run. A first run, which also creates every database, is disturbed in the same wa
 """
 
 import json
+import multiprocessing
 import os
 import resource
 import shutil
-import signal
-import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
+from multiprocessing.connection import Connection
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Timer
 from typing import Any
 
 import numpy as np
 import tomlkit
 import typer
 
-from evalgen.inference.ranker import Ranker
+import evalgen
 from evalgen.project import Project
 from evalgen.releases.record import Record
 from evalgen.simulation import POPULATIONS, World, simulate_logs
 from evalgen.simulation.logs import START
 from evalgen.simulation.truth import fresh_requests
+from orchestration import cli
 
 WORLD = World(POPULATIONS["feed"], seed=0)
 LISTS, MORE_LISTS, SLOTS = 4000, 400, 10
 TINY = {"evaluator": {"epochs": 3, "width": 16}, "generator": {"steps": 10, "width": 16}}
+RUN = ("run", "--allow-unvalidated")
+PRELOADED = [
+    "orchestration.execute", "evalgen.reports.nightly", "serving.bento", "benchmarks.crashes",
+    "great_expectations", "mlflow",
+]  # fmt: skip
 
 
 def small_project(folder: Path) -> Project:
@@ -53,101 +58,113 @@ def add_day(project: Project, day: int = 10) -> None:
     rows.write_parquet(project.logs / f"day-{day}.parquet")
 
 
-def start(project: Project, *arguments: str, **options: Any) -> subprocess.Popen[str]:
-    command = [sys.executable, "-m", "orchestration.cli", *arguments, "--project", project.root]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, text=True, process_group=0, **pipes, **options)
+class Command:
+    """An `evalgen` command in a process of its own, forked from one that has done the imports."""
+
+    def __init__(self, project: Project, *arguments: str, full_disk_after: float | None = None):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(PRELOADED)
+        reader, writer = context.Pipe(duplex=False)
+        line = ["evalgen", *arguments, "--project", str(project.root)]
+        self.process = context.Process(target=_main, args=(line, writer, full_disk_after))
+        self.process.start()
+        writer.close()
+        self.output = os.fdopen(os.dup(reader.fileno()))
+
+    def wait(self) -> str:
+        with self.output:
+            text = self.output.read()
+        self.process.join()
+        assert "Traceback" not in text, text
+        return text
+
+    def finish(self) -> str:
+        text = self.wait()
+        assert self.process.exitcode == 0 and "Warning" not in text, text
+        return text
+
+    def result(self) -> dict[str, Any]:
+        """The JSON that follows any messages."""
+        text = self.finish()
+        return json.loads(text[text.index("{") :])
 
 
-def start_run(project: Project, **options: Any) -> subprocess.Popen[str]:
-    return start(project, "run", "--allow-unvalidated", **options)
-
-
-def finish(process: subprocess.Popen[str]) -> str:
-    output, messages = process.communicate()
-    assert process.returncode == 0 and "Warning" not in messages, output + messages
-    return output
+def _main(line: list[str], output: Connection, full_disk_after: float | None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(output.fileno(), stream.fileno())
+    if full_disk_after is not None:  # from then on, every write to a file fails
+        timer = Timer(full_disk_after, resource.setrlimit, [resource.RLIMIT_FSIZE, (0, 0)])
+        timer.daemon = True
+        timer.start()
+    sys.argv = line
+    cli.main()
 
 
 def kill(project: Project, after: float) -> str:
-    run = start_run(project)
-    with suppress(subprocess.TimeoutExpired):
-        run.communicate(timeout=after)
-        return "it had ended"
-    os.killpg(run.pid, signal.SIGKILL)
-    return f"last said: {run.communicate()[1].splitlines()[-1:]}"
+    run = Command(project, *RUN)
+    run.process.join(after)
+    run.process.kill()
+    said = run.wait().splitlines()[-1:]
+    return f"exit {run.process.exitcode}, after {said}"
 
 
-def fill_disk(project: Project, limit: int) -> str:
-    """Every write that takes a file past `limit` bytes fails."""
-    limits = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (limit, limit))
-    run = start_run(project, preexec_fn=limits)
-    messages = run.communicate()[1]
-    assert run.returncode in (0, 1) and "Traceback" not in messages, messages
-    return f"exit {run.returncode}: {messages.splitlines()[-1][:110]}"
+def fill_disk(project: Project, after: float) -> str:
+    run = Command(project, *RUN, full_disk_after=after)
+    said = run.wait().splitlines()[-1]
+    return f"exit {run.process.exitcode}, {said[:120]}"
 
 
 def run_twice(project: Project) -> str:
-    outcomes = sorted(finish(run).split(".")[0] for run in [start_run(project), start_run(project)])
+    texts = [run.finish() for run in [Command(project, *RUN), Command(project, *RUN)]]
+    outcomes = sorted(text.splitlines()[-2].split(".")[0] for text in texts)
     assert outcomes == ["Released", "Unchanged"], outcomes
     return " and ".join(outcomes)
 
 
-def check_recovery(project: Project, had_release: bool) -> None:
-    """The live release ranks, `status` answers, the next run completes, and no row is off."""
-    status = json.loads(finish(start(project, "status", "--json")))
-    assert status["release"] or not had_release
-    if live := Record.read(project).live:
+def check_serving(project: Project, had_release: bool) -> None:
+    """`status` answers, and what it calls live ranks a request."""
+    live = Command(project, "status", "--json").result()["release"]
+    assert live or not had_release
+    if live:
         [request] = WORLD.bodies(fresh_requests(WORLD, 1))
-        assert len(Ranker.load(project.root / live).rank(request).order) == SLOTS
-    finish(start_run(project))
-    assert len(Record.read(project).releases) == 1 + had_release
-    check_totals(project)
+        answer = evalgen.load(project.root).rank(request)
+        assert (answer["release"], len(answer["items"])) == (live, SLOTS)
 
 
 def check_totals(project: Project) -> None:
-    totals = json.loads(finish(start(project, "ingest", "--json")))
+    totals = Command(project, "ingest", "--json").result()
     assert (totals["lists"], totals["rows"]) == (LISTS + MORE_LISTS, SLOTS * (LISTS + MORE_LISTS))
 
 
-@dataclass
-class Trials:
-    folder: Path
-    count: int = 0
-
-    def __post_init__(self) -> None:
-        self.fresh = small_project(self.folder / "fresh")
-        self.released = small_project(self.folder / "released")
-        began = time.monotonic()
-        finish(start_run(self.released))
-        self.seconds = time.monotonic() - began
-
-    def attempt(self, label: str, disturb: Callable[[Project], str], first: bool) -> None:
-        origin = self.fresh if first else self.released
-        project = Project(shutil.copytree(origin.root, self.folder / "trial"))
+def attempt(origin: Project, disturb: Callable[[Project], str]) -> str:
+    """Disturb a run on a copy of `origin` with one more day of logs, and check the recovery."""
+    had_release = bool(Record.read(origin).live)
+    with TemporaryDirectory() as folder:
+        project = Project(shutil.copytree(origin.root, Path(folder) / "trial"))
         add_day(project)
         note = disturb(project)
-        check_recovery(project, had_release=not first)
-        shutil.rmtree(project.root)
-        self.count += 1
-        print(f"ok  {'first' if first else 'later'} run, {label}; {note}", flush=True)
+        check_serving(project, had_release)
+        Command(project, *RUN).finish()
+        assert len(Record.read(project).releases) == 1 + had_release
+        check_totals(project)
+    return f"{'later' if had_release else 'first'} run: {note}"
 
 
 def main(kills: int = 3, full_disks: int = 2, seed: int = 0) -> None:
     rng = np.random.default_rng(seed)
     with TemporaryDirectory() as folder:
         os.environ["BENTOML_HOME"] = f"{folder}/bentoml"
-        trials = Trials(Path(folder))
-        for i, share in enumerate((np.arange(kills) + rng.random(kills)) / max(kills, 1)):
-            after = share * trials.seconds
-            trials.attempt(f"killed at {after:.1f} s", partial(kill, after=after), i % 3 == 0)
-        for i, limit in enumerate(np.geomspace(1e3, 3e6, full_disks).astype(int).tolist()):
-            trials.attempt(
-                f"writes fail past {limit:,} bytes", partial(fill_disk, limit=limit), i % 2 == 1
-            )
-        for first in (True, False):
-            trials.attempt("two at once", run_twice, first)
-        print(f"All {trials.count} trials recovered.")
+        fresh, released = (small_project(Path(folder) / name) for name in ("fresh", "released"))
+        first_run, began = Command(released, *RUN), time.monotonic()
+        first_run.finish()
+        seconds = time.monotonic() - began
+        for disturb, trials in ((kill, kills), (fill_disk, full_disks)):
+            for i in range(trials):
+                after = seconds * (i + rng.random()) / trials
+                note = attempt(released if i % 3 else fresh, partial(disturb, after=after))
+                print(f"ok  {disturb.__name__} at {after:.1f} s, {note}", flush=True)
+        for origin in (fresh, released):
+            print(f"ok  two at once, {attempt(origin, run_twice)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,6 @@ UNCAPTURED = {
     }
 }
 """Otherwise Dagster takes the terminal's output through a file, and no progress bar shows."""
-WRITE_ERRORS = (OSError, duckdb.OperationalError, sqlite3.OperationalError, OperationalError)
 
 
 def execute(project: Project, job: str, *, allow_unvalidated: bool = False) -> None:
@@ -40,11 +39,19 @@ def execute(project: Project, job: str, *, allow_unvalidated: bool = False) -> N
     try:
         with project.locked(), reporting_failure(project), _instance(project) as instance:
             defs.resolve_job_def(job).execute_in_process(config, instance)
-    except WRITE_ERRORS as error:
+    except Exception as error:
+        if not _is_storage_error(error):
+            raise
         raise EvalgenError(
             f"The run failed: {str(error).splitlines()[0]}. Check free disk space and memory, "
             "then run again. The live release is unharmed."
         ) from error
+
+
+def _is_storage_error(error: Exception) -> bool:
+    """Polars and safetensors tell of a failed write only in their message."""
+    databases = (duckdb.OperationalError, sqlite3.OperationalError, OperationalError)
+    return isinstance(error, (OSError, *databases)) or "(os error " in str(error)
 
 
 @contextmanager

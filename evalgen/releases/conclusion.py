@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from evalgen.errors import EvalgenError
-from evalgen.evaluation.evidence import Evidence, Outcome
+from evalgen.evaluation.evidence import Check, Evidence, Gate, Outcome
 from evalgen.evaluation.gate import decide
+from evalgen.evaluation.history import Findings
 from evalgen.project import Project
 from evalgen.releases.night import PAUSED, Held, Night
 from evalgen.releases.notify import notify
@@ -25,9 +26,8 @@ BuildBento = Callable[[Path, str, str], str]
 def package(night: Night, build_bento: BuildBento) -> Release:
     """The night's release with its bento, ready to go live."""
     name, live = night.release.name, night.record.live_release
-    series = (
-        live.series if live and live.name == name else bento_series(night.project, night.record)
-    )
+    own = bento_series(night.project, night.record)
+    series = live.series if live and live.name == name else own  # a move changes no tag
     return Release(
         name=name,
         created=now(),
@@ -115,25 +115,31 @@ def _gather(night: Night, reason: str) -> Evidence:
     """The night's evidence, as it stands if nothing is released."""
     assessment = _unless_held(lambda: night.assessment)
     found = night.history.findings
-    untried = dict.fromkeys((arm.experiment for arm in found.counted), "no evaluator was trained")
+    refused = [
+        Check(name="files_read", passed=False, detail=f"Refused {file}: {why}")
+        for file, why in night.refused_files.items()
+    ]
     return Evidence(
         finished=now(),
         outcome="held",
         reason=reason,
         release=None,
         validated=False,
-        health=night.health,
+        health=night.health.model_copy(update={"checks": night.health.checks + refused}),
         ab=found.results,
         live_gain=night.live_gain,
-        gate=assessment.gate
-        if assessment
-        else decide([], found.left_out | untried, found.clicks_per_list),
+        gate=assessment.gate if assessment else _gate_without_model(found),
         split=night.dataset.split,
         evaluator=_unless_held(lambda: night.challenger.folder.name),
         assessment=assessment,
         champion_check=_unless_held(lambda: night.champion_check),
         release_check=_unless_held(lambda: night.release_check),
     )
+
+
+def _gate_without_model(found: Findings) -> Gate:
+    untried = dict.fromkeys((arm.experiment for arm in found.counted), "no evaluator was trained")
+    return decide([], found.left_out | untried, found.clicks_per_list)
 
 
 def _store(project: Project, evidence: Evidence) -> None:
@@ -153,7 +159,7 @@ def _last_run(night: Night, record: Record, evidence: Evidence) -> LastRun:
         reason=evidence.reason,
         gate=evidence.gate.summary(),
         live_gain=evidence.live_gain,
-        broken_days=len(evidence.health.broken_days),
+        warnings=[check.detail for check in evidence.health.checks if not check.passed],
         warehouse=version,
         latest_log=latest,
     )

@@ -7,7 +7,7 @@ as long as its inputs are the same.
 
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -51,11 +51,16 @@ class Night:
     project: Project
     warehouse: Warehouse
     allow_unvalidated: bool = False
+    refused_files: dict[str, str] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         with Record.editing(self.project) as record:  # stored, so that a new project's name lasts
             self.record = record
             """As it was when the night began."""
+
+    def ingest(self) -> None:
+        """Read new logs. Without this, the night works on the warehouse as it is."""
+        self.refused_files = self.warehouse.ingest().refused
 
     @cached_property
     def health(self) -> Health:
@@ -117,10 +122,8 @@ class Night:
         champion = self.record.champion
         if champion is None or champion.name == self.challenger.folder.name:
             return None
-        rival, verdict = (
-            Contender(self.project.root / champion.folder),
-            self.assessment.gate.verdict,
-        )
+        rival = Contender(self.project.root / champion.folder)
+        verdict = self.assessment.gate.verdict
         return challenge(self.challenger, rival, verdict, self.dataset, self.history)
 
     @cached_property

@@ -64,7 +64,8 @@ class LastRun(BaseModel):
     reason: str
     gate: Gate
     live_gain: LiveGain | None
-    broken_days: int
+    warnings: list[str] = []
+    """Broken days and refused files."""
     warehouse: str
     latest_log: datetime | None
     """The latest list's time or, for logs without times, when the warehouse last changed."""

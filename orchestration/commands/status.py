@@ -53,7 +53,7 @@ def _fields(record: Record) -> dict[str, object]:
         "gate": last and last.gate.model_dump(exclude=per_test),
         "finished": last and last.finished,
         "live_gain": last and last.live_gain,
-        "broken_days": last and last.broken_days,
+        "warnings": last.warnings if last else [],
         "failure": record.failure,
         "paused": record.paused,
         "releases": [
@@ -82,8 +82,7 @@ def _lines(record: Record) -> Iterator[str]:
         yield f"A/B gate: {last.gate.verdict}.{explained}"
         if last.live_gain:
             yield f"Live gain over the incoming order: {last.live_gain.per_list} clicks per list."
-        if last.broken_days:
-            yield f"Broken days kept out of training: {last.broken_days}; see the nightly report."
+        yield from (f"Warning: {warning}" for warning in last.warnings)
     else:
         yield "No run has finished yet. Start one with `evalgen run`."
     if record.releases:

@@ -25,8 +25,9 @@ def night(project, allow_unvalidated=True):
     """A night without Dagster, the report and MLflow, which take longer than the tiny models."""
     project = Project(project.root)
     with Warehouse.open(project) as warehouse:
-        warehouse.ingest()
-        return conclude(Night(project, warehouse, allow_unvalidated), build_bento)
+        tonight = Night(project, warehouse, allow_unvalidated)
+        tonight.ingest()
+        return conclude(tonight, build_bento)
 
 
 def configure(project, **tables):

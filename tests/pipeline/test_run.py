@@ -122,6 +122,12 @@ def test_a_tiny_log_is_held(tmp_path, lists):
     assert f"too little to learn from: {lists} usable lists" in evidence.reason
 
 
+def test_a_refused_file_stops_nothing_and_shows_in_status(released):
+    (released.logs / "wrong.csv").write_text("list_id,position,item_id,click\na,first,b,1\n")
+    assert night(released).outcome == "unchanged"
+    assert "Warning: Refused logs/wrong.csv" in evalgen(released, "status").stdout
+
+
 def test_status_check_names_what_is_stale(released):
     fresh = configure(released, nightly={"stale_logs_days": (datetime.now().year - 2025) * 366})
     assert evalgen(fresh, "status", "--check").exit_code == 0
@@ -166,14 +172,13 @@ def test_the_demo_leaves_a_real_project_alone(tmp_path, file):
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == [tmp_path / file]
 
 
-def test_a_full_disk_and_a_kill_cost_nothing(released):
-    before = status(released)["release"]
+def test_a_full_disk_a_kill_and_two_runs_at_once_cost_nothing(released):
     crashes.add_day(released)
-    assert crashes.fill_disk(released, 200_000).startswith("exit 1")
-    run = crashes.start_run(released)
-    assert any("Training the generator" in line for line in run.stderr)
-    run.kill()
-    run.communicate()
-    assert status(released)["release"] == before
+    assert crashes.fill_disk(released, after=0.5).startswith("exit 1, Error")
+    run = crashes.Command(released, *crashes.RUN)
+    assert any("Training the generator" in line for line in run.output)
+    run.process.kill()
+    run.wait()
+    crashes.check_serving(released, had_release=True)
     crashes.run_twice(released)
     crashes.check_totals(released)
