@@ -20,6 +20,12 @@ from serving.source import Source
 T = TypeVar("T")
 
 PROBES = ("/livez", "/readyz", "/healthz")
+LEFT_TO_BENTO = (
+    "/metrics",
+    "/static_content/swagger-ui.css",
+    "/static_content/swagger-ui-bundle.js",
+)
+"""No other path reaches BentoML, which would keep a metric for each that it is asked for."""
 
 logger = logging.getLogger("bentoml.evalgen")
 
@@ -42,7 +48,7 @@ class Api:
         request, path, started = Request(scope, receive), scope["path"], time.perf_counter()
         try:
             check_caller(request, self.token)
-            if path == "/metrics" or path.startswith("/static_content/"):
+            if path in LEFT_TO_BENTO:
                 return await self.bento(scope, receive, send)
             response = await self._post(request) if path in self.endpoints else self._page(request)
         except RequestError as error:
@@ -54,9 +60,8 @@ class Api:
             return None
         await response(scope, receive, send)
         endpoint = path if path in self.endpoints else "other"
-        metrics.latency.labels(endpoint, response.status_code).observe(
-            time.perf_counter() - started
-        )
+        seconds = time.perf_counter() - started
+        metrics.latency.labels(endpoint, response.status_code).observe(seconds)
         return None
 
     def rank(self, body: bytes) -> Body:
@@ -109,9 +114,9 @@ class Api:
             if not self.logging_fails:
                 logger.error("Lists and clicks are not being logged: %s", error)
             self.logging_fails = True
-        else:
-            self.logging_fails = False
-        return not self.logging_fails
+            return False
+        self.logging_fails = False
+        return True
 
 
 def _require_method(request: Request, method: str) -> None:

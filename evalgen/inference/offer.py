@@ -52,6 +52,20 @@ class Offer(NamedTuple):
         first: Array = self.rules.fit(preference)[1][0, 0]
         return first[first >= 0]
 
+    def shortlist(self, preference: Array, size: int) -> Array:
+        """The `size` most preferred items, and enough others to have a choice within the rules."""
+        kept = np.zeros(len(preference), bool)
+        if self.rules:
+            kept[[*self.rules.wanted]] = True
+            for _ in range(2 if self.rules.spacings else 0):
+                kept[self.arranged(preference - kept * np.ptp(preference))] = True
+        kept[np.argsort(-preference, kind="stable")[:size]] = True
+        return np.flatnonzero(kept)
+
+    def among(self, kept: Array) -> "Offer":
+        places = [self.places[index] for index in kept]
+        return self._replace(places=places, rules=self.rules.among(kept) if self.rules else None)
+
     def spaced(self, more: SpacingRules) -> "Offer":
         """With an A/B arm's caps and gaps too, except those that the caller's pins break."""
         if not (self.length and (more.max_per or more.min_gap)):

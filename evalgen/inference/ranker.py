@@ -21,6 +21,8 @@ from evalgen.inference.search import Prepared, propose, select
 
 EXPLORED_SLOTS = 0.3
 """The share of an exploring list's slots that go to a random candidate."""
+SHORTLIST = 64
+"""The default generator weighs every pair of candidates, so it is given only so many."""
 NOTHING = Ranking([], [], [])
 
 Propose = Callable[[Prepared, Allow | None], Array]
@@ -66,7 +68,7 @@ class Ranker:
         """Past `deadline`, a `time.monotonic()`, lists are finished without the generator."""
         if not offer.length:
             return NOTHING
-        encoded = self.encoder.encode(offer.context, offer.items)
+        offer, encoded = self._encode(offer)
         rng = np.random.default_rng(crc32(b"".join(part.tobytes() for part in encoded)))
 
         def generate(prepared: Prepared, allow: Allow | None) -> Array:
@@ -87,8 +89,24 @@ class Ranker:
             choose, free = epsilon_greedy(EXPLORED_SLOTS, rng), prepared.free[:, None]
             return decode(prepared.steps, choose, free, prepared.lengths, allow)
 
-        encoded = self.encoder.encode(offer.context, offer.items)
+        offer, encoded = self._encode(offer, rng)
         return _best(offer, *self._pool(offer, encoded, wander))
+
+    def _encode(
+        self, offer: Offer, wildcards: np.random.Generator | None = None
+    ) -> tuple[Offer, Encoded[Array]]:
+        """Of many candidates, keep those that do best alone and, to explore, as many by chance."""
+        encoded = self.encoder.encode(offer.context, offer.items)
+        count, size = len(offer.places), max(SHORTLIST, 2 * offer.length)
+        if count <= size or self.manifest.generator != "default":
+            return offer, encoded
+        alone = np.arange(count)[None, :, None]
+        clicks = self.networks.evaluate(*self.networks.embed(*encoded), alone)[0][0, :, 0]
+        kept = offer.shortlist(clicks, size)
+        if wildcards:
+            kept = np.union1d(kept, wildcards.choice(count, size))
+        codes, numbers = encoded.item_codes[:, kept], encoded.item_numbers[:, kept]
+        return offer.among(kept), encoded._replace(item_codes=codes, item_numbers=numbers)
 
     def _pool(self, offer: Offer, encoded: Encoded[Array], make: Propose) -> tuple[Prepared, Array]:
         """Lists to choose from. The longest of them keep every rule."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -33,6 +34,11 @@ class Spacing:
         self.values = len(code) + 1
         self.codes = np.array([row + [0] * (width - len(row)) for row in [*rows, []]])
         """[candidates + 1, width]. Zero matches nothing, and the last row stands for `EMPTY`."""
+
+    def among(self, kept: Array) -> "Spacing":
+        fewer = copy(self)
+        fewer.codes = self.codes[[*kept, EMPTY]]
+        return fewer
 
     def sharing(self, items: Array) -> Array:
         """For each candidate [lists, candidates], how many of `items` [lists, n] share a value."""
@@ -89,6 +95,11 @@ class Rules:
         unpinned = np.ones(self.candidates, bool)
         unpinned[self.pins[self.pins != EMPTY]] = False
         return unpinned
+
+    def among(self, kept: Array) -> "Rules":
+        """The same rules for the candidates `kept`, which are in order and include the pinned."""
+        wanted = {int(kept.searchsorted(pinned)): slot for pinned, slot in self.wanted.items()}
+        return Rules([each.among(kept) for each in self.spacings], wanted, self.length, len(kept))
 
     def allow(self, order: Array, slot: int) -> Array:
         """Which candidates may fill `slot` of the lists `order` [1, lists, slots]."""

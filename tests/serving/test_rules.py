@@ -154,6 +154,19 @@ def test_rules_change_the_incoming_order_as_little_as_they_must(
     assert "".join(answer(deployment, "incoming", body)) == expected
 
 
+@pytest.mark.parametrize("way", ["sampling", "exploring"])
+@pytest.mark.parametrize("rare", [0, 150, 298])
+def test_a_shortlist_keeps_what_the_rules_need(deployment, way, rare):
+    """Only two items can stand between the others, and a third is pinned."""
+    candidates = [{"item_id": f"i{n}", "category": "x", "score": 0.9} for n in range(300)]
+    for number, category in ((rare, "y"), (rare + 1, "z")):
+        candidates[number] |= {"category": category, "score": 0.0}
+    candidates[77]["score"] = 0.0
+    rules = {"min_gap": {"category": 1}, "pin": {"i77": 3}}
+    shown = answer(deployment, way, {"candidates": candidates, "k": 5, "rules": rules})
+    assert (len(shown), shown[2], set(shown[1::2])) == (5, "i77", {f"i{rare}", f"i{rare + 1}"})
+
+
 def test_the_list_adapts_around_a_pin(deployment):
     """Were the pin merely spliced in afterwards, the others would keep their order."""
     adapted = 0
