@@ -20,9 +20,8 @@ def build_catalogue(shards: Sequence[Path], features: Features) -> Catalogue:
         return Catalogue()
     for shard in shards:
         rows = pl.read_parquet(shard, columns=["item_id", "timestamp", *properties], glob=False)
-        rows = rows.sort("timestamp", maintain_order=True)
         if latest.is_empty():
-            properties = [name for name in properties if _is_steady(rows, name)]
+            properties = [name for name in properties if is_property(rows, name)]
         rows = pl.concat([latest, rows.select("item_id", "timestamp", *properties)], how="diagonal")
         rows = rows.sort("timestamp", maintain_order=True)
         latest = rows.unique("item_id", keep="last", maintain_order=True).tail(MOST_ITEMS)
@@ -32,7 +31,9 @@ def build_catalogue(shards: Sequence[Path], features: Features) -> Catalogue:
     return Catalogue(item_ids=latest["item_id"].to_list(), columns=columns)
 
 
-def _is_steady(rows: pl.DataFrame, name: str) -> bool:
+def is_property(rows: pl.DataFrame, name: str) -> bool:
+    if "timestamp" in rows.columns:
+        rows = rows.select("item_id", "timestamp", name).sort("timestamp", maintain_order=True)
     values = rows.select("item_id", value=pl.col(name).hash()).filter(rows[name].is_not_null())
     same = pl.col("value") == pl.col("value").shift().over("item_id")
     return bool(values.select(same.mean().fill_null(1) >= STEADY_SHARE).item())

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from evalgen.inference.encoder import Array
+from evalgen.inference.schema import MAX_SLOTS
 
 EMPTY = -1
 """A slot past the end of its list."""
@@ -100,10 +101,12 @@ def beam(meaning: Meaning) -> Choose:
             totals = np.where(np.arange(lists) == 0, 0.0, -1e6)[None]
         if meaning != "clicks":
             scores = scores - scores.max(axis=-1, keepdims=True, initial=-1e30)
-        extended = (totals[..., None] + scores).reshape(batch, -1)
-        best = np.argsort(-extended, axis=1, kind="stable")[:, :lists]
-        totals = np.take_along_axis(extended, best, axis=1)
-        return best // candidates, best % candidates
+        # A list that cannot go on is worth less than any that can, and the less the earlier.
+        floor = np.float64(1e7 * (slot - MAX_SLOTS))
+        extended = (totals[..., None] + np.maximum(scores, floor)).reshape(batch, -1)
+        best = extended.argpartition(-lists, axis=1)[:, -lists:]
+        totals = extended[np.arange(batch)[:, None], best]
+        return divmod(best, candidates)
 
     return choose
 

@@ -145,6 +145,8 @@ class Side(Strict):
 class Encoder(Strict):
     context: Side
     item: Side
+    new_users: float = 0
+    """The share of coming requests whose user the training lists will not hold."""
 
     @cached_property
     def features(self) -> Features:

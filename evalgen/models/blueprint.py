@@ -11,6 +11,8 @@ class Blueprint(Strict):
     click_rates: list[float]
     """By slot, up to the longest logged list."""
     usual_length: int
+    scores: list[str] = []
+    """Item numbers that change from request to request, as an upstream model's score does."""
     reach: list[float] | None = None
     """For logs that hold only what users scrolled to: the share of users who get to each slot."""
 

@@ -23,7 +23,12 @@ class Keys(nn.Module):
     factors: Tensor
     salts: Tensor
 
-    def __init__(self, blueprint: Blueprint, crosses: Sequence[tuple[str, str]] | None) -> None:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        crosses: Sequence[tuple[str, str]] | None,
+        most_buckets: int = MOST_BUCKETS,
+    ) -> None:
         super().__init__()
         columns = _categories(blueprint.encoder)
         if crosses is None:
@@ -40,7 +45,7 @@ class Keys(nn.Module):
         distinct = sum(
             min(columns[a][1] * (1 if a == b else columns[b][1]), blueprint.rows) for a, b in keys
         )
-        self.buckets = min(8 * distinct + 1, MOST_BUCKETS - 3)
+        self.buckets = min(8 * distinct + 1, most_buckets)
         rng = torch.Generator().manual_seed(0)
         self.register_buffer("factors", torch.randint(1, PRIME, (2, self.size), generator=rng))
         self.register_buffer("salts", torch.randint(PRIME, (self.size,), generator=rng))
@@ -56,19 +61,23 @@ class ClickCounts(nn.Module):
     """How each key's clicks compare with what its slots usually get, and on how much evidence.
 
     One pass of counting learns what gradient descent would need many epochs for, and it works
-    for ids too rare to have an embedding. Each member counts only the lists it may learn from.
+    for ids too rare to have an embedding. A key's mean upstream score is kept too: it is far less
+    noisy than its clicks, or than the score of one request. Each member counts only the lists it may learn from.
     """
 
-    totals: Tensor  # [members, buckets, 2]: clicks, expected clicks
+    totals: Tensor  # [members, buckets, tallies]: clicks, expected clicks, showings, each score
 
     def __init__(
         self, blueprint: Blueprint, members: int, crosses: Sequence[tuple[str, str]] | None
     ) -> None:
         super().__init__()
-        self.keys = Keys(blueprint, crosses)
-        self.dim = 3 * self.keys.size
+        side = blueprint.encoder.item
+        self.scores = [side.span(c).start for c in side.numeric if c.name in blueprint.scores]
+        tallies = 3 + len(self.scores)
+        self.keys = Keys(blueprint, crosses, MOST_BUCKETS * 2 // tallies)
+        self.dim = (tallies + 1) * self.keys.size
         self.rates = Positions.fixed(blueprint.click_rates)
-        self.register_buffer("totals", torch.zeros(members, self.keys.buckets, 2))
+        self.register_buffer("totals", torch.zeros(members, self.keys.buckets, tallies))
 
     def count(self, batches: Iterable[Batch]) -> None:
         totals = torch.zeros_like(self.totals, dtype=torch.float64)
@@ -82,19 +91,25 @@ class ClickCounts(nn.Module):
     def forward(self, features: Encoded[Tensor], counted: Batch | None = None) -> Tensor:
         """[members, batch, candidates, dim]. Lists that were `counted` do not see themselves."""
         keys = self.keys(features)
-        totals = self.totals.index_select(1, keys.flatten()).view(-1, *keys.shape, 2)
+        totals = self.totals.index_select(1, keys.flatten()).view(
+            -1, *keys.shape, self.totals.shape[-1]
+        )
         if counted is not None:
             by_key = keys.transpose(1, 2)
             same = (by_key[..., None] == by_key[..., None, :]).float().flatten(1, 2)
-            own = (same @ self._tallies(counted)).view(*by_key.shape, 2).transpose(1, 2)
-            totals = (totals - own).clamp(min=0)
-        clicks, expected = totals[..., 0], totals[..., 1]
+            own = (same @ self._tallies(counted)).view(*by_key.shape, -1).transpose(1, 2)
+            totals = totals - own
+        clicks, expected, shown, *scores = totals.movedim(-1, 0).contiguous().unbind()
+        clicks, expected, shown = (tally.relu() for tally in (clicks, expected, shown))
         lifts = [((clicks + prior) / (expected + prior)).log() for prior in (1, 10)]
-        return torch.cat([*lifts, (expected + 1).log() / 8], dim=-1)
+        means = [3 * score * (shown > 0) / (shown + 3) for score in scores]
+        return torch.cat([*lifts, *means, (expected + 1).log() / 8, (shown + 1).log() / 8], dim=-1)
 
     def _tallies(self, batch: Batch) -> Tensor:
         real = real_items(batch.features)
-        return torch.stack([batch.clicks, self.rates.first(real)[:, 0] * real], dim=-1)
+        counts = [batch.clicks, self.rates.first(real)[:, 0].expand_as(real), real.float()]
+        scores = batch.features.item_numbers[..., self.scores]
+        return torch.cat([torch.stack(counts, dim=-1), scores], dim=-1) * real[..., None]
 
 
 def _categories(encoder: Encoder) -> dict[str, tuple[int, int]]:

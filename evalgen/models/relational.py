@@ -17,11 +17,11 @@ from evalgen.models.directions import Directions
 from evalgen.models.layers import Dense, Embed, Positions, log_odds, real_items
 from evalgen.models.network import Batch, Ensemble, list_losses
 from evalgen.models.pairs import PairEffects
-from evalgen.models.surroundings import WINDOWS, Surroundings, over_windows
+from evalgen.models.surroundings import WINDOWS, Surroundings, over_windows, rivalry
 from evalgen.settings.training import EvaluatorSettings
 
 TRAITS, TASTE_DIM, HIDDEN = 2, 16, 32
-LASSO = 0.1
+LASSO = 0.05
 MOST_RELATED = 12
 """Of each kind of item feature, the first so many are related across the list."""
 MOST_PAIRED = 200
@@ -62,9 +62,11 @@ class Relational(Ensemble):
         )
 
         self.around = Surroundings(blueprint)
-        self.own = 2 + TRAITS + len(numbers)
-        stated = self.around.dim(len(categories) + len(self.directions.sizes))
-        self.first = Dense(members, (1 + WINDOWS) * self.own + stated, HIDDEN, gain=0.5)
+        self.own = 3 + TRAITS + len(numbers)
+        likenesses = len(categories) + len(self.directions.sizes)
+        stated = self.around.dim(likenesses)
+        described = (1 + WINDOWS) * self.own + likenesses + stated
+        self.first = Dense(members, described, HIDDEN, gain=0.5)
         self.second = Dense(members, HIDDEN, HIDDEN)
         self.last = Dense(members, HIDDEN, 2, gain=0.1)
         self.positions = Positions(blueprint.slots, members * (HIDDEN + 1))
@@ -93,17 +95,24 @@ class Relational(Ensemble):
 
     def read(self, rows: Tensor, real: Tensor) -> Tensor:
         row, weights = Row(*rows.split(self.sizes, dim=-1)), self.around.weights(real)
-        own = torch.cat([row.appeal + 1, row.appeal.sigmoid(), row.traits, row.numbers], dim=-1)
-        stated = self.around(self._likeness(row), weights, real).expand(self.size, -1, -1, -1)
-        described = torch.cat([own, over_windows(weights, own * real[..., None]), stated], dim=-1)
+        likeness = self._likeness(row)
+        stated = self.around(likeness, weights, real).expand(self.size, -1, -1, -1)
+        # First how each item fares in its company, then what that does to the others.
+        liking = row.appeal
+        for pairs, codes in self._paired(row):
+            liking = liking + pairs(codes, weights, real)[..., None]
+        alone, pull = row.appeal.sigmoid(), liking.sigmoid() * real[..., None]
+        # Apart, because a high appeal also betrays a keen user and a lift from company does not.
+        own = torch.cat(
+            [row.appeal + 1, 2 * alone, 8 * (pull - alone), row.traits, row.numbers], -1
+        )
+        own = own * real[..., None]
+        described = [own, over_windows(weights, own), rivalry(likeness, weights, pull), stated]
         by_slot = self.positions.first(real).view(-1, self.size, HIDDEN + 1).transpose(0, 1)
         position, visibility = by_slot[:, None].split([HIDDEN, 1], dim=-1)
-        hidden = (self.first(described) + position).relu()
+        hidden = (self.first(torch.cat(described, dim=-1)) + position).relu()
         look, like = self.last(self.second(hidden).relu() + hidden).split(1, dim=-1)
-        liking = (row.appeal + like)[..., 0]
-        for pairs, codes in self._paired(row):
-            liking = liking + pairs(codes, weights, real)
-        return (visibility + look)[..., 0].sigmoid() * liking.sigmoid()
+        return ((visibility + look).sigmoid() * (liking + like).sigmoid())[..., 0]
 
     def losses(self, batch: Batch, loss: str) -> Tensor:
         rows = self.embed(batch.features, counted=batch if self.training else None)
@@ -111,8 +120,8 @@ class Relational(Ensemble):
 
     def penalty(self) -> Tensor:
         """A group lasso scaled to the sampling noise drops relations that lack evidence."""
-        lasso: Tensor = LASSO * self.noise * self.first.weight[:, self.own :].norm(dim=-1).sum()
-        return lasso + sum(pairs.penalty() for pairs in self._tables())
+        size: Tensor = self.first.weight[:, self.own :].norm(dim=-1).sum()
+        return LASSO * self.noise * size + sum(pairs.penalty() for pairs in self._tables())
 
     def appeal(self, rows: Tensor) -> Tensor:
         return rows[..., 0].mean(0)

@@ -28,7 +28,7 @@ class GeneratorSettings(Strict):
     name: GeneratorName = "default"
     width: int = Field(64, ge=8, le=1024, multiple_of=4)
     steps: PositiveInt = 600
-    search: Literal["greedy", "sampling", "beam"] = "sampling"
+    search: Literal["greedy", "sampling", "beam"] | None = None
     lists: int | None = Field(None, ge=1, le=200)
 
 

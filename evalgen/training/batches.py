@@ -11,7 +11,7 @@ import polars as pl
 import torch
 
 from evalgen.data.rows import EncodedLists, encode_lists
-from evalgen.inference.encoder import Array, Encoded, Encoder
+from evalgen.inference.encoder import CODE_LIMIT, MISSING, Array, Encoded, Encoder
 from evalgen.models.network import Batch
 
 MOST_SLOTS = 50
@@ -39,6 +39,7 @@ class Lists:
         beside = shards[0].parent if shards else None  # The usual /tmp may be held in memory.
         self.file = tempfile.TemporaryFile(dir=beside)  # noqa: SIM115
         weakref.finalize(self, self.file.close)
+        self.new_users = encoder.new_users
         self.offsets: list[int] = []
         self.lists = self.rows = 0
         for rows in (pl.read_parquet(shard, glob=False) for shard in shards):
@@ -58,6 +59,18 @@ class Lists:
             *features, clicks = (torch.as_tensor(part, device=device) for part in parts)
             folds = torch.as_tensor(shard.folds[lists], device=device)
             yield Batch(Encoded(*features), clicks, folds)
+
+    def as_met(self, batch: Batch, rng: np.random.Generator) -> Batch:
+        """The batch with as many of its users made strangers as the service will meet.
+
+        Otherwise a model learns from what a user did later, and takes every new user for one
+        who never came back.
+        """
+        codes = batch.features.context_codes.clone()
+        drawn = torch.as_tensor(rng.random(len(codes)), device=codes.device)
+        strangers = (drawn < self.new_users) & (codes[:, 0] != MISSING)
+        codes[strangers, 0] = (CODE_LIMIT - 1 - drawn[strangers] * 1e6).to(codes.dtype)
+        return batch._replace(features=batch.features._replace(context_codes=codes))
 
     def offers(self, size: int, rng: np.random.Generator) -> Iterator[Offer]:
         """Endless requests. Logs hold no candidates, so other lists' items double each list."""

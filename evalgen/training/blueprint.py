@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from evalgen.data.catalogue import is_property
 from evalgen.data.rows import list_lengths
 from evalgen.errors import EvalgenError
 from evalgen.inference.encoder import Array, Category, Column, Encoder, Number, Side, Tags, Vector
@@ -17,6 +18,7 @@ SAMPLE_ROWS = 1_000_000
 LEAST_SHOWINGS = 20
 """Rarer values get no embedding. The default evaluator still counts their clicks."""
 MOST_TAGS = 16
+MOST_SCORES = 2
 KNOTS = 128
 
 
@@ -39,13 +41,16 @@ def fit_blueprint(
     encoder = Encoder(
         context=_side(rows[starts], {"user_id": "category"} | features.context, growth),
         item=_side(rows, {"item_id": "category"} | features.item, growth),
+        new_users=_new_users(scan, growth),
     )
+    numbers = [name for name, kind in features.item.items() if kind == "number"]
     commonest = np.bincount(lengths).argmax()
     return Blueprint(
         encoder=encoder,
         rows=total,
         click_rates=rates.tolist(),
         usual_length=int(np.quantile(lengths, 0.95) if scrolled_only else commonest),
+        scores=[name for name in numbers if not is_property(rows, name)][:MOST_SCORES],
         reach=(shown / shown[0]).tolist() if scrolled_only else None,
     )
 
@@ -65,6 +70,24 @@ def _ends_where_users_stop(lengths: Array, rates: Array) -> bool:
     early = np.quantile(lengths, 0.05) <= max(1, (deep + 1) / 3)
     reach, clicking = shown[deep] / shown[0], rates[deep] / max(rates[0], 1e-9)
     return bool(spread_out and early and reach < 0.85 and clicking > reach / 3)
+
+
+def _new_users(scan: pl.LazyFrame, growth: float) -> float:
+    """The share of the latest lists whose users are new; without times, of users who came once."""
+    columns = scan.collect_schema().names()
+    if "user_id" not in columns:
+        return 0
+    time = pl.col("timestamp") if "timestamp" in columns else pl.lit(None, pl.Datetime)
+    some_users = pl.col("user_id").is_not_null() & (pl.col("user_id").hash() % int(growth) == 0)
+    visits = scan.filter(some_users).select("list_id", "user_id", time=time).unique("list_id")
+    lists = visits.collect(engine="streaming")
+    if lists["time"].n_unique() < 10:
+        share = lists.group_by("user_id").len().select((pl.col("len") == 1).mean()).item()
+    else:
+        cut = lists["time"].quantile(0.9)
+        first = pl.col("time").min().over("user_id")
+        share = lists.select((first >= cut).filter(pl.col("time") >= cut).mean()).item()
+    return float(share or 0)
 
 
 def _side(rows: pl.DataFrame, kinds: dict[str, Kind], growth: float) -> Side:

@@ -52,14 +52,13 @@ def train_generator(
 def choose_search(generator: Generator, evaluator: Evaluator, tune: Lists) -> Search:
     """The search of the settings, at the temperature whose lists the evaluator likes best."""
     settings, meaning = generator.card.settings, generator.policy.meaning
-    lists = (
-        1 if settings.search == "greedy" else settings.lists or (8 if meaning == "logits" else 20)
-    )
+    method = settings.search or ("beam" if meaning == "logits" else "sampling")
+    lists = 1 if method == "greedy" else settings.lists or (12 if meaning == "logits" else 20)
     options = [
-        Search(meaning=meaning, method=settings.search, lists=lists, temperature=temperature)
+        Search(meaning=meaning, method=method, lists=lists, temperature=temperature)
         for temperature in TEMPERATURES["logits" if meaning == "logits" else "others"]
     ]
-    if settings.search != "sampling":
+    if method != "sampling":
         return options[0]
     offers = tune.offers(max(1, 160 * tune.lists // tune.rows), np.random.default_rng(0))
     clicks = np.zeros(len(options))

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from evalgen.models.layers import Table
 
-DECAY = 0.05
-PRIOR = 30.0
+DECAY = 0.02
+PRIOR = 150.0
 """The precision of a normal prior on each weight of a table. Rare ids stay near zero under it,
 and common ones are free, which no single rate of weight decay achieves."""
 

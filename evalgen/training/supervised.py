@@ -15,11 +15,11 @@ from evalgen.settings.training import EvaluatorSettings
 from evalgen.training.batches import Lists
 from evalgen.training.optimiser import Optimiser
 
-RATE = 6e-3
+RATE = 1e-2
 MOST_ROWS = 2560
 AVERAGED = 20
 CHECK_EVERY = 150
-PATIENCE = 3
+PATIENCE = 4
 
 
 def fit(
@@ -61,7 +61,8 @@ def fit(
 @torch.no_grad()
 def held_out_loss(ensemble: Ensemble, tune: Lists, settings: EvaluatorSettings) -> float:
     size = max(1, 4096 * tune.lists // tune.rows)
-    batches = tune.batches(size, next(ensemble.parameters()).device)
+    device, rng = next(ensemble.parameters()).device, np.random.default_rng(0)
+    batches = (tune.as_met(batch, rng) for batch in tune.batches(size, device))
     return sum(float(_loss(ensemble, b, settings) * len(b.folds)) for b in batches) / tune.lists
 
 
@@ -74,7 +75,7 @@ def _epochs(
     train: Lists, size: int, device: torch.device, rng: np.random.Generator
 ) -> Iterator[Batch]:
     while True:
-        yield from train.batches(size, device, rng)
+        yield from (train.as_met(batch, rng) for batch in train.batches(size, device, rng))
 
 
 @torch.no_grad()
