@@ -23,7 +23,8 @@ class Block(nn.Module):
     def forward(self, slots: Tensor, real: Tensor) -> Tensor:
         weights, values = self.attend(slots, real)
         slots = slots + self.merge((weights @ values).transpose(1, 2).flatten(2))
-        return slots.add(self.feed(slots))
+        fed: Tensor = slots + self.feed(slots)
+        return fed
 
     def attend(self, slots: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
         """Weights [batch, heads, slots, slots], and the values that they mix."""

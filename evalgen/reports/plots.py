@@ -20,7 +20,7 @@ def daily_logs(days: Sequence[Day]) -> Figure:
     drawn, panels = _panels(2, height=2.8)
     ticks = range(0, len(days), ceil(len(days) / 4))
     colours = [RED if day.faults else BLUE for day in days]
-    heights = {
+    heights: dict[str, list[float]] = {
         "Lists a day": [day.lists for day in days],
         "Clicks per list": [day.clicks_per_list for day in days],
     }

@@ -32,6 +32,7 @@ EVALUATORS, GENERATORS = (
     for names in (EvaluatorName, GeneratorName)
 )
 
+SELECTORS = ["bigrnn", "transformer"]
 RESULT = "result.json"
 
 
@@ -61,7 +62,7 @@ class Study:
     def pairs(self) -> list[tuple[str, str]]:
         """Generators and their selectors: the paper's, and then the default pair."""
         trained = [name for name, found in self.evaluators.items() if not found.not_trained]
-        selectors = [name for name in ("bigrnn", "transformer") if name in trained] or ["grnn"]
+        selectors = [name for name in trained if name in SELECTORS] or ["grnn"]
         pairs = [(generator, selector) for selector in selectors for generator in GENERATORS]
         return pairs + [("default", "default")] * ("default" in trained)
 

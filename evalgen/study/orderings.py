@@ -1,9 +1,12 @@
 """What the papers found to be better than what, set against a study's figures."""
 
+from math import isclose
 from typing import NamedTuple
 
 from evalgen.study.results import Results
 
+LEVEL = 0.0025
+"""Figures this close, relative to their size, settle nothing."""
 EVALUATORS = [
     ("bigrnn", "grnn", "auc"),
     ("transformer", "grnn", "auc"),
@@ -33,6 +36,8 @@ class Ordering(NamedTuple):
     def verdict(self) -> str:
         if self.higher is None or self.lower is None:
             return "untested"
+        if isclose(self.higher, self.lower, rel_tol=LEVEL):
+            return "level"
         return "yes" if self.higher > self.lower else "no"
 
     @property

@@ -26,7 +26,7 @@ def between_positions(rows: pl.DataFrame, transformer: Evaluator | None) -> Posi
         correlation = centred.T @ centred / np.outer(spread, spread)
     return Positions(
         attention=_attention(transformer, rows, length) if transformer else None,
-        correlation=np.where(np.isnan(correlation), None, correlation).tolist(),
+        correlation=np.ma.masked_invalid(correlation).tolist(),
     )
 
 

@@ -46,6 +46,6 @@ def test_clicks_are_correlated_over_lists_of_the_commonest_length():
     assert found.correlation[0] == [pytest.approx(1), pytest.approx(-1), pytest.approx(1), None]
 
 
-def test_an_ordering_holds_only_when_its_figure_is_the_higher():
-    verdicts = [Ordering("", "", higher, 0.5).verdict for higher in (0.6, 0.5, 0.4, None)]
-    assert verdicts == ["yes", "no", "no", "untested"]
+def test_an_ordering_holds_only_when_its_figure_is_clearly_the_higher():
+    verdicts = [Ordering("", "", higher, 0.5).verdict for higher in (0.6, 0.5005, 0.4, None)]
+    assert verdicts == ["yes", "level", "no", "untested"]
