@@ -99,7 +99,7 @@ class ClickCounts(nn.Module):
             same = (by_key[..., None] == by_key[..., None, :]).float().flatten(1, 2)
             own = (same @ self._tallies(counted)).view(*by_key.shape, -1).transpose(1, 2)
             totals = totals - own
-        clicks, expected, shown, *scores = totals.movedim(-1, 0).contiguous().unbind()
+        clicks, expected, shown, *scores = totals.permute(4, 0, 1, 2, 3).contiguous().unbind()
         clicks, expected, shown = (tally.relu() for tally in (clicks, expected, shown))
         lifts = [((clicks + prior) / (expected + prior)).log() for prior in (1, 10)]
         means = [3 * score * (shown > 0) / (shown + 3) for score in scores]
