@@ -1,6 +1,6 @@
 """Night after night on the ranker's own logs, while new items arrive, with simulated users.
 
-    python -m benchmarks.nights [--nights 20] [--lists 3000] [--window 6] [--members 1]
+    python -m benchmarks.nights [--nights 20] [--lists 2000] [--window 5] [--members 1]
 
 Traffic gets the service's default holdout and exploration. The logs from before the first release
 leave the window early on, and every night's model goes live: no gate stops a bad one.
@@ -75,10 +75,10 @@ def shown_share(wanted: Array, requests: Requests, order: Array) -> float:
 
 def main(
     nights: int = 20,
-    lists: int = 3000,
-    window: int = 6,
+    lists: int = 2000,
+    window: int = 5,
     members: int = 1,
-    steps: int = 200,
+    steps: int = 100,
     population: str = "feed",
 ) -> None:
     world, rng = World(POPULATIONS[population]), np.random.default_rng(0)

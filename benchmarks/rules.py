@@ -1,6 +1,6 @@
 """True clicks under pins, caps and gaps: the default ranker beside LightGBM, on simulated users.
 
-    python -m benchmarks.rules [--lists 40000] [--population feed --population shelf]
+    python -m benchmarks.rules [--lists 30000] [--population feed --population shelf]
 
 Both learn from the same logs. LightGBM's order goes through the same rules as ours does.
 """
@@ -63,7 +63,7 @@ def compare(name: str, lists: int) -> None:
 
 
 def main(
-    lists: int = 40_000,
+    lists: int = 30_000,
     population: Annotated[list[str] | None, typer.Option(help="Default: all.")] = None,
 ) -> None:
     print("| Population | Rules | LightGBM | Default | Gain |\n|---|---|---|---|---|")
