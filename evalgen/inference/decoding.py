@@ -62,9 +62,9 @@ def decode(
 
 
 def fixed(scores: Array) -> Steps:
-    """Steps for scores [batch, candidates] that no earlier choice changes: a plain sort."""
-    scores = scores[:, None].astype(np.float32)
-    return Steps(scores, scores[..., :0], lambda state, taken, slot: (scores, state))
+    """Steps for scores [batch, (lists,) candidates] that no choice changes: a plain sort."""
+    scores = scores.reshape(len(scores), -1, scores.shape[-1]).astype(np.float32)
+    return Steps(scores, scores[:, :1, :0], lambda state, taken, slot: (scores, state))
 
 
 def greedy(scores: Array, slot: int) -> Choice:

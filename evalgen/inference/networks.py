@@ -54,4 +54,5 @@ class Networks:
             return self.evaluate(rows, order)[0]
 
         free = requests.item_codes[..., 0] != MISSING
-        return Prepared(free, lengths, appeal, Steps(scores, state, step), evaluate)
+        steps = Steps(scores, state, step)
+        return Prepared(free, lengths, requests.item_codes, appeal, steps, evaluate)

@@ -17,7 +17,7 @@ from evalgen.inference.offer import Offer, Ranking, offer_to_rank, offer_to_scor
 from evalgen.inference.release import CATALOGUE, ENCODER, GRAPHS, Catalogue, Manifest
 from evalgen.inference.request import Fields, Parser
 from evalgen.inference.schema import MAX_SLOTS
-from evalgen.inference.search import Prepared, propose, select
+from evalgen.inference.search import Prepared, Search, propose, select
 
 EXPLORED_SLOTS = 0.3
 """The share of an exploring list's slots that go to a random candidate."""
@@ -78,7 +78,7 @@ class Ranker:
         prepared, pool = self._pool(offer, encoded, generate)
         if time.monotonic() > deadline:  # No time to compare: the generator's best comes first.
             pool = pool[:, [(pool[0] != EMPTY).sum(axis=-1).argmax()]]
-        return _best(offer, prepared, pool)
+        return _best(offer, prepared, pool, self.manifest.search)
 
     def explore(self, offer: Offer, rng: np.random.Generator) -> Ranking:
         """The generator's greedy list, with some slots given to chance."""
@@ -121,8 +121,8 @@ class Ranker:
         return prepared, np.concatenate([pool, fallbacks], axis=1)
 
 
-def _best(offer: Offer, prepared: Prepared, pool: Array) -> Ranking:
-    order, clicks = select(prepared, pool)
+def _best(offer: Offer, prepared: Prepared, pool: Array, search: Search | None = None) -> Ranking:
+    order, clicks = select(prepared, pool, search)
     return offer.ranking(order[order != EMPTY], clicks[order != EMPTY])
 
 

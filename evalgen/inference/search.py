@@ -1,6 +1,6 @@
 """Proposers make lists within the rules, and the selector picks one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,20 +13,32 @@ from evalgen.inference.decoding import (
     Steps,
     beam,
     decode,
+    fixed,
     greedy,
     sampling,
 )
-from evalgen.inference.encoder import Array
+from evalgen.inference.encoder import MISSING, Array
 from evalgen.inference.schema import Strict
 
 
+class Cap(NamedTuple):
+    """A sort by appeal in which one value of a category fills at most a share of the list."""
+
+    column: int
+    share: float
+
+
 class Search(Strict):
-    """How a generator's scores become lists."""
+    """How a generator's scores become lists, and which plain lists compete with those."""
 
     meaning: Meaning
     method: Literal["greedy", "sampling", "beam"]
     lists: int
     temperature: float
+    caps: list[Cap] = []
+    margin: float = 0
+    """How much better than a plain list the generator's must look. Some of its lead is always
+    the evaluator's error, which it was trained to seek out and a plain list was not."""
 
     def chooser(self, rng: np.random.Generator) -> Choose:
         if self.method == "greedy":
@@ -43,6 +55,7 @@ class Prepared(NamedTuple):
 
     free: Array  # [batch, candidates], false for padding
     lengths: Array  # [batch]
+    codes: Array  # [batch, candidates, columns]
     appeal: Array  # [batch, candidates], the evaluator's log-odds for each on its own
     steps: Steps
     evaluate: Callable[[Array], Array]
@@ -52,20 +65,43 @@ class Prepared(NamedTuple):
 def propose(
     prepared: Prepared, search: Search, rng: np.random.Generator, allow: Allow | None = None
 ) -> Array:
-    """The generator's lists [batch, lists, slots]."""
+    """The generator's lists and then the plain ones: [batch, lists, slots]."""
     free = prepared.free[:, None].repeat(search.lists, axis=1)
-    return decode(prepared.steps, search.chooser(rng), free, prepared.lengths, allow)
+    pool = decode(prepared.steps, search.chooser(rng), free, prepared.lengths, allow)
+    if not search.caps:
+        return pool
+    return np.concatenate([pool, plain_lists(prepared, search.caps, allow)], axis=1)
 
 
-def select(prepared: Prepared, pool: Array) -> tuple[Array, Array]:
-    """The best of each request's longest lists [batch, slots], and its click probabilities."""
+def plain_lists(prepared: Prepared, caps: Sequence[Cap], allow: Allow | None = None) -> Array:
+    """A sort by appeal for each cap, [batch, lists, slots]. Items over the cap come last."""
+    columns, shares = map(list, zip(*caps, strict=True))
+    appeal = np.where(prepared.free, prepared.appeal, -np.inf)[:, None]
+    codes = prepared.codes[..., columns].transpose(0, 2, 1)
+    alike = (codes[..., None] == codes[..., None, :]) & (codes != MISSING)[..., None]
+    ahead = (alike & (appeal[..., None] < appeal[..., None, :])).sum(axis=-1)
+    most = np.maximum(1, np.rint(prepared.lengths[:, None] * shares))[..., None]
+    preference = appeal - 100 * np.maximum(0, ahead + 1 - most)
+    if allow:
+        return decode(fixed(preference), greedy, preference > -np.inf, prepared.lengths, allow)
+    slots = np.arange(prepared.lengths.max())
+    order = np.argsort(-preference, axis=-1, kind="stable")[..., slots]
+    return np.where(slots < prepared.lengths[:, None, None], order, EMPTY)
+
+
+def select(prepared: Prepared, pool: Array, search: Search | None = None) -> tuple[Array, Array]:
+    """The best of each request's longest lists [batch, slots], and its click probabilities.
+
+    Given the `search` that proposed the pool, its plain lists get their margin.
+    """
     clicks = prepared.evaluate(pool)
-    lengths = (pool != EMPTY).sum(axis=-1)
-    longest = lengths == lengths.max(axis=1, keepdims=True)
-    best = np.where(longest, clicks.sum(axis=-1), -1).argmax(axis=1)
+    worth, lengths = clicks.sum(axis=-1), (pool != EMPTY).sum(axis=-1)
+    if search:
+        worth[:, search.lists :] *= 1 + search.margin
+    best = np.where(lengths == lengths.max(axis=1, keepdims=True), worth, -1).argmax(axis=1)
     requests = np.arange(len(pool))
     return pool[requests, best], clicks[requests, best]
 
 
 def best_lists(prepared: Prepared, search: Search, rng: np.random.Generator) -> tuple[Array, Array]:
-    return select(prepared, propose(prepared, search, rng))
+    return select(prepared, propose(prepared, search, rng), search)

@@ -99,7 +99,8 @@ def prepared(evaluator: Evaluator, survey: Survey, policy: Policy, plan: Plan) -
 
     steps = Steps(_array(policy.first_scores(plan)), _array(plan.state), step)
     free, lengths = real_items(survey.features), survey.wanted.sum(1)
-    return Prepared(_array(free), _array(lengths), _array(survey.appeal), steps, evaluate)
+    arrays = map(_array, (free, lengths, survey.features.item_codes, survey.appeal))
+    return Prepared._make((*arrays, steps, evaluate))
 
 
 def _array(values: Tensor) -> Array:

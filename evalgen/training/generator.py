@@ -1,4 +1,4 @@
-"""Training a generator against an evaluator, and choosing how to search with it."""
+"""Training a generator against an evaluator."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from evalgen.inference.search import Search, best_lists
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator
 from evalgen.models.network import Ensemble, ListModel
@@ -15,10 +14,10 @@ from evalgen.settings.training import TrainingSettings
 from evalgen.training.batches import Lists
 from evalgen.training.policy_gradient import reinforce
 from evalgen.training.q_learning import learn_values, logged, simulated
+from evalgen.training.search import choose_search
 from evalgen.training.supervised import fit
 
 FROM_LOGGED_CLICKS = ("mlp_sl", "grnn_sl", "set2seq_rl_logged")
-TEMPERATURES = {"logits": (0.5, 0.75, 1, 1.5, 2.5), "others": (0.01, 0.02, 0.05, 0.1, 0.2)}
 
 
 def train_generator(
@@ -47,22 +46,3 @@ def train_generator(
     generator.card = generator.card.model_copy(update={"search": search})
     evaluator.cpu()
     return generator.cpu()
-
-
-def choose_search(generator: Generator, evaluator: Evaluator, tune: Lists) -> Search:
-    """The search of the settings, at the temperature whose lists the evaluator likes best."""
-    settings, meaning = generator.card.settings, generator.policy.meaning
-    method = settings.search or ("beam" if meaning == "logits" else "sampling")
-    lists = 1 if method == "greedy" else settings.lists or (12 if meaning == "logits" else 20)
-    options = [
-        Search(meaning=meaning, method=method, lists=lists, temperature=temperature)
-        for temperature in TEMPERATURES["logits" if meaning == "logits" else "others"]
-    ]
-    if method != "sampling":
-        return options[0]
-    offers = tune.offers(max(1, 160 * tune.lists // tune.rows), np.random.default_rng(0))
-    clicks = np.zeros(len(options))
-    for seed, offer in zip(range(8), offers, strict=False):
-        ready = generator.prepare(evaluator, offer.encoded, offer.lengths)
-        clicks += [best_lists(ready, o, np.random.default_rng(seed))[1].sum() for o in options]
-    return options[clicks.argmax()]

@@ -1,0 +1,60 @@
+"""Choosing how to search with a trained generator, on lists that it did not train on."""
+
+from itertools import islice
+
+import numpy as np
+
+from evalgen.inference.encoder import Array, Category
+from evalgen.inference.search import Cap, Prepared, Search, best_lists, plain_lists
+from evalgen.models.blueprint import Blueprint
+from evalgen.models.evaluator import Evaluator
+from evalgen.models.generator import Generator
+from evalgen.training.batches import Lists
+
+POLICY_TEMPERATURES = (0.5, 0.75, 1, 1.5, 2.5)
+VALUE_TEMPERATURES = (0.01, 0.02, 0.05, 0.1, 0.2)
+MOST_CAPS = 4
+
+
+def choose_search(generator: Generator, evaluator: Evaluator, tune: Lists) -> Search:
+    """The search of the settings, with the temperature and the caps that the evaluator likes."""
+    settings, meaning = generator.card.settings, generator.policy.meaning
+    is_default = settings.name == "default"
+    method = settings.search or ("beam" if is_default else "sampling")
+    lists = 1 if method == "greedy" else settings.lists or (12 if is_default else 20)
+    search = Search(meaning=meaning, method=method, lists=lists, temperature=0)
+    offers = tune.offers(max(1, 320 * tune.lists // tune.rows), np.random.default_rng(0))
+    requests = [generator.prepare(evaluator, o.encoded, o.lengths) for o in islice(offers, 8)]
+    if method == "sampling":
+        temperatures = POLICY_TEMPERATURES if meaning == "logits" else VALUE_TEMPERATURES
+        options = [search.model_copy(update={"temperature": t}) for t in temperatures]
+        search = max(options, key=lambda option: _clicks(requests, option).sum())
+    return _with_caps(search, requests, generator.card.blueprint) if is_default else search
+
+
+def _with_caps(search: Search, requests: list[Prepared], blueprint: Blueprint) -> Search:
+    """Add the plain lists that earn their cost, the most useful first."""
+    # The evaluator's error, and so the lead that it can lend, shrinks as its evidence grows.
+    margin = min(0.1, 4 / (blueprint.rows * blueprint.click_rate) ** 0.5)
+    options, best = _caps(blueprint), _clicks(requests, search)
+    plain = np.concatenate([r.evaluate(plain_lists(r, options)).sum(axis=-1) for r in requests])
+    plain, caps = plain * (1 + margin), []
+    for _ in range(MOST_CAPS):
+        gains = (plain - best[:, None]).clip(min=0).sum(axis=0)
+        if gains.max() < 3e-4 * best.sum():
+            break
+        caps.append(options[gains.argmax()])
+        best = np.maximum(best, plain[:, gains.argmax()])
+    return search.model_copy(update={"caps": caps, "margin": margin})
+
+
+def _caps(blueprint: Blueprint) -> list[Cap]:
+    side, length = blueprint.encoder.item, blueprint.usual_length
+    sizes = sorted({max(1, round(length * tenths / 10)) for tenths in range(1, 6)})
+    columns = [side.span(c).start for c in side.coded[1:] if isinstance(c, Category)]
+    return [Cap(0, 1.0), *(Cap(column, size / length) for column in columns for size in sizes)]
+
+
+def _clicks(requests: list[Prepared], search: Search) -> Array:
+    rng = np.random.default_rng(0)
+    return np.concatenate([best_lists(r, search, rng)[1].sum(axis=-1) for r in requests])
