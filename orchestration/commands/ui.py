@@ -86,6 +86,7 @@ def _server(
     try:
         yield server
     finally:
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGTERM)
-        server.wait()
+        for stop in (signal.SIGTERM, signal.SIGKILL):  # Dagster does not always heed the first
+            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(server.pid, stop)
+                server.wait(timeout=30)
