@@ -22,12 +22,13 @@ import evalgen
 from benchmarks.load import BENTOML, EVALGEN, Server, apply_load, serving, write_project
 from benchmarks.peers import Trees
 from benchmarks.plain import PaperMethod, TreesWithDPP
-from benchmarks.releasing import release, train_and_tune
+from benchmarks.releasing import release
 from evalgen.inference.ranker import Ranker
 from evalgen.inference.search import best_lists
 from evalgen.inference.traffic import RANKED
 from evalgen.settings.training import TrainingSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs
+from evalgen.training.frames import train_and_tune
 from orchestration.commands.serve import rank
 from serving import metrics
 from serving.journal import Journal

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 Kind = Literal["category", "number", "tags", "vector"]
 
@@ -22,8 +22,12 @@ class Strict(BaseModel):
 class Features(Strict):
     """The declared features by column name. `user_id` and `item_id` need no declaring."""
 
-    context: dict[str, Kind] = {}
-    item: dict[str, Kind] = {}
+    context: dict[str, Kind] = Field(
+        {}, description="Columns that are the same for a whole list, each with its kind."
+    )
+    item: dict[str, Kind] = Field(
+        {}, description="Columns of an item. The kinds: `category`, `number`, `tags`, `vector`."
+    )
 
     @property
     def kinds(self) -> dict[str, Kind]:

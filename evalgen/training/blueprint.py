@@ -12,6 +12,7 @@ from evalgen.errors import EvalgenError
 from evalgen.inference.encoder import Array, Category, Column, Encoder, Number, Side, Tags, Vector
 from evalgen.inference.schema import Features, Kind
 from evalgen.models.blueprint import Blueprint
+from evalgen.training.scrolling import ends_where_users_stop
 
 SAMPLE_ROWS = 1_000_000
 """Shards hold lists in random order, so the first rows are a fair sample of bounded size."""
@@ -36,7 +37,7 @@ def fit_blueprint(
     shown = np.bincount(slots)
     rates = (np.bincount(slots, clicks) + 5 * clicks.mean()) / (shown + 5)
     if scrolled_only is None:
-        scrolled_only = _ends_where_users_stop(lengths, rates)
+        scrolled_only = ends_where_users_stop(lengths, slots, clicks)
     growth = total / rows.height
     encoder = Encoder(
         context=_side(rows[starts], {"user_id": "category"} | features.context, growth),
@@ -53,23 +54,6 @@ def fit_blueprint(
         scores=[name for name in numbers if not is_property(rows, name)][:MOST_SCORES],
         reach=(shown / shown[0]).tolist() if scrolled_only else None,
     )
-
-
-def _ends_where_users_stop(lengths: Array, rates: Array) -> bool:
-    """Whether lists shrink away slot by slot while the click rate of what is left holds up.
-
-    In whole lists of any length, clicks thin out down the list because users leave. If instead
-    the rows thin out, and faster than the clicks do, then leaving is what ends a list.
-    """
-    shown = np.bincount(lengths)[::-1].cumsum()[::-1][1:]
-    deep = int(np.quantile(lengths, 0.9)) - 1
-    if deep < 1:
-        return False
-    endings = np.bincount(lengths)[1 : deep + 1] / len(lengths)
-    spread_out = (endings > 0.002).sum() >= min(3, deep)
-    early = np.quantile(lengths, 0.05) <= max(1, (deep + 1) / 3)
-    reach, clicking = shown[deep] / shown[0], rates[deep] / max(rates[0], 1e-9)
-    return bool(spread_out and early and reach < 0.85 and clicking > reach / 3)
 
 
 def _new_users(scan: pl.LazyFrame, growth: float) -> float:

@@ -1,0 +1,47 @@
+"""Training from a data frame, for a notebook. No project is needed, and no gate is passed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+import polars as pl
+
+from evalgen.data.files import read_rows
+from evalgen.models.evaluator import Evaluator
+from evalgen.settings import Settings
+from evalgen.training.evaluator import train_evaluator
+
+Frame = pl.DataFrame | pd.DataFrame
+
+
+def rows_of(frame: Frame, settings: Settings) -> pl.DataFrame:
+    """A log's sound lists, read by the same rules as a file. This is what `predict` takes."""
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "frame.parquet")
+        pl.DataFrame(frame).write_parquet(file)
+        return read_rows(file, settings)
+
+
+def train_on_frame(frame: Frame, settings: Settings) -> Evaluator:
+    """An evaluator trained on a log with one row per shown item."""
+    with as_shards(rows_of(frame, settings)) as (train, tune):
+        return train_evaluator(train, tune, settings.features, settings.training)
+
+
+def train_and_tune(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Whole lists in a shuffled order, with one in twenty set aside."""
+    shuffled = rows.sort(pl.col("list_id").hash(), "position")
+    aside = pl.col("list_id").hash(1) % 20 == 0
+    return shuffled.filter(~aside), shuffled.filter(aside)
+
+
+@contextmanager
+def as_shards(rows: pl.DataFrame) -> Iterator[tuple[list[Path], list[Path]]]:
+    """The lists as a train and a tune shard in a temporary folder."""
+    with TemporaryDirectory() as folder:
+        files = Path(folder, "train.parquet"), Path(folder, "tune.parquet")
+        for part, file in zip(train_and_tune(rows), files, strict=True):
+            part.write_parquet(file)
+        yield [files[0]], [files[1]]
