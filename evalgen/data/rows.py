@@ -104,6 +104,6 @@ def _encode(rows: pl.DataFrame, side: Side) -> tuple[Array, Array]:
             return column.encode(values.cast(pl.Float64).to_numpy())
         distinct = values.unique().to_frame().with_row_index()  # Each goes through Python once.
         found = values.to_frame().join(distinct, "value", nulls_equal=True, maintain_order="left")
-        return column.encode(distinct["value"].to_list())[found["index"].to_numpy()]
+        return column.encode(distinct["value"].to_list()).take(found["index"].to_numpy(), axis=0)
 
     return side.encode(encode_column)

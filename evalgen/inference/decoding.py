@@ -106,7 +106,7 @@ def beam(meaning: Meaning) -> Choose:
         extended = (totals[..., None] + np.maximum(scores, floor)).reshape(batch, -1)
         best = extended.argpartition(-lists, axis=1)[:, -lists:]
         totals = extended[np.arange(batch)[:, None], best]
-        return divmod(best, candidates)
+        return best // candidates, best % candidates
 
     return choose
 

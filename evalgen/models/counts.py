@@ -62,7 +62,8 @@ class ClickCounts(nn.Module):
 
     One pass of counting learns what gradient descent would need many epochs for, and it works
     for ids too rare to have an embedding. A key's mean upstream score is kept too: it is far less
-    noisy than its clicks, or than the score of one request. Each member counts only the lists it may learn from.
+    noisy than its clicks, or than the score of one request. Each member counts only the lists
+    that it may learn from.
     """
 
     totals: Tensor  # [members, buckets, tallies]: clicks, expected clicks, showings, each score

@@ -1,6 +1,6 @@
 """Writing a release: the networks as ONNX, checked against torch, and the JSON beside them."""
 
-import io
+import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -101,7 +101,7 @@ def check_agreement(networks: Networks, evaluator: Evaluator, generator: Generat
 def random_requests(
     encoder: Encoder, batch: int, candidates: int, slots: int, rng: np.random.Generator
 ) -> tuple[Encoded[Array], Array]:
-    """Encoded requests and their lengths. Each has one candidate and one slot fewer than the last."""
+    """Encoded requests and their lengths. Each is one candidate and one slot shorter."""
 
     def draw(side: Side, *shape: int) -> tuple[Array, Array]:
         sizes = [len(column.vocabulary) + 3 for column in side.coded for _ in range(column.width)]
@@ -125,16 +125,16 @@ class _Function(nn.Module):
 
 
 def _trace(networks: nn.Module, function: Callable[..., object], *example: Tensor) -> bytes:
-    """Export with the tracer: the newer exporter takes far longer and freezes a GRU's length."""
+    """Export with the tracer: the newer exporter can freeze a GRU's length."""
     names = [f"in{place}" for place in range(len(example))]
     axes = {
         name: {axis: f"{name}_{axis}" for axis in range(tensor.dim() - tensor.is_floating_point())}
         for name, tensor in zip(names, example, strict=True)
     }
-    model = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # `check_agreement` tests what they guess at.
+    # The tracer warns of sizes that it might freeze; `check_agreement` finds out.
+    with tempfile.NamedTemporaryFile() as file, warnings.catch_warnings(action="ignore"):
         module = _Function(networks, function).eval()
         torch.onnx.export(
-            module, example, model, input_names=names, dynamic_axes=axes, dynamo=False
+            module, example, file.name, input_names=names, dynamic_axes=axes, dynamo=False
         )
-    return model.getvalue()
+        return file.read()

@@ -7,6 +7,7 @@ from evalgen.models.blueprint import Blueprint
 from evalgen.models.surroundings import NEAR, over_windows
 
 FLOOR = 0.1
+"""The narrowest prior, as a share of the variance that chance gives an entry."""
 MOST_VALUES = 48
 """Rarer values share one row and one column."""
 
@@ -42,7 +43,7 @@ class PairEffects(nn.Module):
         shrunk. Search would otherwise trade good items for lucky pairs.
         """
         size = self.table.unflatten(-1, (NEAR, self.values)).square().mean((1, 3))
-        return self.values**2 / 2 * (size / self.noise + FLOOR).log().sum()
+        return torch.log(size / self.noise + FLOOR).sum() * (self.values * self.values / 2)
 
     def _one_hot(self, codes: Tensor) -> Tensor:
         values = torch.arange(self.values, device=codes.device)

@@ -70,7 +70,7 @@ class Relational(Ensemble):
         self.second = Dense(members, HIDDEN, HIDDEN)
         self.last = Dense(members, HIDDEN, 2, gain=0.1)
         self.positions = Positions(blueprint.slots, members * (HIDDEN + 1))
-        self.noise = (blueprint.click_rate * blueprint.rows) ** 0.5
+        self.noise: float = (blueprint.click_rate * blueprint.rows) ** 0.5
         self._start_at_position_rates(blueprint)
 
     @property
@@ -112,7 +112,7 @@ class Relational(Ensemble):
         position, visibility = by_slot[:, None].split([HIDDEN, 1], dim=-1)
         hidden = (self.first(torch.cat(described, dim=-1)) + position).relu()
         look, like = self.last(self.second(hidden).relu() + hidden).split(1, dim=-1)
-        return ((visibility + look).sigmoid() * (liking + like).sigmoid())[..., 0]
+        return (torch.sigmoid(visibility + look) * torch.sigmoid(liking + like))[..., 0]
 
     def losses(self, batch: Batch, loss: str) -> Tensor:
         rows = self.embed(batch.features, counted=batch if self.training else None)
@@ -121,7 +121,7 @@ class Relational(Ensemble):
     def penalty(self) -> Tensor:
         """A group lasso scaled to the sampling noise drops relations that lack evidence."""
         size: Tensor = self.first.weight[:, self.own :].norm(dim=-1).sum()
-        return LASSO * self.noise * size + sum(pairs.penalty() for pairs in self._tables())
+        return sum((pairs.penalty() for pairs in self._tables()), LASSO * self.noise * size)
 
     def appeal(self, rows: Tensor) -> Tensor:
         return rows[..., 0].mean(0)

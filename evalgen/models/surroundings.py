@@ -61,13 +61,13 @@ class Surroundings(nn.Module):
 
 
 def over_windows(weights: Tensor, values: Tensor) -> Tensor:
-    """The sums of `values` [..., slots, dim] in each slot's windows: [..., slots, windows * dim]."""
+    """`values` [..., slots, dim] summed in each slot's windows: [..., slots, windows * dim]."""
     summed = weights.flatten(0, 1) @ values
     return summed.view(*values.shape[:-1], weights.shape[1] * values.shape[-1])
 
 
 def rivalry(likeness: Tensor, weights: Tensor, pull: Tensor) -> Tensor:
-    """The summed `pull` of the others that are like each item: [members, batch, slots, features]."""
+    """The summed `pull` of others like each item: [members, batch, slots, features]."""
     rivals = (likeness * weights[:, NEAR - 1]).transpose(1, 2)
     summed = rivals.flatten(1, 2) @ (8 * pull[..., 0].permute(1, 2, 0))
     return summed.view(*rivals.shape[:3], pull.shape[0]).permute(3, 0, 1, 2)

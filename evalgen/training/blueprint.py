@@ -18,6 +18,7 @@ SAMPLE_ROWS = 1_000_000
 """Shards hold lists in random order, so the first rows are a fair sample of bounded size."""
 LEAST_SHOWINGS = 20
 """Rarer values get no embedding. The default evaluator still counts their clicks."""
+MOST_EMBEDDED = 100_000
 MOST_TAGS = 16
 MOST_SCORES = 2
 KNOTS = 128
@@ -40,8 +41,8 @@ def fit_blueprint(
         scrolled_only = ends_where_users_stop(lengths, slots, clicks)
     growth = total / rows.height
     encoder = Encoder(
-        context=_side(rows[starts], {"user_id": "category"} | features.context, growth),
-        item=_side(rows, {"item_id": "category"} | features.item, growth),
+        context=_side(rows[starts], {"user_id": "category", **features.context}, growth),
+        item=_side(rows, {"item_id": "category", **features.item}, growth),
         new_users=_new_users(scan, growth),
     )
     numbers = [name for name, kind in features.item.items() if kind == "number"]
@@ -90,9 +91,11 @@ def _column(values: pl.Series, kind: Kind, growth: float) -> Column:
         return _vector(values.name, np.array(values.head(20_000).to_list() or [[0.0]]))
     single = values.explode().drop_nulls() if kind == "tags" else values
     counts = single.alias("value").value_counts().sort("count", "value", descending=True)
-    vocabulary = counts.filter(pl.col("count") >= LEAST_SHOWINGS)["value"].head(100_000).to_list()
+    vocabulary = (
+        counts.filter(pl.col("count") >= LEAST_SHOWINGS)["value"].head(MOST_EMBEDDED).to_list()
+    )
     # Values seen once in the sample stand for as many again in each like part of the rest.
-    distinct = counts.height + int((counts["count"] == 1).sum() * (growth - 1))
+    distinct = counts.height + int(counts.filter(count=1).height * (growth - 1))
     if kind == "category":
         return Category(name=values.name, vocabulary=vocabulary, distinct=distinct)
     width = int(np.clip(values.list.len().quantile(0.99) or 1, 1, MOST_TAGS))

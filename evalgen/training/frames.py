@@ -13,10 +13,8 @@ from evalgen.models.evaluator import Evaluator
 from evalgen.settings import Settings
 from evalgen.training.evaluator import train_evaluator
 
-Frame = pl.DataFrame | pd.DataFrame
 
-
-def rows_of(frame: Frame, settings: Settings) -> pl.DataFrame:
+def rows_of(frame: pl.DataFrame | pd.DataFrame, settings: Settings) -> pl.DataFrame:
     """A log's sound lists, read by the same rules as a file. This is what `predict` takes."""
     with TemporaryDirectory() as folder:
         file = Path(folder, "frame.parquet")
@@ -24,7 +22,7 @@ def rows_of(frame: Frame, settings: Settings) -> pl.DataFrame:
         return read_rows(file, settings)
 
 
-def train_on_frame(frame: Frame, settings: Settings) -> Evaluator:
+def train_on_frame(frame: pl.DataFrame | pd.DataFrame, settings: Settings) -> Evaluator:
     """An evaluator trained on a log with one row per shown item."""
     with as_shards(rows_of(frame, settings)) as (train, tune):
         return train_evaluator(train, tune, settings.features, settings.training)

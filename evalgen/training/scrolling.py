@@ -8,19 +8,19 @@ from evalgen.inference.encoder import Array
 def ends_where_users_stop(lengths: Array, slots: Array, clicks: Array) -> bool:
     """`lengths` is by list; `slots` and `clicks` are by row.
 
-    Lists must end at many different slots, and one of two signs must show: a slot is clicked
-    differently when it is a list's last, or clicks hardly thin out while the lists do.
+    Lists must end at many different slots, and one of three signs must show: a slot is clicked
+    differently when it is a list's last; clicks hardly thin out while the lists do; or lists end
+    at a steady rate from the top, as users leave, and not at sizes that a page would have.
     """
     shown, deep = np.bincount(slots), int(np.quantile(lengths, 0.9)) - 1
-    endings = np.bincount(lengths)[1 : deep + 1] / len(lengths)
-    if deep < 1 or (endings > 0.002).sum() < min(3, deep):
+    endings = np.bincount(lengths)[1 : deep + 1]
+    if deep < 1 or (endings > 0.002 * len(lengths)).sum() < min(3, deep):
         return False
-    rates = np.bincount(slots, clicks) / shown
-    last = slots == lengths.repeat(lengths) - 1
-    expected = np.bincount(slots[last], minlength=len(shown))[:deep] @ rates[:deep]
-    observed = clicks[last & (slots < deep)].sum()
+    rates, leaving = np.bincount(slots, clicks) / shown, endings / shown[:deep]
+    expected = endings @ rates[:deep]
+    observed = clicks[(slots == lengths.repeat(lengths) - 1) & (slots < deep)].sum()
     # Items compete, so the last of a short list does somewhat better even in a whole one.
-    telling = not 0.96 * expected < observed < 1.4 * expected
-    clear = abs(observed - expected) > 2.5 * expected**0.5
-    thinning = shown[deep] < 0.7 * shown[0] and rates[deep] > 0.5 * rates[0]
-    return bool((telling and clear) or thinning)
+    last_differs = not 0.9 * expected - 3 * expected**0.5 < observed < 1.4 * expected + 10
+    clicks_hold_up = rates[deep] > 0.5 * rates[0]
+    steady = leaving[::-1][: deep // 2].sum() < 1.6 * leaving[: deep // 2].sum()
+    return bool(last_differs or (shown[deep] < 0.7 * shown[0] and (clicks_hold_up or steady)))
