@@ -56,6 +56,9 @@ class ListModel(nn.Module):
 class Ensemble(nn.Module):
     """All members of an evaluator. The methods are `ListModel`'s, with `members` as first axis."""
 
+    rate: ClassVar[float] = 3e-3
+    """The learning rate that suits it."""
+
     def __init__(self, members: Sequence[ListModel] = ()) -> None:
         super().__init__()
         self.members = list(members)

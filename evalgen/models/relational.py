@@ -39,6 +39,8 @@ class Row(NamedTuple):
 
 
 class Relational(Ensemble):
+    rate = 1e-2
+
     def __init__(self, blueprint: Blueprint, settings: EvaluatorSettings) -> None:
         super().__init__()
         members, self.width, side = settings.members, settings.width, blueprint.encoder.item
