@@ -50,7 +50,10 @@ class Trees:
         categorical = list(range(1, 1 + len(self.small)))
         learn, stop = (
             lightgbm.Dataset(
-                x, rows["click"].to_numpy(), group=list_lengths(rows), categorical_feature=categorical
+                x,
+                rows["click"].to_numpy(),
+                group=list_lengths(rows),
+                categorical_feature=categorical,
             )
             for x, rows in ((matrix, train), (self.matrix(tune), tune))
         )
@@ -85,7 +88,9 @@ class Trees:
             found = self._flat(rows.with_row_index("_index"), key, "_index").join(
                 totals, key, "left", maintain_order="left"
             )
-            found = found.fill_null(0).select("_index", (clicks + 2) / (expected + 2), expected, shown)
+            found = found.fill_null(0).select(
+                "_index", (clicks + 2) / (expected + 2), expected, shown
+            )
             if found.height > rows.height:
                 found = found.group_by("_index", maintain_order=True).mean()
             columns += found.drop("_index").get_columns()
