@@ -17,6 +17,7 @@ from evalgen.models.evaluator import Evaluator
 from evalgen.progress import say
 from evalgen.project import Project
 from evalgen.store import derive
+from evalgen.training.distributed import train_on_workers
 from evalgen.training.evaluator import train_evaluator
 
 
@@ -27,11 +28,17 @@ class Contender:
     @classmethod
     def train(cls, project: Project, dataset: Dataset) -> Self:
         features, training = project.settings.features, project.settings.training
+        distributed = project.settings.distributed
 
         def fill(folder: Path) -> None:
             say(f"Training the evaluator on {dataset.split.train.lists:,} lists.")
             (folder / "model").mkdir()
-            train_evaluator(dataset.train, dataset.tune, features, training).save(folder / "model")
+            lesson = (dataset.train, dataset.tune, features, training)
+            if distributed.workers:
+                model = train_on_workers(*lesson, distributed, project.state / "checkpoints")
+            else:
+                model = train_evaluator(*lesson)
+            model.save(folder / "model")
             (folder / "split.json").write_text(dataset.split.model_dump_json(), encoding="utf-8")
             (folder / "seen").mkdir()
             for number, shard in enumerate(dataset.train + dataset.tune):

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from evalgen.errors import EvalgenError
 from evalgen.inference.schema import Features, Strict, explain
 from evalgen.inference.serving_settings import ServingSettings
+from evalgen.settings.distributed import DistributedSettings
 from evalgen.settings.gate import GateSettings
 from evalgen.settings.logs import LogSettings
 from evalgen.settings.nightly import NightlySettings
@@ -20,6 +21,7 @@ class Settings(Strict):
     logs: LogSettings = LogSettings()
     features: Features = Features()
     training: TrainingSettings = TrainingSettings()
+    distributed: DistributedSettings = DistributedSettings()
     gate: GateSettings = GateSettings()
     nightly: NightlySettings = NightlySettings()
     serving: ServingSettings = ServingSettings()

@@ -13,6 +13,7 @@ import torch
 from evalgen.data.rows import EncodedLists, encode_lists
 from evalgen.inference.encoder import CODE_LIMIT, MISSING, Array, Encoded, Encoder
 from evalgen.models.network import Batch
+from evalgen.training.team import ALONE, Team
 
 MOST_SLOTS = 50
 """Generators practise on lists of up to this length."""
@@ -33,18 +34,23 @@ class Offer(NamedTuple):
 
 
 class Lists:
-    """Logged lists, encoded once into a nameless file that vanishes with the process."""
+    """Logged lists, encoded once into a nameless file that vanishes with the process.
 
-    def __init__(self, shards: Sequence[Path], encoder: Encoder) -> None:
+    In a team, each worker holds and batches its own part; `lists` and `rows` count all parts.
+    """
+
+    def __init__(self, shards: Sequence[Path], encoder: Encoder, team: Team = ALONE) -> None:
         beside = shards[0].parent if shards else None  # The usual /tmp may be held in memory.
         self.file = tempfile.TemporaryFile(dir=beside)  # noqa: SIM115
         weakref.finalize(self, self.file.close)
-        self.new_users = encoder.new_users
+        self.team, self.new_users = team, encoder.new_users
         self.offsets: list[int] = []
         self.lists = self.rows = 0
-        for rows in (pl.read_parquet(shard, glob=False) for shard in shards):
+        for rows in team.own_rows(shards):
             if rows.height:
                 self._append(rows, encoder)
+        self.own_lists = self.lists
+        self.lists, self.rows = int(team.total(self.lists)), int(team.total(self.rows))
 
     def __len__(self) -> int:
         return self.lists

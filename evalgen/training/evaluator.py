@@ -8,7 +8,7 @@ import torch
 from evalgen.inference.schema import Features
 from evalgen.models.evaluator import Evaluator, EvaluatorCard
 from evalgen.models.saving import best_device
-from evalgen.settings.training import TrainingSettings
+from evalgen.settings.training import EvaluatorSettings, TrainingSettings
 from evalgen.training.batches import Lists
 from evalgen.training.blueprint import fit_blueprint
 from evalgen.training.supervised import fit
@@ -25,8 +25,14 @@ def train_evaluator(
     """Member `m` neither trains nor tunes on fold `m`, unless it is the only member."""
     seed = settings.seed + seed_offset
     torch.manual_seed(seed)
-    blueprint = fit_blueprint(train, features, settings.evaluator.scrolled_only)
-    evaluator = Evaluator(EvaluatorCard(blueprint=blueprint, settings=settings.evaluator))
-    lists = Lists(train, blueprint.encoder), Lists(tune, blueprint.encoder)
+    evaluator = untrained_evaluator(train, features, settings.evaluator)
+    lists = Lists(train, evaluator.encoder), Lists(tune, evaluator.encoder)
     fit(evaluator.ensemble.to(best_device()), *lists, settings.evaluator, seed)
     return evaluator.cpu()
+
+
+def untrained_evaluator(
+    train: Sequence[Path], features: Features, settings: EvaluatorSettings
+) -> Evaluator:
+    blueprint = fit_blueprint(train, features, settings.scrolled_only)
+    return Evaluator(EvaluatorCard(blueprint=blueprint, settings=settings))

@@ -45,6 +45,30 @@ class Optimiser:
             part.step()
             part.zero_grad()
 
+    def state(self) -> dict[str, Tensor]:
+        """All that it remembers, for a checkpoint."""
+        moments = {
+            f"adam.{number}.{parameter}.{name}": torch.as_tensor(value)
+            for number, part in enumerate(self.parts)
+            for parameter, values in part.state_dict()["state"].items()
+            for name, value in values.items()
+        }
+        seen = {f"last_seen.{n}": steps for n, steps in enumerate(self.last_seen.values())}
+        return moments | seen | {"steps": torch.tensor(self.steps)}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.steps = int(state["steps"])
+        for number, steps in enumerate(self.last_seen.values()):
+            steps.copy_(state[f"last_seen.{number}"])
+        for number, part in enumerate(self.parts):
+            moments: dict[int, dict[str, Tensor | int]] = {}
+            for key, value in state.items():
+                if key.startswith(f"adam.{number}."):
+                    parameter, name = key.split(".")[2:]
+                    saved = int(value) if name == "step" else value.clone()
+                    moments.setdefault(int(parameter), {})[name] = saved
+            part.load_state_dict(part.state_dict() | {"state": moments})
+
     @torch.no_grad()
     def _pull_sparse_rows(self) -> None:
         """Give each row in the batch the prior's pull for all the steps that it has missed."""

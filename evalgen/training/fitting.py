@@ -1,0 +1,71 @@
+"""All that changes while a network is fitted, and its checkpoint."""
+
+import copy
+import math
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from evalgen.models.network import Ensemble
+from evalgen.store import flush
+from evalgen.training.optimiser import Optimiser
+
+
+class Fitting:
+    """The weights being trained, their running average, and the best average so far."""
+
+    def __init__(self, ensemble: Ensemble, optimiser: Optimiser) -> None:
+        self.ensemble, self.optimiser = ensemble, optimiser
+        self.average = copy.deepcopy(ensemble).eval()
+        self.kept = [p.detach().clone() for p in self.average.parameters()]
+        self.best_loss = math.inf
+        self.last_gain = 0
+        """The step at which the loss last fell by more than a trifle."""
+
+    @torch.no_grad()
+    def update_average(self, share: float) -> None:
+        for mean, now in zip(self.average.parameters(), self.ensemble.parameters(), strict=True):
+            mean.lerp_(now, share)
+
+    def keep_if_best(self, loss: float) -> None:
+        if loss < self.best_loss - 2e-4 * abs(loss):
+            self.last_gain = self.optimiser.steps
+        if loss < self.best_loss:
+            self.best_loss = loss
+            self.kept = [p.detach().clone() for p in self.average.parameters()]
+
+    def finish(self) -> None:
+        for parameter, value in zip(self.ensemble.eval().parameters(), self.kept, strict=True):
+            parameter.detach().copy_(value)
+
+    def save(self, checkpoint: Path) -> None:
+        """A crash leaves the checkpoint before this one."""
+        tensors = self._weights() | self.optimiser.state()
+        tensors["best_loss"] = torch.tensor(self.best_loss, dtype=torch.float64)
+        tensors["last_gain"] = torch.tensor(self.last_gain)
+        aside = checkpoint.with_suffix(".partial")
+        save_file(tensors, aside)
+        flush(aside)
+        aside.replace(checkpoint)
+
+    def load(self, checkpoint: Path) -> None:
+        tensors = load_file(checkpoint)
+        for name, weight in self._weights().items():
+            weight.copy_(tensors[name])
+        self.optimiser.restore(tensors)
+        self.best_loss, self.last_gain = float(tensors["best_loss"]), int(tensors["last_gain"])
+
+    def _weights(self) -> dict[str, Tensor]:
+        weights = [*self.ensemble.parameters(), *self.average.parameters(), *self.kept]
+        return {f"weight.{number}": weight.detach() for number, weight in enumerate(weights)}
+
+
+def saved_step(checkpoint: Path) -> int:
+    """The step that training would resume from."""
+    if not checkpoint.exists():
+        return 0
+    with safe_open(checkpoint, "pt") as tensors:
+        return int(tensors.get_tensor("steps"))

@@ -1,0 +1,93 @@
+import numpy as np
+import polars as pl
+import psutil
+import pytest
+import torch
+from pydantic import ValidationError
+
+from benchmarks.distributed import Trial, kill_second_worker
+from evalgen.errors import EvalgenError
+from evalgen.inference.schema import Features
+from evalgen.settings.distributed import DistributedSettings
+from evalgen.settings.training import TrainingSettings
+from evalgen.simulation import POPULATIONS, World, simulate_logs
+from evalgen.training.batches import Lists
+from evalgen.training.distributed import train_on_workers
+from evalgen.training.evaluator import untrained_evaluator
+from evalgen.training.fitting import saved_step
+from evalgen.training.supervised import fit
+from evalgen.training.team import Team
+
+
+@pytest.fixture(scope="module")
+def trial(tmp_path_factory):
+    """With so many tags that the items' table is sparse."""
+    rows = simulate_logs(World(POPULATIONS["feed"], items=200, users=300), 2500, tests=0)
+    tags = np.arange(rows.height * 16).reshape(-1, 16) % 11_200
+    rows = rows.with_columns(tags=pl.Series(tags).cast(pl.List(pl.String)))
+    features = Features(context=World.features.context, item=World.features.item | {"tags": "tags"})
+    settings = TrainingSettings(evaluator={"width": 16, "epochs": 4})
+    return Trial(tmp_path_factory.mktemp("shards"), rows, features, settings)
+
+
+def test_two_nodes_resume_after_a_kill_and_match_one_worker(trial, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    started, listening = [], set()
+
+    def disturb(processes):
+        started.extend(p for p in processes if "evalgen.training" in " ".join(p.cmdline()))
+        sockets = [socket for process in started for socket in process.net_connections()]
+        listening.update(socket.laddr.ip for socket in sockets if socket.status == "LISTEN")
+        kill_second_worker(started)
+
+    with pytest.raises(EvalgenError, match="resume from the checkpoint at step") as failure:
+        trial.disturbed(disturb)
+    assert "Node 1 (exit code 1): worker 1 was ended by SIGKILL" in str(failure.value)
+    assert listening == {"127.0.0.1"}
+    assert len(started) == 4 and not psutil.wait_procs(started, timeout=5)[1]
+
+    together, alone = trial.on_two_nodes(), trial.alone()
+    assert together.ensemble.item.table.sparse
+    torch.testing.assert_close(together.ensemble.counts.totals, alone.ensemble.counts.totals)
+    assert trial.quality(together)[0] == pytest.approx(trial.quality(alone)[0], rel=0.01)
+    assert not any(trial.checkpoints.iterdir())
+
+
+def test_resuming_gives_the_weights_of_an_unbroken_run(trial, tmp_path):
+    train, tune, features, settings = trial.lesson
+    checkpoint = tmp_path / "checkpoint"
+
+    def fitted(start, epochs, checkpoint=None):
+        torch.manual_seed(start)
+        shorter = settings.evaluator.model_copy(update={"epochs": epochs})
+        model = untrained_evaluator(train, features, shorter)
+        lists = Lists(train[1:], model.encoder), Lists(tune, model.encoder)
+        fit(model.ensemble, *lists, shorter, 0, checkpoint)
+        return dict(model.named_parameters())
+
+    fitted(0, 5, checkpoint)
+    assert saved_step(checkpoint) == 40
+    torch.testing.assert_close(fitted(1, 6, checkpoint), fitted(0, 6), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 7])
+@pytest.mark.parametrize("shards", [1, 3])
+def test_workers_share_whole_lists_evenly(trial, shards, size):
+    files = trial.lesson[0][:shards]
+    parts = [pl.concat(Team(rank, size).own_rows(files)) for rank in range(size)]
+    rows = pl.read_parquet(files)
+    assert pl.concat(parts).equals(rows)
+    assert sum(part["list_id"].n_unique() for part in parts) == rows["list_id"].n_unique()
+    longest = rows["list_id"].unique_counts().max()
+    assert all(abs(part.height - rows.height / size) <= longest for part in parts)
+
+
+def test_a_node_that_cannot_start_is_named(trial, tmp_path):
+    settings = DistributedSettings(workers=1, other_nodes=[[str(tmp_path / "absent")]])
+    with pytest.raises(EvalgenError, match=r"absent.*distributed\.other_nodes"):
+        train_on_workers(*trial.lesson, settings, tmp_path)
+
+
+def test_other_nodes_need_workers():
+    with pytest.raises(ValidationError, match="other_nodes needs workers"):
+        DistributedSettings(other_nodes=[["env"]])
