@@ -57,10 +57,22 @@ def _is_storage_error(error: Exception) -> bool:
 @contextmanager
 def _instance(project: Project) -> Iterator[dg.DagsterInstance]:
     try:
-        with dg.DagsterInstance.local_temp(str(home(project)), UNCAPTURED) as instance:
+        with _open(home(project)) as instance:
             yield instance
     except dg.DagsterUserCodeExecutionError as error:
         raise error.user_exception from None
+
+
+def _open(folder: Path) -> dg.DagsterInstance:
+    try:
+        return dg.DagsterInstance.local_temp(str(folder), UNCAPTURED)
+    except Exception as error:  # each kind of storage has errors of its own
+        if _is_storage_error(error):
+            raise
+        raise EvalgenError(
+            f"Dagster's storage could not be opened: {error}. Check {folder / 'dagster.yaml'} "
+            "and the database that it names."
+        ) from error
 
 
 def home(project: Project) -> Path:
