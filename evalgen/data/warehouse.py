@@ -25,7 +25,7 @@ from evalgen.store import fingerprint
 
 Time = Annotated[datetime, AfterValidator(lambda time: time.replace(tzinfo=UTC))]
 
-_DERIVED_FROM_ROWS = ("datasets", "histories")
+_DERIVED_FROM_ROWS = ("datasets", "histories", "checkpoints")
 """The folders under `state/` that hold users' rows."""
 
 

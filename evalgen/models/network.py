@@ -39,6 +39,8 @@ class ListModel(nn.Module):
 
     looks_ahead: ClassVar[bool] = False
     """Whether a slot's prediction depends on the slots after it."""
+    rate: ClassVar[float] = 3e-3
+    """The learning rate that suits it."""
 
     def embed(self, features: Encoded[Tensor]) -> Tensor:
         """Rows [batch, candidates, dim], each holding all that `read` needs of a candidate."""
@@ -56,9 +58,6 @@ class ListModel(nn.Module):
 class Ensemble(nn.Module):
     """All members of an evaluator. The methods are `ListModel`'s, with `members` as first axis."""
 
-    rate: ClassVar[float] = 3e-3
-    """The learning rate that suits it."""
-
     def __init__(self, members: Sequence[ListModel] = ()) -> None:
         super().__init__()
         self.members = list(members)
@@ -67,6 +66,10 @@ class Ensemble(nn.Module):
     @property
     def size(self) -> int:
         return len(self.members)
+
+    @property
+    def rate(self) -> float:
+        return self.members[0].rate
 
     def penalty(self) -> Tensor | float:
         """What training adds to the loss summed over all lists and members."""

@@ -39,8 +39,6 @@ class Row(NamedTuple):
 
 
 class Relational(Ensemble):
-    rate = 1e-2
-
     def __init__(self, blueprint: Blueprint, settings: EvaluatorSettings) -> None:
         super().__init__()
         members, self.width, side = settings.members, settings.width, blueprint.encoder.item
@@ -78,6 +76,10 @@ class Relational(Ensemble):
     @property
     def size(self) -> int:
         return self.first.weight.shape[0]
+
+    @property
+    def rate(self) -> float:
+        return 1e-2
 
     def count(self, batches: Iterable[Batch]) -> None:
         self.counts.count(batches)

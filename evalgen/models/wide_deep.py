@@ -75,6 +75,8 @@ class Deep(nn.Module):
 class WideDeep(ListModel):
     """Adds the log-odds of its halves to those of the position, and trains them jointly."""
 
+    rate = 1e-2
+
     def __init__(
         self, blueprint: Blueprint, settings: EvaluatorSettings, halves: Sequence[type[Wide | Deep]]
     ) -> None:

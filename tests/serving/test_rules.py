@@ -167,8 +167,11 @@ def test_a_shortlist_keeps_what_the_rules_need(deployment, way, rare):
     assert (len(shown), shown[2], set(shown[1::2])) == (5, "i77", {f"i{rare}", f"i{rare + 1}"})
 
 
-def test_the_list_adapts_around_a_pin(deployment):
+def test_the_generators_list_adapts_around_a_pin(deployment, monkeypatch):
     """Were the pin merely spliced in afterwards, the others would keep their order."""
+    manifest = deployment.live.manifest
+    search = manifest.search.model_copy(update={"caps": []})  # A plain sort does keep its order.
+    monkeypatch.setattr(deployment.live, "manifest", manifest.model_copy(update={"search": search}))
     adapted = 0
     for body in bodies(20):
         free = ids(deployment.rank(body))
