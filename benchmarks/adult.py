@@ -62,7 +62,7 @@ def read(file: Path) -> pl.DataFrame:
 
 
 def ours(
-    name: str, epochs: int | None, train: Path, tune: list[Path], test: pl.DataFrame
+    name: str, epochs: int, train: Path, tune: list[Path], test: pl.DataFrame
 ) -> tuple[float, float]:
     settings = EvaluatorSettings(name=name, members=1, epochs=epochs, crosses=CROSSES)
     start = time.process_time()
@@ -130,7 +130,9 @@ def main(folder: Path) -> None:
         tune.write_parquet(tuned := Path(scratch) / "tune.parquet")
         print("| Evaluator | Test AUC |\n|---|---|")
         for name in ("wide", "deep", "wide_deep", "default"):
-            print(f"| `{name}` | {ours(name, None, trained, [tuned], test)[1]:.4f} |")
+            print(
+                f"| `{name}` | {ours(name, EvaluatorSettings().epochs, trained, [tuned], test)[1]:.4f} |"
+            )
         curve = [ours("wide_deep", epochs + 1, trained, [], test) for epochs in range(EPOCHS)]
     print(f"\n| Wide & Deep | {' | '.join(f'To AUC {level}' for level in LEVELS)} | Best AUC |")
     print("|---" * (len(LEVELS) + 2) + "|")

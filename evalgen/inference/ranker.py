@@ -76,7 +76,7 @@ class Ranker:
             return propose(prepared, self.manifest.search, rng, allow)
 
         prepared, pool = self._pool(offer, encoded, generate)
-        if time.monotonic() > deadline:  # No time to compare: the generator's best comes first.
+        if time.monotonic() > deadline:  # No time to compare: take one of the longest.
             pool = pool[:, [(pool[0] != EMPTY).sum(axis=-1).argmax()]]
         return _best(offer, prepared, pool, self.manifest.search)
 

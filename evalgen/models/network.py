@@ -34,13 +34,21 @@ def list_losses(predicted: Tensor, batch: Batch, loss: str) -> Tensor:
     return (measure(predicted, clicks, reduction="none") * real).sum(-1)
 
 
+class Learning(NamedTuple):
+    """What suits a network in training."""
+
+    rate: float
+    prior: float = 150
+    """The precision of a normal prior on each weight of an id table. Rare ids stay near zero
+    under it and common ones are free, which no single rate of weight decay achieves."""
+
+
 class ListModel(nn.Module):
     """One member of an evaluator: it embeds each candidate once, then reads lists of them."""
 
     looks_ahead: ClassVar[bool] = False
     """Whether a slot's prediction depends on the slots after it."""
-    rate: ClassVar[float] = 3e-3
-    """The learning rate that suits it."""
+    learning: ClassVar[Learning] = Learning(rate=3e-3)
 
     def embed(self, features: Encoded[Tensor]) -> Tensor:
         """Rows [batch, candidates, dim], each holding all that `read` needs of a candidate."""
@@ -68,8 +76,8 @@ class Ensemble(nn.Module):
         return len(self.members)
 
     @property
-    def rate(self) -> float:
-        return self.members[0].rate
+    def learning(self) -> Learning:
+        return self.members[0].learning
 
     def penalty(self) -> Tensor | float:
         """What training adds to the loss summed over all lists and members."""

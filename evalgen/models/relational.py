@@ -15,7 +15,7 @@ from evalgen.models.blueprint import Blueprint
 from evalgen.models.counts import ClickCounts
 from evalgen.models.directions import Directions
 from evalgen.models.layers import Dense, Embed, Positions, log_odds, real_items
-from evalgen.models.network import Batch, Ensemble, list_losses
+from evalgen.models.network import Batch, Ensemble, Learning, list_losses
 from evalgen.models.pairs import PairEffects
 from evalgen.models.surroundings import WINDOWS, Surroundings, over_windows, rivalry
 from evalgen.settings.training import EvaluatorSettings
@@ -78,8 +78,8 @@ class Relational(Ensemble):
         return self.first.weight.shape[0]
 
     @property
-    def rate(self) -> float:
-        return 1e-2
+    def learning(self) -> Learning:
+        return Learning(rate=1e-2)
 
     def count(self, batches: Iterable[Batch]) -> None:
         self.counts.count(batches)

@@ -9,7 +9,7 @@ from evalgen.inference.encoder import MISSING, Encoded, Side, Tags
 from evalgen.models.blueprint import Blueprint
 from evalgen.models.counts import Keys
 from evalgen.models.layers import Positions, Table, log_odds
-from evalgen.models.network import ListModel
+from evalgen.models.network import Learning, ListModel
 from evalgen.models.recurrent import Descriptors
 from evalgen.settings.training import EvaluatorSettings
 
@@ -75,7 +75,7 @@ class Deep(nn.Module):
 class WideDeep(ListModel):
     """Adds the log-odds of its halves to those of the position, and trains them jointly."""
 
-    rate = 1e-2
+    learning = Learning(rate=6e-3, prior=30)  # Its ids have no counts to fall back on.
 
     def __init__(
         self, blueprint: Blueprint, settings: EvaluatorSettings, halves: Sequence[type[Wide | Deep]]

@@ -4,20 +4,19 @@ import torch
 from torch import Tensor, nn
 
 from evalgen.models.layers import Table
+from evalgen.models.network import Learning
 
 DECAY = 0.02
-PRIOR = 150.0
-"""The precision of a normal prior on each weight of a table. Rare ids stay near zero under it,
-and common ones are free, which no single rate of weight decay achieves."""
 
 
 class Optimiser:
-    def __init__(self, network: nn.Module, rate: float, examples: int = 100_000) -> None:
+    def __init__(self, network: nn.Module, learning: Learning, examples: int = 100_000) -> None:
         """The loss is to be a mean over a sample of so many `examples`."""
+        rate, prior = learning
         tables = [module for module in network.modules() if isinstance(module, Table)]
         in_tables = {table.weight for table in tables}
         others = [p for p in network.parameters() if p.requires_grad and p not in in_tables]
-        self.rate, self.pull, self.steps = rate, PRIOR / examples, 0
+        self.rate, self.pull, self.steps = rate, prior / examples, 0
         groups = [
             {"params": [p for p in others if _is_weight(p)], "weight_decay": DECAY},
             {"params": [p for p in others if not _is_weight(p)], "weight_decay": 0},

@@ -8,7 +8,7 @@ from evalgen.inference.decoding import EMPTY, decode, sampling
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import prepared, survey_of
 from evalgen.models.layers import real_items
-from evalgen.models.network import Policy
+from evalgen.models.network import Learning, Policy
 from evalgen.progress import progress
 from evalgen.training.batches import Lists
 from evalgen.training.optimiser import Optimiser
@@ -24,7 +24,7 @@ def reinforce(
     policy: Policy, evaluator: Evaluator, train: Lists, steps: int, rng: np.random.Generator
 ) -> None:
     """Sample several lists for each request, and favour those that beat their siblings."""
-    optimiser = Optimiser(policy, RATE)
+    optimiser = Optimiser(policy, Learning(RATE))
     offers = train.offers(max(4, ROWS * train.lists // train.rows), rng)
     for step in progress(range(steps), "Training the generator"):
         offer = next(offers)

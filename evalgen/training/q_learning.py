@@ -13,7 +13,7 @@ from evalgen.inference.decoding import EMPTY, decode, epsilon_greedy
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import prepared, survey_of
 from evalgen.models.layers import real_items
-from evalgen.models.network import Policy, Survey
+from evalgen.models.network import Learning, Policy, Survey
 from evalgen.progress import progress
 from evalgen.training.batches import Lists, Offer
 from evalgen.training.optimiser import Optimiser
@@ -39,7 +39,7 @@ class Episodes(NamedTuple):
 
 def learn_values(policy: Policy, episodes: Iterator[Episodes], steps: int) -> None:
     """Move each choice's score towards its reward plus a delayed copy's best next score."""
-    optimiser, target = Optimiser(policy, RATE), copy.deepcopy(policy)
+    optimiser, target = Optimiser(policy, Learning(RATE)), copy.deepcopy(policy)
     age = np.clip(steps // TARGET_COPIES, 1, LONGEST_TARGET_AGE)
     for step in progress(range(steps), "Training the generator"):
         if step % age == 0:

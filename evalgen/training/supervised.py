@@ -49,7 +49,7 @@ def fit(
     team.pool_counts(ensemble)
     examples = train.lists * ensemble.size
     objective = team.in_step(_Objective(ensemble, settings, examples))
-    optimiser = Optimiser(ensemble.train(), ensemble.rate, examples)
+    optimiser = Optimiser(ensemble.train(), ensemble.learning, examples)
     fitting = Fitting(ensemble, optimiser)
     if checkpoint and checkpoint.exists():
         fitting.load(checkpoint)
