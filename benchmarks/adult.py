@@ -130,9 +130,8 @@ def main(folder: Path) -> None:
         tune.write_parquet(tuned := Path(scratch) / "tune.parquet")
         print("| Evaluator | Test AUC |\n|---|---|")
         for name in ("wide", "deep", "wide_deep", "default"):
-            print(
-                f"| `{name}` | {ours(name, EvaluatorSettings().epochs, trained, [tuned], test)[1]:.4f} |"
-            )
+            _, auc = ours(name, EvaluatorSettings().epochs, trained, [tuned], test)
+            print(f"| `{name}` | {auc:.4f} |")
         curve = [ours("wide_deep", epochs + 1, trained, [], test) for epochs in range(EPOCHS)]
     print(f"\n| Wide & Deep | {' | '.join(f'To AUC {level}' for level in LEVELS)} | Best AUC |")
     print("|---" * (len(LEVELS) + 2) + "|")
