@@ -69,7 +69,7 @@ def test_a_damaged_release_is_no_rollback_target_and_a_run_mends_it(released):
 def test_a_worse_challenger_leaves_the_champion_unless_that_cannot_go_on(released, webhook):
     before = Record.read(released)
     add_day(released)
-    weak = {"evaluator": {"name": "wide", "epochs": 6}}
+    weak = {"evaluator": {"name": "wide", "epochs": 1, "crosses": []}}
     configure(released, training=weak, nightly={"webhook": webhook.address})
     evidence = night(released)
     assert evidence.reason.startswith("The champion stays")
