@@ -9,7 +9,7 @@ import polars as pl
 from evalgen.data import sql
 from evalgen.data.sql import Database
 from evalgen.evaluation.evidence import Check, Day, Health
-from evalgen.evaluation.selection import CLICKED_ONLY, only_clicked
+from evalgen.evaluation.selection import CLICKED_ONLY, find_filtering
 from evalgen.settings import Settings
 
 USUAL_DAYS = 14
@@ -38,22 +38,26 @@ CHECKS = {
     "list_lengths": "No day's lists were of unusual length.",
     "missing_values": "No feature went empty on any day.",
 }
+UNCLICKED = "unclicked_lists"
 
 
 def check_health(db: Database, settings: Settings, today: date) -> Health:
-    lists, clicks, no_click, one_click = db.sql(
-        """SELECT count(*), coalesce(sum(clicks), 0)::BIGINT,
-        count(*) FILTER (clicks = 0), count(*) FILTER (clicks = 1) FROM lists"""
+    lists, clicks = db.sql(
+        "SELECT count(*), coalesce(sum(clicks), 0)::BIGINT FROM lists"
     ).fetchall()[0]
-    features = list(settings.features.kinds)
-    daily = _daily(db, features, today)
-    faults = [
-        fault
-        for fault in _faults(daily, _measures(features))
-        if fault[0] not in settings.nightly.trusted_days
-    ]
-    clicked_only = only_clicked(no_click, one_click)
-    selection = f"It seems that {CLICKED_ONLY}." if clicked_only else "No sign of filtering."
+    features, filtering = (
+        list(settings.features.kinds),
+        find_filtering(db, settings.training.window_days),
+    )
+    daily = _daily(db, features, today).with_columns(filtered=pl.col("day").is_in(filtering.days))
+    faults = _faults(daily, _measures(features))
+    if not filtering.trained_on:
+        faults += [(day, UNCLICKED, "only lists with a click") for day in filtering.days]
+    faults = [fault for fault in faults if fault[0] not in settings.nightly.trusted_days]
+    usual = CHECKS if len(daily) >= 3 else dict.fromkeys(CHECKS, "Too few dated days to compare.")
+    selection = _summary(UNCLICKED, faults, "No sign of filtering.")
+    if filtering.trained_on:
+        selection = Check(name=UNCLICKED, passed=False, detail=f"It seems that {CLICKED_ONLY}.")
     return Health(
         lists=lists,
         clicks=clicks,
@@ -66,11 +70,8 @@ def check_health(db: Database, settings: Settings, today: date) -> Health:
             )
             for day, n, c in daily.select("day", "lists", "clicks").rows()
         ],
-        checks=[
-            *(_summary(name, faults, len(daily)) for name in CHECKS),
-            Check(name="unclicked_lists", passed=not clicked_only, detail=selection),
-        ],
-        clicked_only=clicked_only,
+        checks=[*(_summary(name, faults, fine) for name, fine in usual.items()), selection],
+        clicked_only=filtering.trained_on,
     )
 
 
@@ -79,7 +80,14 @@ def _measures(features: list[str]) -> list[Measure]:
     return [
         Measure("volume", "lists", lists, pl.col("covered"), 0.25),
         Measure("click_rate", "clicks per list", pl.col("clicks"), lists, 0.5, 1.7),
-        Measure("click_rate", "clicks at the top position", pl.col("top_clicks"), lists, 0.3, 3),
+        Measure(
+            "click_rate",
+            "clicks at the top position",
+            pl.col("top_clicks"),
+            pl.col("top_items"),
+            0.3,
+            3,
+        ),
         Measure("list_lengths", "items per list", pl.col("items"), lists, 0.4, 2.5),
         *(
             Measure("missing_values", f"lists with {name!r}", pl.col(f"filled_{i}"), lists, 0.3)
@@ -90,16 +98,24 @@ def _measures(features: list[str]) -> list[Measure]:
 
 def _daily(db: Database, features: list[str], today: date) -> pl.DataFrame:
     """A row per day. `covered` is how much of a day's traffic its logs can hold so far."""
-    filled = "".join(
-        f", count({sql.name(name)}) / count(*) AS filled_{i}" for i, name in enumerate(features)
-    )
+    filled = "".join(f", count({sql.name(name)}) AS filled_{i}" for i, name in enumerate(features))
+    # No group per list, which would take memory in step with the log. The top position is the
+    # first that is common, so that a few lists which count from 0 do not move it.
     daily: pl.DataFrame = db.sql(
         f"""
-        SELECT day, count(*) AS lists, sum(COLUMNS(* EXCLUDE (day, list_id)))::DOUBLE FROM (
-            SELECT list_id, min("timestamp")::DATE AS day, count(*) AS items,
-                count_if(click) AS clicks, arg_min(click, position)::INT AS top_clicks {filled}
-            FROM impressions WHERE "timestamp" IS NOT NULL GROUP BY list_id
-        ) GROUP BY day ORDER BY day
+        FROM (
+            SELECT "timestamp"::DATE AS day, count(*) AS lists FROM lists GROUP BY day
+        ) JOIN (
+            SELECT day, sum(COLUMNS(* EXCLUDE (day, position, common)))::DOUBLE,
+                arg_min(clicks, position) FILTER (common)::DOUBLE AS top_clicks,
+                arg_min(items, position) FILTER (common) AS top_items
+            FROM (
+                SELECT "timestamp"::DATE AS day, position, count(*) AS items,
+                    count_if(click) AS clicks {filled},
+                    2 * items >= max(items) OVER (PARTITION BY day) AS common
+                FROM impressions GROUP BY day, position
+            ) GROUP BY day
+        ) USING (day) ORDER BY day
         """
     ).pl()
     [(so_far,)] = db.sql(
@@ -110,6 +126,7 @@ def _daily(db: Database, features: list[str], today: date) -> pl.DataFrame:
     starts = (day.diff().dt.total_days() > GAP_DAYS).fill_null(True)
     unknown = starts | starts.shift(-1, fill_value=False) | (day >= today)  # cut at either end
     return daily.with_columns(
+        pl.col("^filled_.*$") / pl.col("items") * pl.col("lists"),
         stretch=starts.cum_sum(),
         covered=pl.when(~unknown).then(pl.when(day == day.max()).then(so_far).otherwise(1.0)),
     )
@@ -122,7 +139,7 @@ def _against_usual(measure: Measure) -> pl.Expr:
         rate = pl.when(measure.count > 0).then(rate)
     before = rate.shift().rolling_median(USUAL_DAYS, min_samples=3).forward_fill()
     at_first = pl.when(rate.count() >= 3).then(rate.drop_nulls().head(5).median())
-    expected = before.fill_null(at_first).over("stretch") * measure.exposure
+    expected = before.fill_null(at_first).over("stretch", "filtered") * measure.exposure
     beyond_chance = (measure.count - expected).abs() > CHANCE * expected.sqrt()
     return pl.when(beyond_chance & (expected >= 10)).then(measure.count / expected)
 
@@ -157,11 +174,8 @@ def _faults(daily: pl.DataFrame, measures: list[Measure]) -> list[tuple[date, st
     return sorted(faults)
 
 
-def _summary(name: str, faults: list[tuple[date, str, str]], days: int) -> Check:
+def _summary(name: str, faults: list[tuple[date, str, str]], if_none: str) -> Check:
     found = [f"{day}: {text}" for day, check, text in faults if check == name]
-    if found:
-        earlier = f"; and {len(found) - 5} earlier" if len(found) > 5 else ""
-        detail = f"Kept out of training: {'; '.join(found[-5:])}{earlier}."
-    else:
-        detail = CHECKS[name] if days >= 3 else "Too few dated days to compare."
+    earlier = f"; and {len(found) - 5} earlier" if len(found) > 5 else ""
+    detail = f"Kept out of training: {'; '.join(found[-5:])}{earlier}." if found else if_none
     return Check(name=name, passed=not found, detail=detail)

@@ -86,6 +86,42 @@ def test_an_odd_day_can_be_trusted():
     assert broken(health(days, trusted_days=[(START + timedelta(5)).date()])) == []
 
 
+def clicked(rows):
+    return rows.filter(pl.col("click").any().over("list_id"))
+
+
+def test_a_filtered_export_is_not_hidden_by_the_complete_days_after_it():
+    found = health([clicked(day(n, rate=0.1)) if n < 9 else day(n, rate=0.1) for n in range(11)])
+    assert (found.clicked_only, broken(found)) == (True, [])
+
+
+@pytest.mark.parametrize("lists", [20, 400])
+def test_filtered_days_are_kept_out_once_the_complete_ones_are_enough(lists):
+    found = health([clicked(day(n, lists)) if n < 9 else day(n, lists) for n in range(20)])
+    assert (found.clicked_only, broken(found)) == (False, list(range(9)))
+    assert [check.name for check in found.checks if not check.passed] == ["unclicked_lists"]
+
+
+def test_a_filtered_export_without_timestamps_is_not_hidden_by_dated_logs():
+    undated = clicked(day(9)).with_columns(timestamp=pl.lit(None, pl.Datetime("us")))
+    assert health([*map(day, range(5)), undated]).clicked_only
+
+
+@pytest.mark.parametrize("rate", [0.3, 0.5, 0.7])
+def test_days_on_which_every_list_happens_to_be_clicked_are_not_filtered(rate):
+    found = health([day(n, lists=40, rate=rate) for n in range(200)])
+    assert (found.clicked_only, broken(found)) == (False, [])
+
+
+def test_lost_clicks_at_the_top_are_caught_although_a_stray_list_starts_higher():
+    top = pl.col("position") == 0
+    days = [
+        day(n, length=10).with_columns(click=pl.col("click") & ~(top & (n == 5))) for n in range(8)
+    ]
+    stray = day(3)[:1].with_columns(list_id=-pl.col("list_id"), position=pl.col("position") - 1)
+    assert broken(health([*days, stray])) == [5]
+
+
 def test_an_export_of_only_clicked_lists_is_noticed():
     assert not health([day(0)]).clicked_only
-    assert health([day(0).filter(pl.col("click").any().over("list_id"))]).clicked_only
+    assert health([clicked(day(0))]).clicked_only
