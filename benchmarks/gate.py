@@ -17,7 +17,8 @@ import numpy as np
 import polars as pl
 import typer
 
-from evalgen.evaluation.ab import analyse, summarise
+from evalgen.evaluation.ab import analyse
+from evalgen.evaluation.arms import summarise
 from evalgen.evaluation.evidence import ABResults, Gate
 from evalgen.evaluation.folds import assign_folds, rerun_groups
 from evalgen.evaluation.gate import decide, point_of

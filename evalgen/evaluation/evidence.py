@@ -167,12 +167,21 @@ class ReleaseCheck(Strict):
 
 
 class LiveGain(Strict):
-    """Clicks per list of ranked traffic over those of the standing holdout."""
+    """Served users against the standing holdout."""
 
     per_list: Gain
+    per_user: Gain
+    guardrails: dict[str, Gain | None]
     lists: int
     holdout_lists: int
-    clear_loss: bool
+    clear_losses: list[str]
+    """Each outcome that is clearly worse, in words."""
+
+    def __str__(self) -> str:
+        guarded = (f"{name} per user {gain}" for name, gain in self.guardrails.items() if gain)
+        return "; ".join(
+            [f"clicks per list {self.per_list}", f"per user {self.per_user}", *guarded]
+        )
 
 
 class Evidence(Strict):

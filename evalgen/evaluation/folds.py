@@ -9,8 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
-from scipy import sparse, stats
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 NO_FOLD = -1
 MIN_SHARE = 0.3
@@ -29,7 +28,7 @@ def rerun_groups(assignments: pl.DataFrame) -> dict[str, str]:
         user=pl.col("user_id").rank("dense") - 1,
         arm=pl.struct("experiment", "arm").rank("dense") - 1,
     )
-    member = sparse.csr_array((np.ones(len(coded)), coded.select("user", "arm").to_numpy().T))
+    member = scipy.sparse.csr_array((np.ones(len(coded)), coded.select("user", "arm").to_numpy().T))
     shared = (member.T @ member).tocsr()
     arms = coded.group_by("experiment").agg(first=pl.min("arm"), last=pl.max("arm"))
     tests, first, last = arms.sort("experiment").to_dict(as_series=False).values()
@@ -38,7 +37,7 @@ def rerun_groups(assignments: pl.DataFrame) -> dict[str, str]:
         with_others = shared[first[i] : last[i] + 1].toarray()
         for j in range(i):
             linked[i, j] = _associated(with_others[:, first[j] : last[j] + 1])
-    _, labels = connected_components(linked, directed=False)
+    _, labels = scipy.sparse.csgraph.connected_components(linked, directed=False)
     names: dict[int, str] = {}
     return {test: names.setdefault(label, test) for test, label in zip(tests, labels, strict=True)}
 
@@ -79,4 +78,4 @@ def _associated(table: np.ndarray) -> bool:
     expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
     chi2 = ((table - expected) ** 2 / expected).sum()
     freedom = (table.shape[0] - 1) * (table.shape[1] - 1)
-    return bool(chi2 / table.sum() > 0.2**2 and stats.chi2.sf(chi2, freedom) < 1e-6)
+    return bool(chi2 / table.sum() > 0.2**2 and scipy.stats.chi2.sf(chi2, freedom) < 1e-6)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from evalgen.evaluation.evidence import ArmResult, Gate, Point, Verdict
 
@@ -185,7 +185,7 @@ def _verdict(
     )
     slope = fit.whole.slope
     sizes = f"Observed gains are {slope:.2f} times the predicted ones"
-    margin = stats.t.ppf(0.99, fit.whole.tests - 2) * fit.whole.slope_error
+    margin = scipy.stats.t.ppf(0.99, fit.whole.tests - 2) * fit.whole.slope_error
     if fit.signal >= STRONG_SIGNAL:
         if fit.upper_bound < MIN_CORRELATION:
             return "failed", f"{agreement}, clearly under the {MIN_CORRELATION} that is needed."

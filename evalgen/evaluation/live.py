@@ -1,45 +1,66 @@
-"""The live gain: ranked traffic against the users who keep the incoming order."""
+"""The live gain: served users against those who keep the incoming order."""
 
 from datetime import datetime
 
 from evalgen.data.roles import healthy_lists
 from evalgen.data.sql import Database
-from evalgen.evaluation.ab import PER_LIST, relative_gain, summarise
+from evalgen.evaluation.arms import Arm, compare, summarise, with_guardrails
 from evalgen.evaluation.evidence import Health, LiveGain
+from evalgen.settings import Settings
 
 DAYS = 14
 MIN_USERS = 30
 CLEAR_P_VALUE = 0.003
-"""Stricter than usual, because the question is asked again every night."""
+"""Stricter than usual, because the question is asked again every night. The outcomes share it."""
+RANKING = "experiment IS NULL AND traffic != 'holdout' AND release IS NOT NULL"
+HOUR = """date_trunc('hour', "timestamp")"""
 
 
-def live_gain(db: Database, health: Health, since: datetime | None) -> LiveGain | None:
+def live_gain(
+    db: Database, health: Health, settings: Settings, since: datetime | None
+) -> LiveGain | None:
     """Over the last two weeks of serving, but not before `since`. None with too little traffic.
 
-    Only the hours in which a release was ranking count, so both sides cover the same times.
+    Clicks per list are those of the release's own lists. Outcomes per user take in every list,
+    those of A/B tests too: a user who joins a test would otherwise seem to have stayed away.
     """
-    served = f"""
-        WITH served AS (
-            SELECT *, date_trunc('hour', "timestamp") AS hour FROM {healthy_lists(health)}
-            WHERE experiment IS NULL AND (traffic = 'holdout' OR release IS NOT NULL)
-                AND "timestamp" >= TIMESTAMP '{since or datetime.min}'
-        )
-        SELECT list_id, user_id, clicks, 'live' AS experiment,
-            if(traffic = 'holdout', 'holdout', 'ranked') AS arm
-        FROM served
-        WHERE hour IN (SELECT hour FROM served WHERE traffic != 'holdout')
-            AND hour > (SELECT max(hour) FROM served) - INTERVAL {DAYS} DAY
-        """
-    arms = summarise(db, served).get("live", {})
+    served = f"""FROM {healthy_lists(health)}
+        WHERE traffic IS NOT NULL AND "timestamp" >= TIMESTAMP '{since or datetime.min}'"""
+    recent = f"""{served}
+        AND "timestamp" > (SELECT max("timestamp") {served}) - INTERVAL {DAYS} DAY"""
+    # Both sides must cover the same times: those of ranking, or those of holding users out.
+    holdout = f"{recent} AND traffic = 'holdout'"
+    own_lists = f"""{recent} AND ({RANKING} OR traffic = 'holdout')
+        AND {HOUR} IN (SELECT {HOUR} {recent} AND {RANKING})"""
+    all_lists = f"""{recent} AND "timestamp"
+        BETWEEN (SELECT min("timestamp") {holdout}) AND (SELECT max("timestamp") {holdout})"""
+    guardrails = settings.logs.guardrails
+    by_list, by_user = _sides(db, own_lists, []), _sides(db, all_lists, guardrails)
+    if not (by_list and by_user):
+        return None
+    per_list = compare(*by_list, settings.gate, []).per_list
+    _, per_user, guarded = compare(*by_user, settings.gate, guardrails)
+    outcomes = {"clicks per list": per_list, "clicks per user": per_user}
+    outcomes |= {f"{name} per user": found for name, found in guarded.items()}
+    return LiveGain(
+        per_list=per_list.gain,
+        per_user=per_user.gain,
+        guardrails={name: found.gain_if_any for name, found in guarded.items()},
+        lists=by_list[1].lists,
+        holdout_lists=by_list[0].lists,
+        clear_losses=[
+            f"{name} {found.gain_if_any or 'moved from zero'}"
+            for name, found in outcomes.items()
+            if found.is_loss(CLEAR_P_VALUE / len(outcomes))
+        ],
+    )
+
+
+def _sides(db: Database, lists: str, guardrails: list[str]) -> tuple[Arm, Arm] | None:
+    """The holdout and the others, if both are large enough to compare."""
+    labelled = f"""SELECT list_id, user_id, clicks, 'live' AS experiment,
+        if(traffic = 'holdout', 'holdout', 'others') AS arm {lists}"""
+    arms = summarise(db, with_guardrails(labelled, guardrails), len(guardrails)).get("live", {})
     if len(arms) < 2 or min(arm.users.count() for arm in arms.values()) < MIN_USERS:
         return None
-    holdout, ranked = arms["holdout"], arms["ranked"]
-    if not holdout.clicks:
-        return None
-    result = PER_LIST.analyze_aggregates(holdout.users, ranked.users)
-    return LiveGain(
-        per_list=relative_gain(result),
-        lists=ranked.lists,
-        holdout_lists=holdout.lists,
-        clear_loss=result.effect_size < 0 and result.pvalue < CLEAR_P_VALUE,
-    )
+    return (arms["holdout"], arms["others"]) if arms["holdout"].clicks else None

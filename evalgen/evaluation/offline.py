@@ -7,13 +7,13 @@ from typing import Protocol, Self
 
 import numpy as np
 import polars as pl
-from scipy import stats
-from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 
 from evalgen.evaluation.evidence import Check, Gain, Measures, PositionRate
 
 CALIBRATION_TOLERANCE = 0.2
 LOG_LOSS_TOLERANCE = 0.005
+MOST_EXCUSED = 0.01
+"""The most of a challenger's higher log loss that is put down to chance."""
 UNIT = pl.coalesce("user " + pl.col("user_id"), "list " + pl.col("list_id")).alias("unit")
 """What counts as one independent observation."""
 
@@ -65,6 +65,8 @@ def with_predictions(
 
 def measure(scored: pl.DataFrame) -> Measures:
     """AUC and log loss over items; SeqRMSE and SeqCorr over the lists' sums of clicks."""
+    from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error  # slow to import
+
     clicks, predicted = scored["click"].to_numpy(), scored["predicted"].to_numpy()
     lists = scored.group_by("list_id", maintain_order=True).agg(pl.sum("click", "predicted"))
     sums = lists.select("click", "predicted").to_numpy().T
@@ -73,7 +75,7 @@ def measure(scored: pl.DataFrame) -> Measures:
         auc=roc_auc_score(clicks, predicted) if 0 < clicks.sum() < len(clicks) else None,
         log_loss=log_loss(clicks, predicted, labels=[False, True]),
         seq_rmse=root_mean_squared_error(*sums),
-        seq_corr=stats.pearsonr(*sums).statistic if varied else None,
+        seq_corr=np.corrcoef(sums)[0, 1] if varied else None,
     )
 
 
@@ -117,13 +119,17 @@ def _calibration_of(name: str, scored: pl.DataFrame) -> Check:
 
 
 def check_no_worse(challenger: pl.DataFrame, champion: pl.DataFrame) -> Check:
-    """The challenger loses when its log loss is higher, beyond chance and a small tolerance."""
+    """The challenger loses when its log loss is higher by over a standard error, within limits.
+
+    That is a low bar for holding, because the errors are not alike: a worse model would go live,
+    whereas a hold by bad luck ends as soon as other lists are held out.
+    """
     likelihood = pl.when("click").then("predicted").otherwise(1 - pl.col("predicted"))
     loss = (-likelihood.log()).alias("predicted")
     change = gain_per_list(champion.with_columns(loss), challenger.with_columns(loss))
     return Check(
         name="no_worse_than_champion",
-        passed=change.low <= 0 or change.value <= LOG_LOSS_TOLERANCE,
+        passed=change.value <= min(max(LOG_LOSS_TOLERANCE, change.error), MOST_EXCUSED),
         detail=f"The challenger's log loss differs from the champion's by {change} on "
         f"{challenger['list_id'].n_unique():,} recent lists that neither trained on.",
     )

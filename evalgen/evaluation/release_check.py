@@ -3,6 +3,9 @@
 Search finds an evaluator's errors, so the evaluator that chose a list overrates it.
 """
 
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import polars as pl
 
 from evalgen.data.datasets import Dataset
@@ -10,21 +13,34 @@ from evalgen.data.rows import rerank
 from evalgen.evaluation.evidence import ReleaseCheck
 from evalgen.evaluation.offline import ClickModel, gain_per_list, read_shard, with_predictions
 from evalgen.inference.ranker import Ranker
-from evalgen.inference.schema import Features
-from evalgen.models.evaluator import Evaluator
-from evalgen.settings.training import EvaluatorSettings, TrainingSettings
-from evalgen.training.evaluator import train_evaluator
+from evalgen.progress import say
+from evalgen.settings import Settings
+from evalgen.settings.training import EvaluatorSettings
+from evalgen.store import derive_latest
+
+if TYPE_CHECKING:
+    from evalgen.models.evaluator import Evaluator
 
 LISTS = 500
 TOLERANCE = 0.01
 
 
-def train_judge(dataset: Dataset, features: Features, training: TrainingSettings) -> Evaluator:
-    """On as many lists as there are, because a judge with few favours the logged order."""
-    shared = training.evaluator.model_dump(include={"width", "epochs", "scrolled_only"})
-    settings = training.model_copy(update={"evaluator": EvaluatorSettings(members=1, **shared)})
-    lists = dataset.train + dataset.gate
-    return train_evaluator(lists, dataset.tune, features, settings, seed_offset=1)
+def stored_judge(parent: Path, dataset: Dataset, settings: Settings) -> "Evaluator":
+    """Trained on as many lists as there are, because a judge with few favours the logged order."""
+    from evalgen.models.evaluator import Evaluator
+    from evalgen.training.evaluator import train_evaluator
+
+    shared = settings.training.evaluator.model_dump(include={"width", "epochs", "scrolled_only"})
+    own = EvaluatorSettings(members=1, **shared)
+    training = settings.training.model_copy(update={"evaluator": own})
+
+    def fill(folder: Path) -> None:
+        say("Training the judge.")
+        lists = dataset.train + dataset.gate
+        judge = train_evaluator(lists, dataset.tune, settings.features, training, seed_offset=1)
+        judge.save(folder)
+
+    return Evaluator.load(derive_latest(parent, (dataset.folder.name, own, training.seed), fill))
 
 
 def check_release(

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from evalgen.data import sql
 from evalgen.errors import EvalgenError
 from evalgen.evaluation.evidence import Check, Evidence, Gate, Outcome
 from evalgen.evaluation.gate import decide
@@ -33,7 +34,7 @@ def package(night: Night, build_bento: BuildBento) -> Release:
         created=now(),
         bento=build_bento(night.project.root, name, series),
         series=series,
-        ranker=night.ranker.name,
+        ranker=night.ranker_checksum,
         champion=night.champion,
         judged_gain=night.release_check.over_logged,
     )
@@ -86,6 +87,11 @@ def _apply(
     outcome, reason = evidence.outcome, evidence.reason
     if record.paused:  # perhaps by a rollback during this night
         reason = PAUSED
+    elif release and (same := record.rolled_back(release.ranker)):
+        reason = (
+            f"This is the ranker of release {same.name}, which was rolled back. New logs or "
+            f"settings give another. To use it after all: `evalgen rollback {same.name}`."
+        )
     elif champion:
         record.champion = champion
         if release:
@@ -149,8 +155,7 @@ def _store(project: Project, evidence: Evidence) -> None:
 
 
 def _last_run(night: Night, record: Record, evidence: Evidence) -> LastRun:
-    before, version = record.last_run, night.warehouse.version
-    [(latest,)] = night.warehouse.db.sql('SELECT max("timestamp") FROM lists').fetchall()
+    before, version, latest = record.last_run, night.warehouse.version, night.latest_log
     if latest is None and evidence.health.lists:
         latest = before.latest_log if before and before.warehouse == version else evidence.finished
     return LastRun(
@@ -162,7 +167,15 @@ def _last_run(night: Night, record: Record, evidence: Evidence) -> LastRun:
         warnings=[check.detail for check in evidence.health.checks if not check.passed],
         warehouse=version,
         latest_log=latest,
+        uses_feedback=_uses_feedback(night.warehouse.db),
     )
+
+
+def _uses_feedback(db: sql.Database) -> bool:
+    """Whether `/feedback` brought 1% of the last week's clicks. A trial click does not."""
+    share = """SELECT sum(clicks) FILTER (needs_feedback) / sum(clicks) FROM ledger
+        WHERE "timestamp" > (SELECT max("timestamp") FROM lists) - INTERVAL 7 DAY"""
+    return bool((sql.one(db, share) or 0) >= 0.01)
 
 
 def _unless_held(step: Callable[[], T]) -> T | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import polars as pl
 from safetensors import SafetensorError
@@ -13,12 +13,12 @@ from evalgen.evaluation import offline
 from evalgen.evaluation.evidence import Check, Split, Verdict
 from evalgen.evaluation.history import History
 from evalgen.inference.schema import Features
-from evalgen.models.evaluator import Evaluator
 from evalgen.progress import say
 from evalgen.project import Project
 from evalgen.store import derive
-from evalgen.training.distributed import train_on_workers
-from evalgen.training.evaluator import train_evaluator
+
+if TYPE_CHECKING:  # torch is slow to import, and an unchanged night needs none of it
+    from evalgen.models.evaluator import Evaluator
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,9 @@ class Contender:
         distributed = project.settings.distributed
 
         def fill(folder: Path) -> None:
+            from evalgen.training.distributed import train_on_workers
+            from evalgen.training.evaluator import train_evaluator
+
             say(f"Training the evaluator on {dataset.split.train.lists:,} lists.")
             (folder / "model").mkdir()
             lesson = (dataset.train, dataset.tune, features, training)
@@ -49,7 +52,9 @@ class Contender:
         return cls(derive(project.state / "evaluators", inputs, fill))
 
     @cached_property
-    def model(self) -> Evaluator:
+    def model(self) -> "Evaluator":
+        from evalgen.models.evaluator import Evaluator
+
         return Evaluator.load(self.folder / "model")
 
     @cached_property
@@ -57,7 +62,7 @@ class Contender:
         return Split.model_validate_json((self.folder / "split.json").read_bytes()).folds
 
     def unseen(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The rows of lists that it neither trained nor tuned on."""
+        """The rows of lists that it neither trained nor tuned on, looked up a shard at a time."""
         for seen in (self.folder / "seen").iterdir():
             rows = rows.join(offline.read_shard(seen), "list_id", "anti", maintain_order="left")
         return rows
@@ -75,7 +80,8 @@ def challenge(
     new = champion.unseen(offline.score(challenger.model, dataset.gate))
     if new.is_empty():
         return _walkover("it trained on all of today's held-out lists")
-    old = champion.unseen(offline.score(champion.model, dataset.gate))
+    old = offline.score(champion.model, dataset.gate)
+    old = old.join(new, "list_id", "semi", maintain_order="left")
     check = offline.check_no_worse(new, old)
     if check.passed:
         return check

@@ -2,18 +2,18 @@
 
 Each step asks for the steps before it, and a step that may not be taken raises `Held`. So there
 is no way to a release that goes round the gate. What a step derives is stored, and found again
-as long as its inputs are the same.
+as long as its inputs are the same. Torch is slow to import, so only a step with work to do
+imports it.
 """
 
 import shutil
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING
 
-from pydantic import BaseModel
-
+from evalgen.data import sql
 from evalgen.data.datasets import Dataset
 from evalgen.data.health import check_health
 from evalgen.data.leaks import refuse_leaks
@@ -23,23 +23,20 @@ from evalgen.evaluation.assessment import assess
 from evalgen.evaluation.evidence import Assessment, Check, Health, LiveGain, ReleaseCheck
 from evalgen.evaluation.history import History
 from evalgen.evaluation.live import live_gain
-from evalgen.evaluation.release_check import check_release, train_judge
+from evalgen.evaluation.release_check import check_release, stored_judge
 from evalgen.inference.ranker import Ranker
-from evalgen.models.evaluator import Evaluator
-from evalgen.models.export import export_release
-from evalgen.models.generator import Generator
+from evalgen.inference.release import MANIFEST, checksum
 from evalgen.progress import say
 from evalgen.project import Project
 from evalgen.releases.contest import Contender, challenge, declared
-from evalgen.releases.prune import discard, sweep
 from evalgen.releases.record import Champion, Record, now
-from evalgen.store import derive
-from evalgen.training.generator import train_generator
+from evalgen.store import derive, derive_latest, discard, keep_only, remember
+
+if TYPE_CHECKING:
+    from evalgen.models.evaluator import Evaluator
 
 MIN_TRAINING_LISTS = 200
 PAUSED = "Releases are paused since a rollback. Run `evalgen resume` to allow them again."
-
-Stored = TypeVar("Stored", bound=BaseModel)
 
 
 class Held(EvalgenError):
@@ -54,6 +51,7 @@ class Night:
     refused_files: dict[str, str] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
+        self.state, self.settings = self.project.state, self.project.settings
         with Record.editing(self.project) as record:  # stored, so that a new project's name lasts
             self.record = record
             """As it was when the night began."""
@@ -63,29 +61,40 @@ class Night:
         self.refused_files = self.warehouse.ingest().refused
 
     @cached_property
+    def latest_log(self) -> datetime | None:
+        latest: datetime | None = sql.one(self.warehouse.db, 'SELECT max("timestamp") FROM lists')
+        return latest
+
+    @cached_property
     def health(self) -> Health:
-        settings, today = self.project.settings, now().date()
-        inputs = (self.warehouse.version, settings.features, settings.nightly.trusted_days, today)
-        return self._stored(
-            "health", inputs, Health, lambda: check_health(self.warehouse.db, settings, today)
+        settings, db, today = self.settings, self.warehouse.db, now().date()
+        # Once the latest day is over, the date no longer matters.
+        open_day = today if self.latest_log and self.latest_log.date() >= today else None
+        read = (settings.features, settings.nightly.trusted_days, settings.training.window_days)
+        inputs = (self.warehouse.version, read, open_day)
+        return remember(
+            self.state / "health", inputs, Health, lambda: check_health(db, settings, today)
         )
 
     @cached_property
     def history(self) -> History:
         history = History.build(self.project, self.warehouse, self.health)
-        _keep_only(history.folder)
+        keep_only(history.folder)
         return history
 
     @cached_property
     def live_gain(self) -> LiveGain | None:
-        return live_gain(self.warehouse.db, self.health, self.record.resumed)
+        return live_gain(self.warehouse.db, self.health, self.settings, self.record.resumed)
 
     @cached_property
     def dataset(self) -> Dataset:
-        refuse_leaks(self.warehouse, self.project.settings.features)
-        groups = self.history.findings.groups
-        dataset = Dataset.build(self.project, self.warehouse, self.health, groups)
-        _keep_only(dataset.folder)
+        warehouse, features = self.warehouse, self.settings.features
+        inputs = (warehouse.version, features, self.settings.logs.known_before_click)
+        derive_latest(
+            self.state / "leak_checks", inputs, lambda _: refuse_leaks(warehouse, features)
+        )
+        dataset = Dataset.build(self.project, warehouse, self.health, self.history.findings.groups)
+        keep_only(dataset.folder)
         return dataset
 
     @property
@@ -109,8 +118,8 @@ class Night:
     @cached_property
     def assessment(self) -> Assessment:
         challenger, dataset, history = self.challenger, self.dataset, self.history
-        return self._stored(
-            "assessments",
+        return remember(
+            self.state / "assessments",
             (challenger.folder.name, history.folder.name),
             Assessment,
             lambda: assess(challenger.model, challenger.folds, dataset, history),
@@ -124,22 +133,28 @@ class Night:
             return None
         rival = Contender(self.project.root / champion.folder)
         verdict = self.assessment.gate.verdict
-        return challenge(self.challenger, rival, verdict, self.dataset, self.history)
+        return remember(
+            self.state / "champion_checks",
+            (self.challenger.folder.name, champion.name, self.history.folder.name),
+            Check,
+            lambda: challenge(self.challenger, rival, verdict, self.dataset, self.history),
+        )
 
     @cached_property
     def champion(self) -> Champion:
         """The challenger, promoted."""
         if self.record.paused:
             raise Held(PAUSED)
-        if self.live_gain and self.live_gain.clear_loss:
+        if self.live_gain and self.live_gain.clear_losses:
             raise Held(
-                f"Ranked traffic is clearly losing clicks: {self.live_gain.per_list} against users "
-                "who keep the incoming order. Use `evalgen rollback`, or `evalgen resume` to go on."
+                "Against users who keep the incoming order, the others are clearly losing: "
+                f"{'; '.join(self.live_gain.clear_losses)}. Use `evalgen rollback`, or "
+                "`evalgen resume` to go on."
             )
         gate = self.assessment.gate
         if gate.verdict == "failed":
             raise Held(f"The A/B gate failed. {gate.reason}")
-        allowed = self.allow_unvalidated or self.project.settings.gate.allow_unvalidated
+        allowed = self.allow_unvalidated or self.settings.gate.allow_unvalidated
         faults = " ".join(check.detail for check in self.assessment.checks if not check.passed)
         if gate.verdict == "insufficient" and not allowed:
             way_on = "To release on offline checks alone, use `evalgen run --allow-unvalidated`."
@@ -158,14 +173,18 @@ class Night:
 
     @cached_property
     def generator(self) -> Path:
-        training, dataset = self.project.settings.training, self.dataset
+        training, dataset = self.settings.training, self.dataset
 
         def fill(folder: Path) -> None:
+            from evalgen.training.generator import train_generator
+
             say("Training the generator.")
             evaluator = self.challenger.model
             train_generator(evaluator, dataset.train, dataset.tune, training).save(folder)
 
-        return self._derive("generators", (self.champion.name, training.generator), fill)
+        return derive_latest(
+            self.state / "generators", (self.champion.name, training.generator), fill
+        )
 
     @cached_property
     def ranker(self) -> Path:
@@ -173,29 +192,31 @@ class Night:
         shards = self.dataset.train + self.dataset.tune + self.dataset.gate
 
         def fill(folder: Path) -> None:
+            from evalgen.models.export import export_release
+            from evalgen.models.generator import Generator
+
             say("Exporting the ranker.")
             export_release(folder, self.challenger.model, Generator.load(self.generator), shards)
 
-        return self._derive("rankers", self.generator.name, fill)
+        return derive_latest(self.state / "rankers", self.generator.name, fill)
+
+    @property
+    def ranker_checksum(self) -> str:
+        """The same for the same networks, whatever settings or version of evalgen made them."""
+        return checksum((self.ranker / MANIFEST).read_bytes())
 
     @cached_property
-    def judge(self) -> Evaluator:
-        settings = self.project.settings
-
-        def fill(folder: Path) -> None:
-            say("Training the judge for the release check.")
-            train_judge(self.dataset, settings.features, settings.training).save(folder)
-
-        return Evaluator.load(self._derive("judges", self.challenger.folder.name, fill))
+    def judge(self) -> "Evaluator":
+        return stored_judge(self.state / "judges", self.dataset, self.settings)
 
     @cached_property
     def release_check(self) -> ReleaseCheck:
         # Once this ranker is live, its rival is still the release that it was checked against.
         live = self.record.live_release
-        is_live = live and live.ranker == self.ranker.name
+        is_live = live and live.ranker == self.ranker_checksum
         rival = self.record.previous if is_live else self.record.live
-        return self._stored(
-            "release_checks",
+        return remember(
+            self.state / "release_checks",
             (self.ranker.name, rival),
             ReleaseCheck,
             lambda: check_release(
@@ -211,7 +232,7 @@ class Night:
 
         def copy() -> Path:
             return derive(
-                self.project.state / "releases",
+                self.state / "releases",
                 (self.ranker.name, self.champion.validated),
                 lambda folder: shutil.copytree(self.ranker, folder, dirs_exist_ok=True),
             )
@@ -232,21 +253,4 @@ class Night:
         except EvalgenError as damage:
             say(f"Warning: the new ranker is not compared with the live one. {damage}")
             return None
-        return ranker if declared(ranker.features, self.project.settings.features) else None
-
-    def _derive(self, kind: str, inputs: object, fill: Callable[[Path], object]) -> Path:
-        return _keep_only(derive(self.project.state / kind, inputs, fill))
-
-    def _stored(
-        self, kind: str, inputs: object, model: type[Stored], compute: Callable[[], Stored]
-    ) -> Stored:
-        def fill(folder: Path) -> None:
-            (folder / "result.json").write_text(compute().model_dump_json(), encoding="utf-8")
-
-        result = self._derive(kind, inputs, fill) / "result.json"
-        return model.model_validate_json(result.read_bytes())
-
-
-def _keep_only(folder: Path) -> Path:
-    sweep(folder.parent, [folder.name])
-    return folder
+        return ranker if declared(ranker.features, self.settings.features) else None

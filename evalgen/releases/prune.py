@@ -1,13 +1,9 @@
 """Deleting what no run, rollback or A/B test can need again."""
 
-import shutil
-from collections.abc import Collection
-from pathlib import Path
-
 from evalgen.project import Project
 from evalgen.releases.record import Record, Release, evidence_file, read_evidence
 from evalgen.settings import Settings
-from evalgen.store import fingerprint
+from evalgen.store import fingerprint, sweep
 
 
 def releases_to_keep(record: Record, settings: Settings) -> list[Release]:
@@ -36,15 +32,3 @@ def prune(project: Project, record: Record) -> None:
     for file in evidence_file(project).parent.iterdir():
         if file.stem not in {*releases, "latest"}:
             file.unlink()
-
-
-def sweep(parent: Path, keep: Collection[str | None]) -> None:
-    """Delete every folder in `parent` but those named, starting with the half-written."""
-    for folder in sorted(parent.glob("*"), key=lambda folder: not folder.suffix):
-        if folder.is_dir() and folder.name not in keep:
-            discard(folder)
-
-
-def discard(folder: Path) -> None:
-    """Rename before deleting, so that a crash never leaves half a folder under its name."""
-    shutil.rmtree(folder.rename(folder.with_suffix(".partial")))

@@ -47,7 +47,7 @@ class Release(BaseModel):
     older_bentos: list[str] = []
     """Built with earlier `[serving]` settings, and perhaps still being served."""
     ranker: str
-    """The export that it is a copy of."""
+    """The checksum of its manifest, and so of all its files."""
     champion: Champion
     judged_gain: Gain
     """Over the logged order, by the release check's judge."""
@@ -69,6 +69,8 @@ class LastRun(BaseModel):
     warehouse: str
     latest_log: datetime | None
     """The latest list's time or, for logs without times, when the warehouse last changed."""
+    uses_feedback: bool
+    """Whether the latest logs' clicks came through the service, and not only in the user's logs."""
 
 
 class Failure(BaseModel):
@@ -121,6 +123,13 @@ class Record(BaseModel):
     @property
     def live_release(self) -> Release | None:
         return next((release for release in self.releases if release.folder == self.live), None)
+
+    def rolled_back(self, ranker: str) -> Release | None:
+        """A rolled-back release of this ranker, unless another release of it is live."""
+        same = [release for release in self.releases if release.ranker == ranker]
+        if self.live_release in same:
+            return None
+        return next((release for release in same if release.rolled_back), None)
 
     def go_live(self, release: Release) -> None:
         others = [kept for kept in self.releases if kept.name != release.name]

@@ -13,7 +13,8 @@ FEEDBACK = re.compile(rb'"event": ?"feedback"')
 def stale(project: Project, record: Record) -> list[str]:
     """A sentence for each thing that has."""
     limits, release = project.settings.nightly, record.live_release
-    latest_log = record.last_run.latest_log if record.last_run else None
+    last = record.last_run
+    latest_log = last.latest_log if last else None
     found = []
     if release is None:
         found.append("No release is live.")
@@ -23,6 +24,8 @@ def stale(project: Project, record: Record) -> list[str]:
         found.append("No run has seen any logs.")
     elif (age := _days_since(latest_log)) > limits.stale_logs_days:
         found.append(f"The latest logs that a run has seen are {age:.1f} days old.")
+    elif last and not last.uses_feedback:
+        return found  # clicks are arriving in the user's own logs
     if _feedback_stopped(project.logs / "served", limits.stale_feedback_days):
         found.append(
             f"The service has had no feedback for over {limits.stale_feedback_days:g} days."

@@ -19,6 +19,7 @@ from evalgen.evaluation.evidence import Evidence
 from evalgen.progress import say
 from evalgen.project import Project
 from evalgen.releases.record import Record
+from evalgen.store import fingerprint, write_atomically
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -28,11 +29,16 @@ Kind = Literal["evaluator", "release"]
 
 def track(project: Project, evidence: Evidence | None = None, files: Iterable[Path] = ()) -> bool:
     """Log a night, if given, and set the aliases. MLflow's trouble never undoes a release."""
+    stamp, wanted = project.state / "mlflow" / "mirrored", _to_mirror(project, evidence)
+    if stamp.exists() and stamp.read_text(encoding="utf-8") == wanted:
+        return True  # importing MLflow takes seconds
     try:
+        stamp.unlink(missing_ok=True)
         tracker = Tracker(project)
         if evidence and evidence.evaluator:
             tracker.log_night(evidence.evaluator, evidence, files)
         tracker.mirror()
+        write_atomically(stamp, wanted)
     except Exception as error:  # each of MLflow's stores has errors of its own
         say(f"Warning: MLflow was not updated; the next run will try again. {error}")
         return False
@@ -132,6 +138,14 @@ class Tracker:
                 self.client.delete_model_version(version.name, version.version)
 
 
+def _to_mirror(project: Project, evidence: Evidence | None) -> str:
+    """A hash of what MLflow should hold, and where. A night that changes nothing has the same."""
+    record, place = Record.read(project), os.environ.get("MLFLOW_TRACKING_URI") or project.root
+    held = evidence and evidence.outcome == "held" and evidence.reason
+    night = evidence and (evidence.evaluator, _metrics(evidence), held)
+    return fingerprint(place, record.champion, record.live, record.releases, night)
+
+
 def _metrics(evidence: Evidence) -> dict[str, float]:
     gate = evidence.gate.model_dump(include={"correlation", "lower_bound", "experiments"})
     figures = {f"ab_{name}": value for name, value in gate.items()}
@@ -142,6 +156,7 @@ def _metrics(evidence: Evidence) -> dict[str, float]:
         figures["judged_gain"] = evidence.release_check.over_logged.value
     if evidence.live_gain:
         figures["live_gain"] = evidence.live_gain.per_list.value
+        figures["live_gain_per_user"] = evidence.live_gain.per_user.value
     return {name: value for name, value in figures.items() if value is not None}
 
 

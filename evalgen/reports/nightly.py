@@ -62,5 +62,5 @@ def _summary(night: Evidence) -> dict[str, str]:
         "A/B tests counted": f"{night.gate.experiments:,}",
         "Correlation with A/B results": figure(night.gate.correlation, ".2f"),
         "Judged gain over the logged order": str(judged.over_logged) if judged else "n/a",
-        "Live gain over the holdout": str(live.per_list) if live else "n/a",
+        "Live gain over the holdout": str(live) if live else "n/a",
     }

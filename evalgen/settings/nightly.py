@@ -35,7 +35,8 @@ class NightlySettings(Strict):
     )
     stale_feedback_days: PositiveFloat = Field(
         default=1,
-        description="`status --check` fails when the service has had no click for this long.",
+        description="`status --check` fails when the service has had no click for this long, "
+        "unless clicks arrive in your own logs instead.",
     )
 
     @field_validator("timezone")

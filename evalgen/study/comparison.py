@@ -1,7 +1,6 @@
 """The study's steps. Each model is stored as it is trained, so a study that was cut off goes on."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,15 +10,14 @@ from evalgen.data.datasets import Dataset
 from evalgen.errors import EvalgenError
 from evalgen.evaluation import offline
 from evalgen.evaluation.assessment import assess
-from evalgen.evaluation.release_check import train_judge
+from evalgen.evaluation.release_check import stored_judge
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator
 from evalgen.progress import say
 from evalgen.releases.night import Night
-from evalgen.releases.prune import sweep
 from evalgen.releases.record import now
 from evalgen.settings.training import EvaluatorName, GeneratorName, TrainingSettings
-from evalgen.store import derive
+from evalgen.store import derive_latest, remember
 from evalgen.study.positions import between_positions
 from evalgen.study.results import EvaluatorResult, Patterns, Results, Trial
 from evalgen.study.trials import Trials
@@ -100,17 +98,11 @@ class Study:
             evaluator = self.evaluator(teacher)
             train_generator(evaluator, dataset.train, dataset.tune, settings).save(folder)
 
-        return Generator.load(self._derive(f"{name}-for-{teacher}", settings, fill))
+        return Generator.load(derive_latest(self._folder(f"{name}-for-{teacher}"), settings, fill))
 
     @cached_property
     def _requests(self) -> Trials:
-        settings = self.night.project.settings
-
-        def fill(folder: Path) -> None:
-            say("Training the judge.")
-            train_judge(self.dataset, settings.features, settings.training).save(folder)
-
-        judge = Evaluator.load(self._derive("judge", self._settings("default"), fill))
+        judge = stored_judge(self._folder("judge"), self.dataset, self.night.project.settings)
         return Trials(self.dataset.gate, judge, self.patterns)
 
     def _evaluator(self, name: str) -> Path:
@@ -137,18 +129,19 @@ class Study:
         def fill(folder: Path) -> None:
             (folder / RESULT).write_text(train(folder).model_dump_json(), encoding="utf-8")
 
-        return self._derive(name, (settings.evaluator, settings.seed, history.folder.name), fill)
+        return derive_latest(
+            self._folder(name), (settings.evaluator, settings.seed, history.folder.name), fill
+        )
 
     def _trial(self, generator: str, selector: str) -> Trial:
-        def fill(folder: Path) -> None:
-            trial = self._requests.run(
+        return remember(
+            self._folder(f"{generator}-with-{selector}"),
+            (self._settings(selector, generator), self.patterns),
+            Trial,
+            lambda: self._requests.run(
                 self.generator(generator, selector), self.evaluator(selector)
-            )
-            (folder / RESULT).write_text(trial.model_dump_json(), encoding="utf-8")
-
-        inputs = (self._settings(selector, generator), self.patterns)
-        folder = self._derive(f"{generator}-with-{selector}", inputs, fill)
-        return Trial.model_validate_json((folder / RESULT).read_bytes())
+            ),
+        )
 
     def _settings(self, evaluator: str, generator: str = "default") -> TrainingSettings:
         """The project's, for another pair of models."""
@@ -157,8 +150,6 @@ class Study:
         settings["generator"] |= {"name": generator, "search": "sampling", "lists": None}
         return TrainingSettings(**settings)
 
-    def _derive(self, name: str, inputs: object, fill: Callable[[Path], object]) -> Path:
+    def _folder(self, name: str) -> Path:
         """Inside the dataset, so that models vanish with the lists that they learnt from."""
-        folder = derive(self.dataset.folder / "study" / name, inputs, fill)
-        sweep(folder.parent, [folder.name])
-        return folder
+        return self.dataset.folder / "study" / name

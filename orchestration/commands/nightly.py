@@ -70,7 +70,7 @@ def resume(project: ProjectOption = None) -> None:
     from evalgen.releases import rollback
 
     rollback.resume(Project.find(project))
-    print("Resumed. The next run releases its ranker if that passes every check.")
+    print("Resumed. The next new ranker that passes every check will be released.")
 
 
 @app.command()

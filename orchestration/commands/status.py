@@ -81,7 +81,7 @@ def _lines(record: Record) -> Iterator[str]:
         explained = "" if last.gate.reason in last.reason else f" {last.gate.reason}"
         yield f"A/B gate: {last.gate.verdict}.{explained}"
         if last.live_gain:
-            yield f"Live gain over the incoming order: {last.live_gain.per_list} clicks per list."
+            yield f"Live gain over the incoming order: {last.live_gain}."
         yield from (f"Warning: {warning}" for warning in last.warnings)
     else:
         yield "No run has finished yet. Start one with `evalgen run`."

@@ -3,7 +3,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from evalgen.evaluation.ab import analyse, summarise
+from evalgen.evaluation.ab import analyse
+from evalgen.evaluation.arms import summarise
 from evalgen.settings.gate import GateSettings
 
 

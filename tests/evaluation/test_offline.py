@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from benchmarks.champion import trial
 from evalgen.evaluation import offline
 
 RNG = np.random.default_rng(0)
@@ -65,6 +66,16 @@ def test_a_challenger_loses_only_when_it_is_clearly_worse():
     assert not offline.check_no_worse(scored(blurred), scored(TRUTH)).passed
     assert offline.check_no_worse(scored(TRUTH), scored(blurred)).passed
     assert offline.check_no_worse(scored(jittered), scored(TRUTH)).passed
+
+
+def test_few_lists_do_not_excuse_a_much_worse_challenger():
+    found = [trial(50, 0.03, np.random.default_rng(seed)) for seed in range(40)]
+    assert sum(check.passed for check in found) <= 12
+
+
+def test_an_equal_challenger_is_seldom_held():
+    found = [trial(3000, 0, np.random.default_rng(seed)) for seed in range(40)]
+    assert sum(check.passed for check in found) >= 38
 
 
 def test_the_same_users_on_both_sides_narrow_a_gains_interval():

@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 from benchmarks.crashes import WORLD, add_day
+from evalgen import store
 from evalgen.data.warehouse import Warehouse
 from evalgen.errors import EvalgenError
 from evalgen.evaluation.release_check import check_release
@@ -45,7 +46,26 @@ def test_rollback_pauses_releases_and_pruning_spares_what_is_in_use(released):
     assert (paused.outcome, paused.release) == ("held", first)
     assert "evalgen resume" in paused.reason
     evalgen(released, "resume")
-    assert night(released).release == fourth
+    champion, again = Record.read(released).champion, night(released)
+    assert (again.outcome, again.release) == ("held", first)
+    assert f"evalgen rollback {fourth}" in again.reason
+    assert Record.read(released).champion == champion
+    assert release_again(released, 14) not in (first, third, fourth)
+
+
+def test_a_rolled_back_ranker_stays_out_under_another_name_until_it_is_asked_for(
+    released, monkeypatch
+):
+    first = status(released)["release"]
+    roll_back(released, "incoming")
+    resume(released)
+    with monkeypatch.context() as upgraded:
+        upgraded.setattr(store, "code_version", lambda: "the next")
+        assert "was rolled back" in night(released).reason
+    assert (Record.read(released).live, Record.read(released).champion) == (None, None)
+    roll_back(released, first)
+    resume(released)
+    assert night(released).outcome == "unchanged"
 
 
 def test_a_rollback_during_a_run_wins(held):
@@ -69,7 +89,7 @@ def test_a_damaged_release_is_no_rollback_target_and_a_run_mends_it(released):
 def test_a_worse_challenger_leaves_the_champion_unless_that_cannot_go_on(released, webhook):
     before = Record.read(released)
     add_day(released)
-    weak = {"evaluator": {"name": "wide", "epochs": 1, "crosses": []}}
+    weak = {"evaluator": {"name": "wide", "epochs": 1}}
     configure(released, training=weak, nightly={"webhook": webhook.address})
     evidence = night(released)
     assert evidence.reason.startswith("The champion stays")

@@ -147,6 +147,29 @@ def test_status_check_names_what_is_stale(released):
     assert "feedback" not in evalgen(released, "status", "--check").stdout
 
 
+@pytest.mark.parametrize("own_log", [False, True])
+def test_feedback_is_missed_only_by_a_team_that_sends_it(tmp_path, own_log):
+    project = crashes.small_project(tmp_path)
+    (project.logs / "first.parquet").unlink()
+    (project.logs / "served").mkdir()
+    then, lines = time.time() - 1.5 * 86_400, []
+    shown = {"timestamp": int(1000 * then), "candidates": [{"item_id": "i1"}], "shown": [0]}
+    for number in range(5):
+        lines.append({"event": "served", "list_id": f"s{number}", **shown})
+        if not own_log:
+            lines.append({"event": "feedback", "list_id": f"s{number}", "item_id": "i1"})
+    file = project.logs / "served/old.jsonl"
+    file.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    os.utime(file, (then, then))
+    if own_log:
+        rows = "".join(f"s{number},1,i1,1\n" for number in range(5))
+        (project.logs / "own.csv").write_text(f"list_id,position,item_id,click\n{rows}")
+    assert night(project).health.clicks == 5
+    said = evalgen(project, "status", "--check").stdout
+    assert "latest logs" not in said
+    assert ("no feedback" in said) != own_log
+
+
 def test_status_imports_nothing_heavy(released):
     script = (
         "import sys; from orchestration.cli import app;"
@@ -155,6 +178,43 @@ def test_status_imports_nothing_heavy(released):
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+WITH_MLFLOW_SERVER = """
+import os, sys
+from threading import Thread
+from mlflow.server import app as mlflow_server
+from werkzeug.serving import make_server
+from evalgen.project import Project
+from evalgen.releases.record import read_evidence
+from evalgen.releases.tracking import track
+
+server = make_server("127.0.0.1", 0, mlflow_server)
+Thread(target=server.serve_forever, daemon=True).start()
+os.environ["MLFLOW_TRACKING_URI"] = f"http://127.0.0.1:{server.port}"
+project = Project.find()
+sys.exit(not track(project, read_evidence(project)))
+"""
+
+
+def test_mlflow_prints_nothing_to_standard_output(released):
+    """With a server, it would print links whenever a run ends."""
+    environment = os.environ | {
+        "EVALGEN_PROJECT": str(released.root),
+        "_MLFLOW_SERVER_FILE_STORE": f"sqlite:///{released.state}/mlflow/mlflow.db",
+        "_MLFLOW_SERVER_ARTIFACT_ROOT": str(released.state / "artifacts"),
+    }
+    environment.pop("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", None)
+    script = [sys.executable, "-c", WITH_MLFLOW_SERVER]
+    result = subprocess.run(script, env=environment, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, ""), result.stderr
+
+
+def test_dagster_storage_that_cannot_be_opened_is_named(released):
+    (released.state / "dagster/dagster.yaml").write_text("storage: {nonsense: {}}")
+    with pytest.raises(EvalgenError, match=r"could not be opened(?s:.*)dagster\.yaml"):
+        evalgen(released, "run")
+    assert "Dagster's storage" in status(released)["failure"]["reason"]
 
 
 def test_a_newer_record_is_refused(released):

@@ -43,7 +43,14 @@ def full_night(auc=0.7123):
         "health": BARE["health"] | {"days": days, "checks": [check]},
         "ab": {"arms": [arm | {"ratio_mismatch": False}]},
         "gate": gate | {"left_out": {MARKUP: MARKUP}},
-        "live_gain": {"per_list": GAIN, "lists": 9, "holdout_lists": 9, "clear_loss": False},
+        "live_gain": {
+            "per_list": GAIN,
+            "per_user": GAIN,
+            "guardrails": {MARKUP: GAIN},
+            "lists": 9,
+            "holdout_lists": 9,
+            "clear_losses": [],
+        },
         "assessment": {
             "measures": MEASURES | {"auc": auc},
             "position_only": MEASURES,

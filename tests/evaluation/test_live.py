@@ -1,0 +1,74 @@
+from datetime import datetime, timedelta
+
+import duckdb
+import numpy as np
+import polars as pl
+import pytest
+
+from evalgen.evaluation.evidence import Health
+from evalgen.evaluation.live import live_gain
+from evalgen.settings import Settings
+
+START = datetime(2026, 3, 2)
+HEALTH = Health(lists=0, clicks=0, days=[], checks=[], clicked_only=False)
+
+
+def served(traffic, visits=4, rate=1.0, sales=1.0, seed=0):
+    rng = np.random.default_rng([seed, len(traffic)])
+    user = np.arange(1500).repeat(rng.poisson(visits, 1500))
+    return pl.DataFrame(
+        {
+            "user": user,
+            "timestamp": np.datetime64(START, "us")
+            + rng.integers(0, 4 * 86_400 * 10**6, len(user)),
+            "clicks": rng.poisson(rate, len(user)),
+            "sales": rng.poisson(sales, len(user)),
+        }
+    ).with_columns(
+        list_id=traffic + pl.int_range(pl.len()).cast(str),
+        user_id=traffic + pl.col("user").cast(str),
+        traffic=pl.lit(traffic),
+        release=pl.lit("r"),
+        experiment=pl.lit(None, pl.String),
+    )
+
+
+def gain(ranked, holdout=None, **gate):
+    lists = pl.concat([served("holdout") if holdout is None else holdout, ranked]).to_arrow()
+    db = duckdb.connect().register("lists", lists).register("impressions", lists)
+    settings = Settings.model_validate({"logs": {"guardrails": ["sales"]}, "gate": gate})
+    return live_gain(db, HEALTH, settings, None)
+
+
+@pytest.mark.parametrize(
+    ("ranked", "gate", "lost"),
+    [
+        ({}, {}, []),
+        ({"rate": 1.2, "sales": 1.2}, {}, []),
+        ({"rate": 0.8, "visits": 6}, {}, ["clicks per list"]),
+        ({"rate": 1.1, "visits": 2.5, "sales": 2}, {}, ["clicks per user"]),
+        ({"rate": 1.2, "sales": 0.8}, {}, ["sales per user"]),
+        ({"sales": 1.2}, {"lower_is_better": ["sales"]}, ["sales per user"]),
+    ],
+)
+def test_a_clear_loss_on_any_outcome_is_named(ranked, gate, lost):
+    found = gain(served("ranked", **ranked), **gate).clear_losses
+    assert [" ".join(loss.split()[:3]) for loss in found] == lost
+
+
+def test_users_who_join_a_test_have_not_stayed_away():
+    joins = (pl.col("user") % 2 == 0) & (pl.col("timestamp") > START + timedelta(1))
+    ranked = served("ranked").with_columns(experiment=pl.when(joins).then(pl.lit("t")))
+    found = gain(ranked)
+    assert found.clear_losses == []
+    assert found.lists == ranked["experiment"].null_count()
+
+
+def test_lists_from_before_the_first_release_count_on_neither_side():
+    earlier = served("ranked", rate=0.1, seed=1).with_columns(
+        timestamp=pl.col("timestamp") - timedelta(4),
+        list_id="earlier" + pl.col("list_id"),
+        release=pl.lit(None, pl.String),
+    )
+    both, alone = gain(pl.concat([served("ranked"), earlier])), gain(served("ranked"))
+    assert (both.lists, both.per_user.value) == (alone.lists, pytest.approx(alone.per_user.value))
