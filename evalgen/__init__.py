@@ -13,7 +13,8 @@ def load(project: Path | str | None = None) -> "Deployment":
     The project is the folder given, else `EVALGEN_PROJECT`, else the current folder.
     """
     from evalgen.inference.deployment import Deployment
-    from evalgen.inference.plan import RELEASES, Plan, project_root
+    from evalgen.project import Project
+    from evalgen.releases.planning import plan_of
 
-    root = project_root(project)
-    return Deployment(Plan.of_project(root), root / RELEASES)
+    found = Project.find(project)
+    return Deployment(plan_of(found), found.releases)

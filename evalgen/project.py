@@ -27,8 +27,8 @@ class Project:
         root = Path(folder or os.environ.get("EVALGEN_PROJECT") or ".").resolve()
         if not (root / SETTINGS_FILE).is_file():
             raise EvalgenError(
-                f"{root} has no {SETTINGS_FILE}. Name a project with --project, or make one with "
-                "`evalgen init DIR --logs PATH` or `evalgen demo`."
+                f"{root} has no {SETTINGS_FILE}. Name a project with --project or EVALGEN_PROJECT, "
+                "or make one with `evalgen init DIR --logs PATH` or `evalgen demo`."
             )
         return cls(root)
 
@@ -47,6 +47,10 @@ class Project:
     @property
     def state(self) -> Path:
         return self.root / "state"
+
+    @property
+    def releases(self) -> Path:
+        return self.state / "releases"
 
     @contextmanager
     def locked(self) -> Iterator[None]:

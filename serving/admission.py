@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from ipaddress import IPv6Address, ip_address
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -26,11 +27,11 @@ def check_caller(request: Request, token: str | None) -> None:
         if not (matches and scheme.lower() == "bearer"):
             advice = "Send the service's EVALGEN_TOKEN as `Authorization: Bearer <token>`."
             raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
-    elif not (request.client and _is_loopback(request.client.host)):
+    elif not _is_local(request):
         raise HTTPException(
             403,
-            "Callers from other hosts are refused until the service is started with "
-            "EVALGEN_TOKEN set, and they send it as `Authorization: Bearer <token>`.",
+            "Only callers on this host, who call it localhost, are served until the service is "
+            "started with EVALGEN_TOKEN set, and they send it as `Authorization: Bearer <token>`.",
         )
 
 
@@ -82,6 +83,22 @@ class Queue:
 def _overloaded(status: int) -> HTTPException:
     advice = "The service is overloaded. Show the incoming order, or try again."
     return HTTPException(status, advice, {"Retry-After": "1"})
+
+
+def _is_local(request: Request) -> bool:
+    """A proxy, and a browser that shows another site's page, call from loopback too."""
+    host = f"//{request.headers.get('host', 'localhost')}"
+    urls = (host, request.headers.get("origin", host))
+    return bool(request.client and _is_loopback(request.client.host)) and all(map(_is_here, urls))
+
+
+@lru_cache(maxsize=64)
+def _is_here(url: str) -> bool:
+    try:
+        name = urlsplit(url).hostname or ""
+    except ValueError:
+        return False
+    return name in ("localhost", "0.0.0.0", "::") or _is_loopback(name)
 
 
 @lru_cache(maxsize=64)

@@ -10,21 +10,32 @@ from pathlib import Path
 
 import bentoml
 from bentoml.exceptions import NotFound
+from pydantic_core import to_json
 
-from evalgen.inference.plan import RELEASES, Plan
+from evalgen.inference.deployment import Deployment
 from evalgen.inference.release import MANIFEST, Manifest
+from evalgen.project import Project
+from evalgen.releases.planning import fix_arms, plan_of
+from serving.openapi import specification
 from serving.source import PACKED, PLAN
 
 CODE_ROOT = Path(__file__).parent.parent
-CODE = ("evalgen/__init__.py", "evalgen/errors.py", "evalgen/inference/*.py", "serving/*.py")
+CODE = (
+    "evalgen/__init__.py",
+    "evalgen/errors.py",
+    "evalgen/store.py",
+    "evalgen/inference/*.py",
+    "serving/*.py",
+)
 REQUIREMENTS = ("numpy", "onnxruntime", "pydantic", "starlette", "prometheus-client")
 """BentoML adds itself. Each is pinned to the version that checked the release."""
 FASTER_HTTP = ("httptools", "uvloop; sys_platform != 'win32'")
 
 
-def build_bento(project: Path, release: str, name: str) -> str:
+def build_bento(root: Path, release: str, name: str) -> str:
     """The tag of a bento that serves one of the project's releases, built only if it is missing."""
-    plan = Plan.of_project(project).model_copy(update={"live": release, "previous": None})
+    project = Project(root)
+    plan = plan_of(project).model_copy(update={"live": release, "previous": None})
     code = sorted(file for pattern in CODE for file in CODE_ROOT.glob(pattern))
     files = {file.relative_to(CODE_ROOT): file.read_bytes() for file in code}
     packed = PACKED.relative_to(CODE_ROOT)
@@ -35,11 +46,15 @@ def build_bento(project: Path, release: str, name: str) -> str:
     with suppress(NotFound):
         return str(bentoml.get(tag).tag)
     for each in plan.releases:
-        folder = project / RELEASES / each
+        folder = project.releases / each
         manifest = Manifest.read(folder)
         files[packed / each / MANIFEST] = (folder / MANIFEST).read_bytes()
         files |= {packed / each / f: manifest.verified(folder, f) for f in manifest.checksums}
-    _build(tag, files, packages)
+    described = to_json(specification(Deployment(plan, project.releases)), indent=1)
+    fix_arms(plan, project)
+    bento = _build(tag, files, packages)
+    # BentoML describes only its own kind of endpoint. JSON is YAML too.
+    Path(bento.path_of("apis/openapi.yaml")).write_bytes(described)
     return str(tag)
 
 
@@ -55,14 +70,14 @@ def _bento_name(name: str) -> str:
     return f"evalgen-{name}"
 
 
-def _build(tag: bentoml.Tag, files: dict[Path, bytes], packages: list[str]) -> None:
+def _build(tag: bentoml.Tag, files: dict[Path, bytes], packages: list[str]) -> bentoml.Bento:
     """BentoML packs its whole build folder, so that folder holds only what was chosen."""
     logging.getLogger("bentoml._internal.bento.bento").setLevel(logging.ERROR)  # "File is large"
     with tempfile.TemporaryDirectory() as stage:
         for path, content in files.items():
             (stage / path).parent.mkdir(parents=True, exist_ok=True)
             (stage / path).write_bytes(content)
-        bentoml.build(
+        return bentoml.build(
             "serving.service:Reranker",
             name=tag.name,
             version=tag.version,

@@ -9,7 +9,15 @@ import bentoml
 
 from evalgen.errors import EvalgenError
 from serving.api import Api
-from serving.source import Source
+from serving.source import PACKED, Source, packed_source
+
+
+def open_source() -> Source:
+    if PACKED.is_dir():
+        return packed_source()
+    from serving.following import FollowedProject  # A bento has no code for projects.
+
+    return FollowedProject()
 
 
 class FrontedService(bentoml.Service[Any]):  # type: ignore[misc]
@@ -27,16 +35,16 @@ class FrontedService(bentoml.Service[Any]):  # type: ignore[misc]
 class Reranker:
     def __init__(self) -> None:
         """A worker listens only once this has returned, so ready means warmed up."""
-        self.source = Source()
+        self.source = open_source()
 
     @bentoml.on_deployment  # type: ignore[untyped-decorator]
     def check() -> None:
         """Fail once and plainly, or BentoML would restart the failing workers for ever."""
         try:
-            Source()
+            open_source()
         except (EvalgenError, OSError) as error:
             sys.exit(f"Error: {error}")
 
     @bentoml.on_startup  # type: ignore[untyped-decorator]
-    async def follow(self) -> None:
-        self.following = asyncio.create_task(self.source.follow())
+    async def start(self) -> None:
+        self.running = asyncio.create_task(self.source.run())

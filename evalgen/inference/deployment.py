@@ -13,13 +13,18 @@ import numpy as np
 
 from evalgen.errors import EvalgenError
 from evalgen.inference.encoder import Array
+from evalgen.inference.first_fit import first_fit
 from evalgen.inference.offer import Offer, Ranking, offer_to_rank, offer_to_score
 from evalgen.inference.plan import Plan
 from evalgen.inference.ranker import Ranker
 from evalgen.inference.release import CATALOGUE, Catalogue, Manifest
 from evalgen.inference.request import Body, Parser
+from evalgen.inference.rules import OutOfTime
 from evalgen.inference.schema import MAX_SLOTS
 from evalgen.inference.traffic import RANKED, Treatment, assign, preference
+
+GRACE = 0.05
+"""Seconds past the deadline in which the lists that were begun may be finished within the rules."""
 
 
 class Answer(NamedTuple):
@@ -103,14 +108,19 @@ class Deployment:
             self.parser.narrow(request, ranker.features)
         catalogue = ranker.catalogue if ranker else self.catalogue
         offer = offer_to_rank(request, catalogue, self.usual_length, self.settings.rules)
-        offer = offer.spaced(policy)
-        if ranker and treatment.traffic == "explore":
-            ranking = ranker.explore(offer, _chance(list_id))
-        elif ranker and policy.order == "ranked":
-            ranking = ranker.search(offer, deadline)
-        else:
-            chosen = offer.arranged(preference(policy, offer.items, _chance(list_id)))
-            ranking = _predicted(ranker, offer, chosen)
+        offer = offer.spaced(policy).until(deadline + GRACE)
+        try:
+            if ranker and treatment.traffic == "explore":
+                ranking = ranker.explore(offer, _chance(list_id))
+            elif ranker and policy.order == "ranked":
+                ranking = ranker.search(offer, deadline)
+            else:
+                wanted = preference(policy, offer.items, _chance(list_id))
+                ranking = _predicted(ranker, offer, offer.arranged(wanted))
+        except OutOfTime:
+            assert offer.rules
+            wanted = preference(policy, offer.items, _chance(list_id))
+            ranking = _predicted(ranker, offer, first_fit(offer.rules, wanted))
         return Answer(list_id, ranker, treatment, offer, ranking, time.monotonic() > deadline)
 
     def warm_up(self) -> None:

@@ -1,6 +1,7 @@
 """A checked request made ready for search: its distinct candidates, its length and its rules."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,7 +74,11 @@ class Offer(NamedTuple):
         rules = self.rules or Rules([], {}, self.length, len(self.places))
         spacings = _spacings(self.items, more.max_per, more.min_gap)
         kept = [*rules.spacings, *(each for each in spacings if _suits(each, rules.wanted))]
-        return self._replace(rules=Rules(kept, rules.wanted, self.length, len(self.places)))
+        return self._replace(rules=replace(rules, spacings=kept))
+
+    def until(self, deadline: float) -> "Offer":
+        """With rules that raise `OutOfTime` in a search that runs past the deadline."""
+        return self._replace(rules=replace(self.rules, deadline=deadline)) if self.rules else self
 
 
 def offer_to_rank(

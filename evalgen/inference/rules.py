@@ -1,8 +1,11 @@
 """Pins, caps and gaps over candidate indices: a mask for each slot, and lists that keep them."""
 
+import math
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +17,10 @@ from evalgen.inference.encoder import Array
 FALLBACKS = 6
 """How many lists are made without a model, when the proposed ones came out short."""
 EVERYWHERE = 2**31
+
+
+class OutOfTime(Exception):
+    """A search under rules ran past their deadline."""
 
 
 class Spacing:
@@ -40,6 +47,13 @@ class Spacing:
         fewer.codes = self.codes[[*kept, EMPTY]]
         return fewer
 
+    def alike(self, candidate: int, others: Array) -> Array:
+        """Which of the `others` share a value with the candidate."""
+        mine = np.zeros(self.values, bool)
+        mine[self.codes[candidate]] = True
+        mine[0] = False
+        return np.asarray(mine[self.codes[others]].any(axis=-1))
+
     def sharing(self, items: Array) -> Array:
         """For each candidate [lists, candidates], how many of `items` [lists, n] share a value."""
         offsets = np.arange(0, len(items) * self.values, self.values)[:, None, None]
@@ -64,14 +78,16 @@ class Spacing:
         return kept
 
 
+@dataclass(frozen=True)
 class Rules:
     """One request's rules for a list of `length`. `wanted` gives each pinned candidate's slot."""
 
-    def __init__(
-        self, spacings: list[Spacing], wanted: dict[int, int], length: int, candidates: int
-    ) -> None:
-        self.spacings, self.wanted = spacings, wanted
-        self.length, self.candidates = length, candidates
+    spacings: list[Spacing]
+    wanted: dict[int, int]
+    length: int
+    candidates: int
+    deadline: float = math.inf
+    """A `time.monotonic()`. Every search asks `allow` at each slot, so that is where it ends."""
 
     @cached_property
     def pins(self) -> Array:
@@ -85,8 +101,8 @@ class Rules:
             free, taken = np.flatnonzero(pins == EMPTY), np.flatnonzero(pins != EMPTY)
             for spacing in self.spacings:
                 if spacing.reach < EVERYWHERE:
-                    rivals = spacing.sharing(np.array([[candidate]]))[0, pins[taken]] > 0
-                    free = free[(abs(free[:, None] - taken[rivals]) > spacing.reach).all(axis=1)]
+                    rivals = taken[spacing.alike(candidate, pins[taken])]
+                    free = free[(abs(free[:, None] - rivals) > spacing.reach).all(axis=1)]
             pins[free[-1:]] = candidate
         return pins
 
@@ -99,10 +115,13 @@ class Rules:
     def among(self, kept: Array) -> "Rules":
         """The same rules for the candidates `kept`, which are in order and include the pinned."""
         wanted = {int(kept.searchsorted(pinned)): slot for pinned, slot in self.wanted.items()}
-        return Rules([each.among(kept) for each in self.spacings], wanted, self.length, len(kept))
+        spacings = [each.among(kept) for each in self.spacings]
+        return replace(self, spacings=spacings, wanted=wanted, candidates=len(kept))
 
     def allow(self, order: Array, slot: int) -> Array:
         """Which candidates may fill `slot` of the lists `order` [1, lists, slots]."""
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
         if (pinned := self.pins[slot]) != EMPTY:
             only: Array = np.arange(self.candidates) == pinned
             return only
@@ -113,19 +132,23 @@ class Rules:
         return allowed
 
     def fit(self, preference: Array) -> tuple["Rules", Array]:
-        """Long lists [1, lists, slots] that keep the rules, the nearest to `preference` first.
+        """Long lists [1, lists, slots] that keep the rules, the nearest to `preference` first."""
+        return self.settle(lambda rules: rules._fill(preference))
+
+    def settle(self, fill: Callable[["Rules"], Array]) -> tuple["Rules", Array]:
+        """The longest of the lists that `fill` makes under the rules.
 
         If no list gets as far as the last pin, the rules that come back are for a shorter list.
         """
         rules = self
         while True:
-            lists = rules._fill(preference)
+            lists = fill(rules)
             lengths = (lists[0] != EMPTY).sum(axis=-1)
             stranded = int((rules.pins[lengths.max() :] != EMPTY).sum())
             if not stranded:
                 return rules, lists[:, lengths == lengths.max()]
-            length = min(int(lengths.max()) + stranded, rules.length - 1)
-            rules = Rules(self.spacings, self.wanted, length, self.candidates)
+            cut = 1 if time.monotonic() < self.deadline else 1 + rules.length // 8
+            rules = replace(self, length=min(int(lengths.max()) + stranded, rules.length - cut))
 
     def _fill(self, preference: Array) -> Array:
         """Each list follows the preference for a while, and then does what keeps it going.

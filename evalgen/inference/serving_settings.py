@@ -1,6 +1,6 @@
 """`[serving]`: how the service treats traffic."""
 
-from datetime import date
+from datetime import UTC, date, datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, PlainSerializer, PositiveFloat, PositiveInt, model_validator
@@ -10,6 +10,10 @@ from evalgen.inference.schema import MAX_SLOTS, Strict
 MAX_PINS = 50
 Name = Annotated[str, Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def today() -> date:
+    return datetime.now(UTC).date()
 
 
 class SpacingRules(Strict):
@@ -53,7 +57,7 @@ class Arm(SpacingRules):
     depth: PositiveInt | None = Field(
         None, description="For a rule-made order: reorder only this many leading candidates."
     )
-    weight: PositiveFloat = Field(1, description="The arm's share of its test's users, in parts.")
+    weight: PositiveFloat = Field(1.0, description="The arm's share of its test's users, in parts.")
 
     @model_validator(mode="after")
     def _fits_its_order(self) -> Self:

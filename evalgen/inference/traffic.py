@@ -1,7 +1,6 @@
 """Who gets which order: the standing holdout, the A/B tests, exploration, and everyone else."""
 
 from bisect import bisect
-from datetime import UTC, datetime
 from hashlib import blake2b
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 
 from evalgen.inference.encoder import Array
 from evalgen.inference.request import Body
-from evalgen.inference.serving_settings import Arm, ServingSettings
+from evalgen.inference.serving_settings import Arm, ServingSettings, today
 
 Traffic = Literal["ranked", "holdout", "explore"]
 
@@ -73,10 +72,10 @@ def _test_of(settings: ServingSettings, user: str) -> str | None:
     """The running test with the best claim, so that ending one moves no user out of another."""
     if not settings.tests:
         return None
-    today = datetime.now(UTC).date()
+    day = today()
     claims = [
         (claim / test.share, name)
         for name, test in settings.tests.items()
-        if test.start <= today <= test.end and (claim := draw(f"test/{name}", user)) < test.share
+        if test.start <= day <= test.end and (claim := draw(f"test/{name}", user)) < test.share
     ]
     return min(claims)[1] if claims else None

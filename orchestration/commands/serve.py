@@ -40,7 +40,6 @@ def serve(
 ) -> None:
     """Serve /rank, /score and /feedback, following the project's live release and settings."""
     found = Project.find(project)
-    found.settings  # noqa: B018  (the service reads only its own tables, and would miss a typo)
     _check_free(host, port)
     environment = {"EVALGEN_PROJECT": str(found.root), "EVALGEN_WORKERS": str(workers)}
     # From the folder of our packages, so that no file of the user's can shadow them.
@@ -60,7 +59,7 @@ def rank(
 
     if out.exists() and out.samefile(file):
         raise EvalgenError(f"--out would overwrite the requests in {file}. Name another file.")
-    deployment = evalgen.load(Project.find(project).root)
+    deployment = evalgen.load(project)
     if not deployment.release:
         say("No release is live, so the lists keep their incoming order. `evalgen run` makes one.")
     with file.open("rb") as requests, tempfile.TemporaryFile() as responses:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 import evalgen
 from benchmarks.load import BENTOML, CHECKOUT, serving, write_project
@@ -68,6 +69,11 @@ def test_a_bento_holds_code_and_releases_and_nothing_else(built, home):
     assert {file.suffix for file in files} == {".py", ".json", ".onnx", ".yaml"}
     assert not any(b"s3cret" in file.read_bytes() for file in files)
     assert "torch" not in (folder / "env/python/requirements.txt").read_text()
+
+
+def test_a_bento_describes_its_endpoints(built, home):
+    file = home / "bentos" / built[0].replace(":", "/") / "apis/openapi.yaml"
+    assert [*yaml.safe_load(file.read_text())["paths"]] == ["/rank", "/score", "/feedback"]
 
 
 def test_pruning_leaves_kept_bentos_and_those_of_other_projects(built, home):

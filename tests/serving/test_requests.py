@@ -137,7 +137,7 @@ def test_the_incoming_order_keeps_the_last_releases_length_and_catalogue(make_pr
     project = make_project(None)
     bare = {"candidates": [{"item_id": f"i{number}"} for number in range(40)]}
     assert len(ids(evalgen.load(project).rank(bare))) == 40
-    record = {"format": 1, "live": None, "previous": "state/releases/new"}
+    record = {"format": 1, "name": "shop", "live": None, "previous": "state/releases/new"}
     (project / "state" / "record.json").write_text(json.dumps(record))
     response = evalgen.load(project).rank(bare)
     assert (response["release"], response["expected_clicks"]) == (None, None)

@@ -3,11 +3,15 @@ from itertools import combinations, permutations
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import evalgen
+from evalgen.inference.decoding import EMPTY, decode, fixed, greedy
+from evalgen.inference.first_fit import first_fit
+from evalgen.inference.offer import offer_to_rank
 from evalgen.inference.request import RequestError
+from evalgen.inference.rules import Spacing
 from evalgen.inference.serving_settings import Arm
 from evalgen.inference.traffic import EXPLORING, HELD_OUT, RANKED, Treatment
 from tests.serving.helpers import bodies, ids
@@ -16,6 +20,7 @@ WAYS = {
     "sampling": (RANKED, np.inf),
     "beam": (Treatment(Arm(release="old")), np.inf),
     "late": (RANKED, 0),
+    "late and shuffled": (Treatment(Arm(order="shuffled")), 0),
     "exploring": (EXPLORING, np.inf),
     "incoming": (HELD_OUT, np.inf),
     "shuffled": (Treatment(Arm(order="shuffled", min_gap={"category": 1})), np.inf),
@@ -152,6 +157,30 @@ def test_rules_change_the_incoming_order_as_little_as_they_must(
     candidates = [{"item_id": key, "category": category} for key, category in items.split()]
     body = {"candidates": candidates, "k": k, "rules": rules}
     assert "".join(answer(deployment, "incoming", body)) == expected
+
+
+@seeded
+@given(body=REQUEST.filter(lambda body: not contradictory(body)))
+def test_a_late_list_is_the_greedy_one_that_the_masks_give(deployment, body):
+    offer = offer_to_rank(deployment.parser.request(body), deployment.catalogue, 10)
+    assume(offer.rules)
+    preference = np.random.default_rng(offer.length).random(len(offer.places))
+    free = np.ones((1, 1, len(preference)), bool)
+    _, masked = offer.rules.settle(
+        lambda rules: decode(
+            fixed(preference[None]), greedy, free, np.array([rules.length]), rules.allow
+        )
+    )
+    assert first_fit(offer.rules, preference).tolist() == masked[masked != EMPTY].tolist()
+
+
+@pytest.mark.parametrize("treatment", [RANKED, EXPLORING, HELD_OUT])
+def test_past_the_deadline_no_search_computes_another_mask(deployment, treatment, monkeypatch):
+    monkeypatch.delattr(Spacing, "sharing")
+    candidates = [{"item_id": key, "category": c} for key, c in zip("abcd", "xxyy", strict=True)]
+    body = {"candidates": candidates, "rules": {"min_gap": {"category": 1}}}
+    late = deployment.answer(deployment.parser.request(body), treatment, "id", deadline=0)
+    assert (late.late, "".join(late.ranking.item_ids)) == (True, "acbd")
 
 
 @pytest.mark.parametrize("way", ["sampling", "exploring"])

@@ -16,6 +16,7 @@ from schemathesis import GenerationMode
 
 import evalgen
 from benchmarks.load import EVALGEN, HOST, apply_load, free_port, write_project
+from evalgen.errors import EvalgenError
 from tests.serving.helpers import FEATURES, PLAIN, bodies, events, eventually, ids, served
 
 [BODY] = bodies(1)
@@ -142,9 +143,20 @@ def test_a_thousand_candidates_are_ranked(client):
     )
 
 
-def test_without_a_token_other_hosts_may_only_probe(client):
-    """The server believes a proxy on loopback about where a call came from."""
-    remote = {"X-Forwarded-For": "192.0.2.1"}
+@pytest.mark.parametrize(
+    "remote",
+    [
+        {"X-Forwarded-For": "192.0.2.1"},
+        {"Host": "shop.example"},
+        {"Origin": "https://localhost.example"},
+        {"Origin": "null"},
+        {"Origin": "http://["},
+    ],
+)
+def test_without_a_token_other_hosts_may_only_probe(client, remote):
+    """These are headers of proxies and browsers, which themselves call from loopback."""
+    own = {"Host": f"localhost:{client.server.port}", "Origin": client.server.url}
+    assert client.post("/rank", json=BODY, headers=own).status_code == 200
     for path in ("/rank", "/feedback", "/metrics", "/docs.json"):
         response = client.post(path, json=BODY, headers=remote)
         assert (response.status_code, "EVALGEN_TOKEN" in response.text) == (403, True)
@@ -190,6 +202,32 @@ def test_damage_is_refused_and_the_old_release_keeps_serving(project, client, ch
         change("bad")
     eventually(lambda: metric(client, "evalgen_faults_total", kind="refused_change") > refused)
     assert release_of(client) == "new"
+
+
+def test_a_misspelt_table_does_not_drop_the_rules(project, client, change):
+    banned = ids(client.post("/rank", json=BODY).json())[0]
+    change(rules={"exclude": [banned]})
+    eventually(lambda: banned not in ids(client.post("/rank", json=BODY).json()))
+    refused = metric(client, "evalgen_faults_total", kind="refused_change")
+    write_project(project, FEATURES, "new", servng=PLAIN | {"rules": {"exclude": [banned]}})
+    eventually(lambda: metric(client, "evalgen_faults_total", kind="refused_change") > refused)
+    assert banned not in ids(client.post("/rank", json=BODY).json())
+
+
+def test_a_test_that_was_served_cannot_change_its_arms(project, client, change):
+    def declare(start="2020-01-01", **arm):
+        change(tests={"sort": {"start": start, "arms": {"other": arm, "control": {}}}})
+
+    declare(order="incoming")
+    eventually(lambda: client.post("/rank", json=BODY).json()["experiment"] == "sort")
+    for changed in ({"order": "shuffled"}, {"order": "incoming", "weight": 2}):
+        declare(**changed)
+        with pytest.raises(EvalgenError, match=r"tests\.sort: its arms have changed"):
+            evalgen.load(project)
+    declare("2999-01-01", order="shuffled")
+    assert evalgen.load(project).settings.tests
+    declare(weight=1.0, order="incoming")
+    assert evalgen.load(project).settings.tests
 
 
 def test_wrong_settings_do_not_hold_up_a_rollback(client, change):

@@ -1,0 +1,71 @@
+"""Serving a project as it changes: new releases, rollbacks and edited settings."""
+
+import asyncio
+import logging
+import time
+
+from evalgen.errors import EvalgenError
+from evalgen.inference.deployment import Deployment
+from evalgen.inference.plan import Plan
+from evalgen.project import Project
+from evalgen.releases.planning import changes, fix_arms, plan_of, with_live_release
+from serving import metrics
+from serving.source import Source
+
+POLL_SECONDS, RETRY_SECONDS = 0.25, 5
+
+logger = logging.getLogger("bentoml.evalgen")
+
+
+class FollowedProject(Source):
+    def __init__(self) -> None:
+        self.project = Project.find()
+        self.seen = changes(self.project)
+        super().__init__(self._load(plan_of(self.project)), self.project.logs)
+
+    async def run(self) -> None:
+        await asyncio.gather(super().run(), self._follow())
+
+    async def _follow(self) -> None:
+        """Take up each change that loads. Until one does, the old keeps serving."""
+        refusal, retry = "", 0.0
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            try:
+                found, now = changes(self.project), time.monotonic()
+                if found != self.seen or (refusal and now > retry):
+                    self.seen, retry = found, now + RETRY_SECONDS
+                    await self._reload()
+                    refusal = ""
+            except Exception as error:  # Whatever is wrong with the files, serving goes on.
+                if str(error) != refusal:
+                    metrics.faults.labels("refused_change").inc()
+                    logger.error("Refused a change, and serving %s: %s", self._name(), error)
+                refusal = str(error)
+
+    async def _reload(self) -> None:
+        self.project = Project(self.project.root)  # A project reads its settings only once.
+        try:
+            await self._take_up(await asyncio.to_thread(plan_of, self.project))
+        except EvalgenError:  # A mistake in the settings must not hold up a rollback.
+            await self._take_up(with_live_release(self.deployment.plan, self.project))
+            raise
+
+    async def _take_up(self, plan: Plan) -> None:
+        if plan == self.deployment.plan:
+            return
+        deployment = await asyncio.to_thread(self._load, plan, self.deployment)
+        await asyncio.to_thread(deployment.warm_up)
+        metrics.live.labels(self.deployment.release or "").set(0)
+        metrics.live.labels(deployment.release or "").set(1)
+        self.deployment = deployment
+        logger.info("The project changed. Now serving %s.", self._name())
+
+    def _load(self, plan: Plan, before: Deployment | None = None) -> Deployment:
+        deployment = Deployment(plan, self.project.releases, before)
+        fix_arms(plan, self.project)
+        return deployment
+
+    def _name(self) -> str:
+        release = self.deployment.release
+        return f"release {release}" if release else "the incoming order"
