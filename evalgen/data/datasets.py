@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
-import pandera.polars as pa
 import polars as pl
 
 from evalgen.data import sql
@@ -20,9 +19,12 @@ from evalgen.inference.schema import Features
 from evalgen.project import Project
 from evalgen.store import derive
 
+if TYPE_CHECKING:
+    import pandera.polars as pa
+
 SHARD_ROWS = 250_000
-SHARD_VALUES = 16_000_000
-"""Vector features make rows wide, so their shards are shorter."""
+SHARD_VALUES = 8_000_000
+"""Wide rows make shorter shards."""
 ROLES = ("train", "tune", "gate")
 
 
@@ -100,8 +102,10 @@ def write_shards(
         schema.validate(shard).write_parquet(folder / f"{number:06}.parquet")
 
 
-def rows_schema(features: Features) -> pa.DataFrameSchema:
+def rows_schema(features: Features) -> "pa.DataFrameSchema":
     """What every model may take for granted about a shard."""
+    import pandera.polars as pa  # slow to import, and idle when the shards are already there
+
     finite = pa.Check(lambda data: data.lazyframe.select(pl.col(data.key).is_finite()))
     types = {"category": pl.String(), "tags": pl.List(pl.String), "vector": pl.List(pl.Float64)}
     declared = {
@@ -129,10 +133,10 @@ def rows_schema(features: Features) -> pa.DataFrameSchema:
 
 
 def _shard_rows(db: Database, features: Features) -> int:
-    vectors = [sql.name(name) for name, kind in features.kinds.items() if kind == "vector"]
-    width = " + ".join(["1", *(f"coalesce(max(len({name})), 0)" for name in vectors)])
-    [(values,)] = db.sql(f"SELECT {width} FROM impressions").fetchall() if vectors else [(1,)]
-    return min(SHARD_ROWS, SHARD_VALUES // int(values))
+    length = "SELECT len({0}) FROM impressions WHERE {0} IS NOT NULL LIMIT 1"
+    vectors = (sql.name(name) for name, kind in features.kinds.items() if kind == "vector")
+    values = 1 + len(features.kinds) + sum(sql.one(db, length.format(v)) or 0 for v in vectors)
+    return int(min(SHARD_ROWS, SHARD_VALUES // values))
 
 
 def _split(db: Database, groups: Mapping[str, str], members: int) -> Split:

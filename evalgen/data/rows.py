@@ -1,18 +1,21 @@
 """Rows, the frame that all parts exchange: one row per shown item, each list's rows together
 and in order. This turns them into arrays for a network, and into requests for a ranker."""
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from evalgen.inference.encoder import Array, Column, Encoded, Encoder, Number, Side
+from evalgen.inference.encoder import MISSING, Array, Column, Encoded, Encoder, Number, Side
 from evalgen.inference.ranker import Ranker
 from evalgen.inference.schema import Features
 
 PREDICTED_ROWS = 4096
 """Rows in a batch that is only predicted: few enough to stay in the processor's cache."""
+MOST_PADDING = 1000
+"""Padding a batch by more rows than this costs more than splitting it in two."""
 
 
 class EncodedLists(NamedTuple):
@@ -25,6 +28,16 @@ class EncodedLists(NamedTuple):
     item_numbers: Array
     starts: Array
 
+    def by_length(self, lists: Array, most_rows: int = sys.maxsize) -> Iterator[Array]:
+        """`lists` in groups of like length, so that a few long ones do not pad all the others."""
+        lists = lists[np.argsort(-self.lengths[lists], kind="stable")]
+        while len(lists):
+            longest = int(self.lengths[lists[0]])
+            padding = (longest - self.lengths[lists[: max(1, most_rows // longest)]]).cumsum()
+            count = padding.searchsorted(MOST_PADDING, "right")
+            yield lists[:count]
+            lists = lists[count:]
+
     def rows_of(self, lists: Array) -> tuple[Array, Array]:
         """Row numbers [batch, slots] of some lists, and which of them are real."""
         slots = np.arange(self.lengths[lists].max())
@@ -33,9 +46,10 @@ class EncodedLists(NamedTuple):
 
     def padded(self, lists: Array, rows: Array, real: Array) -> Encoded[Array]:
         """The contexts of `lists` with the items of `rows`."""
-        codes = self.item_codes.take(rows, axis=0) * real[..., None]
-        numbers = self.item_numbers.take(rows, axis=0)
-        return Encoded(self.context_codes[lists], self.context_numbers[lists], codes, numbers)
+        codes = self.item_codes.take(rows, axis=0)
+        codes[~real] = MISSING
+        context = self.context_codes.take(lists, axis=0), self.context_numbers.take(lists, axis=0)
+        return Encoded(*context, codes, self.item_numbers.take(rows, axis=0))
 
 
 def list_lengths(rows: pl.DataFrame) -> Array:
@@ -57,9 +71,7 @@ def predict_rows(
     if rows.is_empty():
         return predicted
     encoded = encode_lists(rows, encoder)
-    by_length = np.argsort(encoded.lengths, kind="stable")  # Like lengths waste little padding.
-    batches = encoded.lengths[by_length].cumsum() // PREDICTED_ROWS
-    for lists in np.split(by_length, np.flatnonzero(np.diff(batches)) + 1):
+    for lists in encoded.by_length(np.arange(len(encoded.lengths)), PREDICTED_ROWS):
         numbers, real = encoded.rows_of(lists)
         predicted[numbers[real]] = clicks(encoded.padded(lists, numbers, real))[real]
     return predicted

@@ -18,7 +18,7 @@ PRIME = 2**31 - 1
 
 
 class Keys(nn.Module):
-    """A hash bucket for each category and each cross of two: [batch, candidates, keys]."""
+    """A hash bucket for each category and each cross of two: [keys, candidates, batch]."""
 
     factors: Tensor
     salts: Tensor
@@ -47,14 +47,15 @@ class Keys(nn.Module):
         )
         self.buckets = min(8 * distinct + 1, most_buckets)
         rng = torch.Generator().manual_seed(0)
-        self.register_buffer("factors", torch.randint(1, PRIME, (2, self.size), generator=rng))
-        self.register_buffer("salts", torch.randint(PRIME, (self.size,), generator=rng))
+        self.register_buffer("factors", torch.randint(1, PRIME, (2, self.size, 1), generator=rng))
+        self.register_buffer("salts", torch.randint(PRIME, (self.size, 1), generator=rng))
 
     def forward(self, features: Encoded[Tensor]) -> Tensor:
         context = features.context_codes[:, None].expand(-1, features.item_codes.shape[1], -1)
-        codes = torch.cat([context, features.item_codes], dim=-1).long()
-        mixed = codes[..., self.first] * self.factors[0] + codes[..., self.second] * self.factors[1]
-        return (mixed + self.salts) % PRIME % self.buckets
+        codes = torch.cat([context, features.item_codes], dim=-1).transpose(0, 2).long()
+        first, second = codes.flatten(1)[self.first], codes.flatten(1)[self.second]
+        mixed = first * self.factors[0] + second * self.factors[1] + self.salts
+        return (mixed % PRIME % self.buckets).view(self.size, *codes.shape[1:])
 
 
 class ClickCounts(nn.Module):
@@ -66,7 +67,7 @@ class ClickCounts(nn.Module):
     that it may learn from.
     """
 
-    totals: Tensor  # [members, buckets, tallies]: clicks, expected clicks, showings, each score
+    totals: Tensor  # [buckets, tallies, members]: clicks, expected clicks, showings, each score
 
     def __init__(
         self, blueprint: Blueprint, members: int, crosses: Sequence[tuple[str, str]] | None
@@ -78,33 +79,36 @@ class ClickCounts(nn.Module):
         self.keys = Keys(blueprint, crosses, MOST_BUCKETS * 2 // tallies)
         self.dim = (tallies + 1) * self.keys.size
         self.rates = Positions.fixed(blueprint.click_rates)
-        self.register_buffer("totals", torch.zeros(members, self.keys.buckets, tallies))
+        self.register_buffer("totals", torch.zeros(self.keys.buckets, tallies, members))
 
     def count(self, batches: Iterable[Batch]) -> None:
-        totals = torch.zeros_like(self.totals, dtype=torch.float64)
+        """Each list is added once, to its fold. A member then gets all the folds but its own."""
+        buckets, tallies, members = self.totals.shape
+        by_fold = self.totals.new_zeros(buckets, 1 + members, tallies, dtype=torch.float64)
         for batch in batches:
-            keys = self.keys(batch.features)
-            shares = batch.shares(len(totals))[:, :, None, None, None]
-            tallies = (self._tallies(batch)[:, :, None] * shares).expand(-1, *keys.shape, -1)
-            totals.index_add_(1, keys.flatten(), tallies.flatten(1, 3).double())
-        self.totals.copy_(totals)
+            folds = (1 + batch.folds) * (batch.folds < members)
+            cells = (self.keys(batch.features) * (1 + members) + folds).flatten(1)
+            counted = self._tallies(batch).transpose(0, 1).flatten(0, 1).double()
+            for of_key in cells:
+                by_fold.view(-1, tallies).index_add_(0, of_key, counted)
+        everything = by_fold.sum(1)
+        for member in range(members):
+            self.totals[..., member] = everything - by_fold[:, 1 + member] * (members > 1)
 
     def forward(self, features: Encoded[Tensor], counted: Batch | None = None) -> Tensor:
-        """[members, batch, candidates, dim]. Lists that were `counted` do not see themselves."""
+        """[members, dim, candidates * batch]. `counted` lists do not see themselves."""
         keys = self.keys(features)
-        totals = self.totals.index_select(1, keys.flatten()).view(
-            -1, *keys.shape, self.totals.shape[-1]
-        )
+        found = self.totals.flatten(1).index_select(0, keys.flatten())
+        totals = found.T.contiguous().view(*self.totals.shape[1:], self.keys.size, -1)
         if counted is not None:
-            by_key = keys.transpose(1, 2)
-            same = (by_key[..., None] == by_key[..., None, :]).float().flatten(1, 2)
-            own = (same @ self._tallies(counted)).view(*by_key.shape, -1).transpose(1, 2)
-            totals = totals - own
-        clicks, expected, shown, *scores = totals.permute(4, 0, 1, 2, 3).contiguous().unbind()
-        clicks, expected, shown = (tally.relu() for tally in (clicks, expected, shown))
+            by_list = keys.permute(2, 0, 1).int().contiguous()
+            same = (by_list[..., None] == by_list[..., None, :]).float().flatten(1, 2)
+            own = (same @ self._tallies(counted)).view(*by_list.shape, -1)
+            totals -= own.permute(3, 1, 2, 0).flatten(2)[:, None]
+        clicks, expected, shown = totals[:3].relu().unbind()
         lifts = [((clicks + prior) / (expected + prior)).log() for prior in (1, 10)]
-        means = [3 * score * (shown > 0) / (shown + 3) for score in scores]
-        return torch.cat([*lifts, *means, (expected + 1).log() / 8, (shown + 1).log() / 8], dim=-1)
+        means = (totals[3:] * (3 * shown.sign() / (shown + 3))).unbind() if self.scores else ()
+        return torch.cat([*lifts, *means, (expected + 1).log() / 8, (shown + 1).log() / 8], dim=1)
 
     def _tallies(self, batch: Batch) -> Tensor:
         real = real_items(batch.features)

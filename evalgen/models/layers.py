@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from evalgen.inference.encoder import MISSING, Array, Encoded, Side, Tags
+from evalgen.models.hardware import quickest_float
 
 EMBEDDING_DIM = 12
 SPARSE_FROM = 400_000
@@ -43,6 +44,12 @@ class Table(nn.Embedding):
         super().__init__(rows, dim, sparse=rows * dim > SPARSE_FROM)
         nn.init.normal_(self.weight, std=0.02)
 
+    def forward(self, ids: Tensor) -> Tensor:
+        if self.sparse:
+            return super().forward(ids)
+        # The same rows, with a gradient that takes a third of the time.
+        return self.weight.index_select(0, ids.flatten()).view(*ids.shape, self.embedding_dim)
+
 
 class Positions(nn.Embedding):
     """One vector for each slot. Slots past the longest logged list share the last."""
@@ -65,16 +72,27 @@ class Positions(nn.Embedding):
 
 
 class Dense(nn.Module):
-    """A linear layer for each member, applied to [members, ..., dim] in one product."""
+    """A linear layer for each member, applied to [members, dim, ...] in one product.
+
+    It trains in bfloat16 where the hardware has that, and predicts in float32.
+    """
 
     def __init__(self, members: int, inputs: int, outputs: int, gain: float = 1) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.randn(members, inputs, outputs) * gain / inputs**0.5)
         self.bias = nn.Parameter(torch.zeros(members, 1, outputs))
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        outputs = torch.baddbmm(self.bias, inputs.flatten(1, -2), self.weight)
-        return outputs.view(*inputs.shape[:-1], self.weight.shape[-1])
+    def forward(self, *parts: Tensor) -> Tensor:
+        """The input may come in parts, which saves joining them and any unneeded gradient."""
+        members, _, outputs = self.weight.shape
+        dtype = quickest_float(self.weight.device) if self.training else torch.float32
+        total, start = self.bias.to(dtype).transpose(1, 2), 0
+        for part in parts:
+            weight = self.weight[:, start : (start := start + int(part.shape[1]))].to(dtype)
+            total = total.baddbmm(
+                weight.transpose(1, 2), part.flatten(2).to(dtype).expand(members, -1, -1)
+            )
+        return total.view(members, outputs, *parts[0].shape[2:])
 
 
 class Embed(nn.Module):

@@ -18,22 +18,22 @@ class PairEffects(nn.Module):
     def __init__(self, blueprint: Blueprint, members: int, vocabulary: int) -> None:
         super().__init__()
         self.values = min(vocabulary, MOST_VALUES) + 2
-        self.table = nn.Parameter(torch.zeros(members, self.values, NEAR * self.values))
+        self.table = nn.Parameter(torch.zeros(members, self.values, self.values * NEAR))
         clicks = blueprint.rows * blueprint.click_rate * (1 - blueprint.click_rate)
         self.noise = self.values**2 / clicks
         """The variance that chance alone would give one entry."""
 
     def forward(self, codes: Tensor, weights: Tensor, real: Tensor) -> Tensor:
-        """[members, batch, slots], from `codes` [batch, slots] and the windows' `weights`."""
+        """[members, 1, slots, batch], from `codes` and `real` [slots, batch]."""
         values = self._one_hot(codes)
-        company = over_windows(weights[:, :NEAR], values * real[..., None])
-        felt = values.flatten(0, 1) @ self.table
-        return (felt * company.flatten(0, 1)).sum(-1).view(-1, *codes.shape)
+        company = over_windows(weights[:NEAR], values * real)
+        felt = self.table.flatten(0, 1) @ company.flatten(1)
+        return (felt.view(-1, *values.shape) * values).sum(1, keepdim=True)
 
     def between(self, codes: Tensor) -> Tensor:
         """The members' mean effect [batch, window, affected, other] among candidates."""
-        values = self._one_hot(codes)[:, None]
-        tables = self.table.mean(0).view(self.values, NEAR, self.values).transpose(0, 1)
+        values = self._one_hot(codes).transpose(0, 2)[:, None]
+        tables = self.table.mean(0).view(self.values, self.values, NEAR).permute(2, 0, 1)
         return values @ tables @ values.transpose(-1, -2)
 
     def penalty(self) -> Tensor:
@@ -42,9 +42,9 @@ class PairEffects(nn.Module):
         A table no larger than chance would make it collapses to zero, and a real effect is hardly
         shrunk. Search would otherwise trade good items for lucky pairs.
         """
-        size = self.table.unflatten(-1, (NEAR, self.values)).square().mean((1, 3))
+        size = self.table.unflatten(-1, (self.values, NEAR)).square().mean((1, 2))
         return torch.log(size / self.noise + FLOOR).sum() * (self.values * self.values / 2)
 
     def _one_hot(self, codes: Tensor) -> Tensor:
-        values = torch.arange(self.values, device=codes.device)
-        return (codes.clamp(max=self.values - 1)[..., None] == values).float()
+        values = torch.arange(self.values, device=codes.device)[:, None, None]
+        return (codes.clamp(max=self.values - 1) == values).float()

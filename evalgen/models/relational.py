@@ -2,6 +2,9 @@
 
 A click needs the user to look at the slot and to like the item there, so the prediction is a
 product of those two chances. All members run in the same tensor operations.
+
+Inside, tensors are [members, dim, slots, batch]. The dims are few, and with the batch innermost
+every operation runs along contiguous memory.
 """
 
 from collections.abc import Iterable
@@ -29,7 +32,7 @@ MOST_PAIRED = 200
 
 
 class Row(NamedTuple):
-    """The parts of a candidate's row."""
+    """The parts of the candidates' rows, each [members, dim, candidates, batch]."""
 
     appeal: Tensor  # its log-odds before position and company
     traits: Tensor  # learnt summaries that its neighbours see
@@ -85,38 +88,44 @@ class Relational(Ensemble):
         self.counts.count(batches)
 
     def embed(self, features: Encoded[Tensor], counted: Batch | None = None) -> Tensor:
-        context = self.context(features.context_codes, features.context_numbers)
-        item = self.item(features.item_codes, features.item_numbers)
-        known = torch.cat([item, self.counts(features, counted)], dim=-1)
-        user, taste = self.from_context(context)[:, :, None].split([self.width, TASTE_DIM], dim=-1)
-        hidden, flavour, linear = self.from_item(known).split([self.width, TASTE_DIM, 1], dim=-1)
-        joint = torch.cat([(user + hidden).relu(), taste * flavour], dim=-1)
-        appeal, traits = self.to_appeal(joint).split([1, TRAITS], dim=-1)
-        numbers, codes = features.item_numbers, features.item_codes
+        codes, numbers = features.item_codes.transpose(0, 1), features.item_numbers.transpose(0, 1)
+        context = self.context(features.context_codes, features.context_numbers).transpose(1, 2)
+        item = self.item(codes, numbers).permute(0, 3, 1, 2)
+        user, taste = self.from_context(context)[:, :, None].split([self.width, TASTE_DIM], dim=1)
+        known = self.from_item(item, self.counts(features, counted))
+        hidden, flavour, linear = known.split([self.width, TASTE_DIM, 1], dim=1)
+        joint = self.to_appeal((user + hidden).relu(), taste * flavour)
+        appeal, traits = joint.float().split([1, TRAITS], dim=1)
         stated = [numbers[..., self.numbers], codes[..., self.codes].float()]
-        shared = torch.cat(stated + self.directions(codes, numbers), dim=-1)
-        return torch.cat([appeal + 0.3 * linear, traits, shared.expand(self.size, -1, -1, -1)], -1)
+        shared = torch.cat(stated + self.directions(codes, numbers), dim=-1).permute(2, 0, 1)
+        row = [appeal + 0.3 * linear, traits, shared.expand(self.size, -1, -1, -1)]
+        return torch.cat(row, dim=1).transpose(1, 3)
 
     def read(self, rows: Tensor, real: Tensor) -> Tensor:
-        row, weights = Row(*rows.split(self.sizes, dim=-1)), self.around.weights(real)
+        row, weights, filled = (
+            self._parts(rows),
+            self.around.weights(real),
+            real.T.float().contiguous(),
+        )
         likeness = self._likeness(row)
-        stated = self.around(likeness, weights, real).expand(self.size, -1, -1, -1)
         # First how each item fares in its company, then what that does to the others.
         liking = row.appeal
         for pairs, codes in self._paired(row):
-            liking = liking + pairs(codes, weights, real)[..., None]
-        alone, pull = row.appeal.sigmoid(), liking.sigmoid() * real[..., None]
+            liking = liking + pairs(codes, weights, filled)
+        alone, pull = row.appeal.sigmoid(), liking.sigmoid() * filled
         # Apart, because a high appeal also betrays a keen user and a lift from company does not.
-        own = torch.cat(
-            [row.appeal + 1, 2 * alone, 8 * (pull - alone), row.traits, row.numbers], -1
+        own = [row.appeal + 1, 2 * alone, 8 * (pull - alone), row.traits, row.numbers]
+        itself = torch.cat(own, dim=1) * filled
+        company = [itself, over_windows(weights, itself), rivalry(likeness, weights, pull)]
+        described = self.first(
+            torch.cat(company, dim=1), self.around(likeness, weights, filled)[None]
         )
-        own = own * real[..., None]
-        described = [own, over_windows(weights, own), rivalry(likeness, weights, pull), stated]
-        by_slot = self.positions.first(real).view(-1, self.size, HIDDEN + 1).transpose(0, 1)
-        position, visibility = by_slot[:, None].split([HIDDEN, 1], dim=-1)
-        hidden = (self.first(torch.cat(described, dim=-1)) + position).relu()
-        look, like = self.last(self.second(hidden).relu() + hidden).split(1, dim=-1)
-        return (torch.sigmoid(visibility + look) * torch.sigmoid(liking + like))[..., 0]
+        by_slot = self.positions.first(real).T.reshape(self.size, HIDDEN + 1, -1, 1)
+        position, visibility = by_slot.split([HIDDEN, 1], dim=1)
+        hidden = (described + position.type_as(described)).relu()
+        look, like = self.last(self.second(hidden).relu() + hidden).float().split(1, dim=1)
+        clicks = torch.sigmoid(visibility + look) * torch.sigmoid(liking + like)
+        return clicks[:, 0].transpose(1, 2)
 
     def losses(self, batch: Batch, loss: str) -> Tensor:
         rows = self.embed(batch.features, counted=batch if self.training else None)
@@ -131,8 +140,8 @@ class Relational(Ensemble):
         return rows[..., 0].mean(0)
 
     def relations(self, rows: Tensor) -> Tensor:
-        row = Row(*rows.split(self.sizes, dim=-1))
-        likeness = self._likeness(row)
+        row = self._parts(rows)
+        likeness = self._likeness(row).permute(3, 0, 1, 2)
         effects = torch.zeros_like(likeness[:, :1]).repeat(1, 3, 1, 1)
         for pairs, codes in self._paired(row):
             effects = effects + pairs.between(codes)
@@ -142,23 +151,25 @@ class Relational(Ensemble):
         both = [of_before.transpose(1, 2) + of_after, of_any + of_any.transpose(1, 2)]
         return torch.stack([*both, *likeness.unbind(1)], dim=-1)
 
+    def _parts(self, rows: Tensor) -> Row:
+        return Row(*rows.transpose(1, 3).contiguous().split(self.sizes, dim=1))
+
     def _tables(self) -> list[PairEffects]:
         return [pairs for pairs in self.pairs if isinstance(pairs, PairEffects)]
 
     def _paired(self, row: Row) -> Iterable[tuple[PairEffects, Tensor]]:
-        return zip(
-            self._tables(), (row.codes[0, :, :, n].detach() for n in self.paired), strict=True
-        )
+        return zip(self._tables(), (row.codes[0, n].detach() for n in self.paired), strict=True)
 
     def _likeness(self, row: Row) -> Tensor:
-        """[batch, features, candidates, candidates]: equal values, or the cosine of two sets."""
-        codes = row.codes[0].detach().transpose(1, 2)
+        """[features, candidates, candidates, batch]: equal values, or the cosine of two sets."""
+        codes = row.codes[0].detach()
         known = torch.where(codes == MISSING, -1, codes)
-        likeness = [(codes[..., None] == known[..., None, :]).float()]
+        likeness = [(codes[:, :, None] == known[:, None]).float()]
         if self.directions.sizes:
-            units = row.directions[0, :, None].detach().split(self.directions.sizes, dim=-1)
-            likeness += [unit @ unit.transpose(-1, -2) for unit in units]
-        return torch.cat(likeness, dim=1)
+            directions = row.directions[0].detach().transpose(0, 2).contiguous()
+            for unit in directions.split(self.directions.sizes, dim=-1):
+                likeness.append((unit @ unit.transpose(1, 2)).permute(1, 2, 0)[None])
+        return torch.cat(likeness)
 
     @torch.no_grad()
     def _start_at_position_rates(self, blueprint: Blueprint) -> None:

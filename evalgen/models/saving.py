@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import torch
 from pydantic import BaseModel
 from safetensors.torch import load_file, save_file
 from torch import nn
@@ -13,13 +12,8 @@ CARD, WEIGHTS = "card.json", "weights.safetensors"
 def save(folder: Path, card: BaseModel, network: nn.Module) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / CARD).write_text(card.model_dump_json(), encoding="utf-8")
-    weights = {name: value.clone() for name, value in network.state_dict().items()}
-    save_file(weights, folder / WEIGHTS)
+    save_file(network.state_dict(), folder / WEIGHTS)
 
 
 def load_weights(folder: Path, network: nn.Module) -> None:
     network.load_state_dict(load_file(folder / WEIGHTS))
-
-
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")

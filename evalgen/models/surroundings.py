@@ -35,39 +35,44 @@ class Surroundings(nn.Module):
         self.register_buffer("windows", torch.stack(windows) * visible)
 
     def weights(self, real: Tensor) -> Tensor:
-        """[slot, window, other slot], for lists shaped like `real` [batch, slots]."""
+        """[window, slot, other slot], for lists shaped like `real` [batch, slots]."""
         slots = torch.arange(real.shape[1], device=real.device)
         distance = (slots[:, None] - slots).clamp(-REACH, REACH) + REACH
-        return self.windows[:, distance].transpose(0, 1)
+        return self.windows[:, distance]
 
     def dim(self, likenesses: int) -> int:
         return WINDOWS * (likenesses + 1) + LEVELS * likenesses
 
-    def forward(self, likeness: Tensor, weights: Tensor, real: Tensor) -> Tensor:
-        """How many items, and how many like this one, each window holds: [batch, slots, dim].
+    def forward(self, likeness: Tensor, weights: Tensor, filled: Tensor) -> Tensor:
+        """How many items, and how many like this one, each window holds: [dim, slots, batch].
 
-        `likeness` is [batch, features, slots, slots].
+        `likeness` is [features, slots, slots, batch], and `filled` [slots, batch] is 0 in padding.
         """
-        counted = torch.cat([likeness, torch.ones_like(likeness[:, :1])], dim=1)
-        alike = torch.einsum("bfij,iwj->biwf", counted * real[:, None, None], weights)
-        return torch.cat([alike.flatten(2), self._crowding(alike, real)], dim=-1)
+        alike = (weights.transpose(0, 1) @ (likeness * filled)).transpose(1, 2)
+        counts = [
+            alike.flatten(0, 1),
+            weights @ filled,
+            self._crowding(alike[:, NEAR - 1] * filled),
+        ]
+        return torch.cat(counts)
 
-    def _crowding(self, alike: Tensor, real: Tensor) -> Tensor:
+    def _crowding(self, others: Tensor) -> Tensor:
         """The size of the list's largest group of like items, as a ladder of thresholds."""
-        others = alike[:, :, NEAR - 1, :-1] * real[..., None] / self.level
         largest = others.amax(1, keepdim=True) if self.looks_ahead else others
-        ladder = (largest[..., None] - torch.arange(LEVELS, device=alike.device)).clamp(0, 1)
-        return ladder.flatten(2).expand(-1, others.shape[1], -1)
+        levels = torch.arange(LEVELS, device=others.device)[:, None, None]
+        ladder = (largest[:, None] / self.level - levels).clamp(0, 1)
+        return ladder.flatten(0, 1).expand(-1, others.shape[1], -1)
 
 
 def over_windows(weights: Tensor, values: Tensor) -> Tensor:
-    """`values` [..., slots, dim] summed in each slot's windows: [..., slots, windows * dim]."""
+    """`values` [..., dim, slots, batch] summed in each slot's windows.
+
+    The result is [..., dim * windows, slots, batch].
+    """
     summed = weights.flatten(0, 1) @ values
-    return summed.view(*values.shape[:-1], weights.shape[1] * values.shape[-1])
+    return summed.view(*values.shape[:-3], values.shape[-3] * weights.shape[0], *values.shape[-2:])
 
 
 def rivalry(likeness: Tensor, weights: Tensor, pull: Tensor) -> Tensor:
-    """The summed `pull` of others like each item: [members, batch, slots, features]."""
-    rivals = (likeness * weights[:, NEAR - 1]).transpose(1, 2)
-    summed = rivals.flatten(1, 2) @ (8 * pull[..., 0].permute(1, 2, 0))
-    return summed.view(*rivals.shape[:3], pull.shape[0]).permute(3, 0, 1, 2)
+    """The summed `pull` [members, 1, slots, batch] of others like each item, by each feature."""
+    return (likeness * (8 * weights[NEAR - 1, :, :, None]) * pull[:, None]).sum(3)

@@ -27,7 +27,8 @@ class Wide(nn.Module):
     def forward(self, features: Encoded[Tensor]) -> Tensor:
         context = self.context(features.context_codes, features.context_numbers)
         item = self.item(features.item_codes, features.item_numbers)
-        logits: Tensor = self.weights(self.keys(features)).sum(-2) + context[:, None] + item
+        categories = self.weights(self.keys(features)).sum(0).transpose(0, 1)
+        logits: Tensor = categories + context[:, None] + item
         return logits
 
 

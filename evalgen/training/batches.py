@@ -24,6 +24,17 @@ class Shard(NamedTuple):
     clicks: Array  # [rows]
     folds: Array  # [lists]
 
+    def batch(self, lists: Array, device: torch.device) -> Batch:
+        rows, real = self.lists.rows_of(lists)
+        parts = (*self.lists.padded(lists, rows, real), self.clicks[rows] * real, self.folds[lists])
+        *features, clicks, folds = (torch.from_numpy(part).to(device) for part in parts)
+        return Batch(Encoded(*features), clicks, folds)
+
+    def make_strangers(self, share: float, rng: np.random.Generator) -> None:
+        users, drawn = self.lists.context_codes[:, 0], rng.random(len(self.folds))
+        strangers = (drawn < share) & (users != MISSING)
+        users[strangers] = CODE_LIMIT - 1 - drawn[strangers] * 1e6
+
 
 class Offer(NamedTuple):
     """Requests made from logged lists. Each list's own items come first, in their logged order."""
@@ -57,26 +68,15 @@ class Lists:
 
     def batches(
         self, size: int, device: torch.device, rng: np.random.Generator | None = None
-    ) -> Iterator[Batch]:
-        """One pass in batches of about `size` lists, shuffled if there is an `rng`."""
-        for shard, lists in self._selections(size, rng):
-            rows, real = shard.lists.rows_of(lists)
-            parts = (*shard.lists.padded(lists, rows, real), shard.clicks[rows] * real)
-            *features, clicks = (torch.as_tensor(part, device=device) for part in parts)
-            folds = torch.as_tensor(shard.folds[lists], device=device)
-            yield Batch(Encoded(*features), clicks, folds)
+    ) -> Iterator[list[Batch]]:
+        """One pass, about `size` lists at a time, each time in pieces of like length.
 
-    def as_met(self, batch: Batch, rng: np.random.Generator) -> Batch:
-        """The batch with as many of its users made strangers as the service will meet.
-
-        Otherwise a model learns from what a user did later, and takes every new user for one
-        who never came back.
+        With an `rng`, the lists are shuffled and as many of their users are made strangers as the
+        service will meet. Otherwise a model learns from what a user did later, and takes every
+        new user for one who never came back.
         """
-        codes = batch.features.context_codes.clone()
-        drawn = torch.as_tensor(rng.random(len(codes)), device=codes.device)
-        strangers = (drawn < self.new_users) & (codes[:, 0] != MISSING)
-        codes[strangers, 0] = (CODE_LIMIT - 1 - drawn[strangers] * 1e6).to(codes.dtype)
-        return batch._replace(features=batch.features._replace(context_codes=codes))
+        for shard, lists in self._selections(size, rng, self.new_users):
+            yield [shard.batch(piece, device) for piece in shard.lists.by_length(lists)]
 
     def offers(self, size: int, rng: np.random.Generator) -> Iterator[Offer]:
         """Endless requests. Logs hold no candidates, so other lists' items double each list."""
@@ -90,13 +90,15 @@ class Lists:
                 yield Offer(shard.lists.padded(lists, offered, wanted), lengths, clicks)
 
     def _selections(
-        self, size: int, rng: np.random.Generator | None
+        self, size: int, rng: np.random.Generator | None, strangers: float = 0
     ) -> Iterator[tuple[Shard, Array]]:
         shuffle = rng.permutation if rng else np.arange
         for offset in np.array(self.offsets, int)[shuffle(len(self.offsets))]:
             self.file.seek(offset)
             lists = EncodedLists(*(np.load(self.file) for _ in EncodedLists._fields))
             shard = Shard(lists, np.load(self.file), np.load(self.file))
+            if rng and strangers:
+                shard.make_strangers(strangers, rng)
             count = len(lists.lengths)
             for selection in np.array_split(shuffle(count), max(1, round(count / size))):
                 yield shard, selection

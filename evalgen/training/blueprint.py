@@ -1,6 +1,7 @@
 """Learning an encoder, and the rest of a blueprint, from the training lists."""
 
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from evalgen.training.scrolling import ends_where_users_stop
 
 SAMPLE_ROWS = 1_000_000
 """Shards hold lists in random order, so the first rows are a fair sample of bounded size."""
+SAMPLE_VECTORS = 5_000
 LEAST_SHOWINGS = 20
 """Rarer values get no embedding. The default evaluator still counts their clicks."""
 MOST_EMBEDDED = 100_000
@@ -31,7 +33,9 @@ def fit_blueprint(
     total = scan.select(pl.len()).collect().item() if shards else 0
     if not total:
         raise EvalgenError("There are no lists to train on. Add logs, and run again.")
-    rows = scan.head(SAMPLE_ROWS).collect()
+    # One column of the sample at a time, so that wide logs need no more memory than narrow ones.
+    sample = scan.head(SAMPLE_ROWS)
+    rows = sample.select("list_id", "click").collect()
     lengths = list_lengths(rows)
     starts = lengths.cumsum() - lengths
     slots, clicks = np.arange(rows.height) - starts.repeat(lengths), rows["click"].to_numpy()
@@ -40,19 +44,21 @@ def fit_blueprint(
     if scrolled_only is None:
         scrolled_only = ends_where_users_stop(lengths, slots, clicks)
     growth = total / rows.height
+    firsts = sample.filter(pl.col("list_id").ne_missing(pl.col("list_id").shift()))
     encoder = Encoder(
-        context=_side(rows[starts], {"user_id": "category", **features.context}, growth),
-        item=_side(rows, {"item_id": "category", **features.item}, growth),
+        context=_side(firsts, {"user_id": "category", **features.context}, growth),
+        item=_side(sample, {"item_id": "category", **features.item}, growth),
         new_users=_new_users(scan, growth),
     )
     numbers = [name for name, kind in features.item.items() if kind == "number"]
+    scores = (name for name in numbers if not is_property(sample.head(SAMPLE_ROWS // 4), name))
     commonest = np.bincount(lengths).argmax()
     return Blueprint(
         encoder=encoder,
         rows=total,
         click_rates=rates.tolist(),
         usual_length=int(np.quantile(lengths, 0.95) if scrolled_only else commonest),
-        scores=[name for name in numbers if not is_property(rows, name)][:MOST_SCORES],
+        scores=list(islice(scores, MOST_SCORES)),
         reach=(shown / shown[0]).tolist() if scrolled_only else None,
     )
 
@@ -75,25 +81,25 @@ def _new_users(scan: pl.LazyFrame, growth: float) -> float:
     return float(share or 0)
 
 
-def _side(rows: pl.DataFrame, kinds: dict[str, Kind], growth: float) -> Side:
-    absent = pl.Series([None], dtype=pl.String)
-    columns = [
-        _column(rows.get_column(name, default=absent.alias(name)).drop_nulls(), kind, growth)
-        for name, kind in kinds.items()
-    ]
-    return Side(columns=columns)
+def _side(sample: pl.LazyFrame, kinds: dict[str, Kind], growth: float) -> Side:
+    def values(name: str) -> pl.Series:
+        if name not in sample.collect_schema():
+            return pl.Series(name, dtype=pl.String)
+        most = SAMPLE_VECTORS if kinds[name] == "vector" else SAMPLE_ROWS
+        return sample.select(name).drop_nulls().head(most).collect(engine="streaming").to_series()
+
+    return Side(columns=[_column(values(name), kind, growth) for name, kind in kinds.items()])
 
 
 def _column(values: pl.Series, kind: Kind, growth: float) -> Column:
     if kind == "number":
         return _number(values.name, values.cast(pl.Float64).to_numpy())
     if kind == "vector":
-        return _vector(values.name, np.array(values.head(20_000).to_list() or [[0.0]]))
+        return _vector(values.name, np.array(values.to_list() or [[0.0]]))
     single = values.explode().drop_nulls() if kind == "tags" else values
     counts = single.alias("value").value_counts().sort("count", "value", descending=True)
-    vocabulary = (
-        counts.filter(pl.col("count") >= LEAST_SHOWINGS)["value"].head(MOST_EMBEDDED).to_list()
-    )
+    common = counts.filter(pl.col("count") >= max(LEAST_SHOWINGS / growth, 3))
+    vocabulary = common["value"].head(MOST_EMBEDDED).to_list()
     # Values seen once in the sample stand for as many again in each like part of the rest.
     distinct = counts.height + int(counts.filter(count=1).height * (growth - 1))
     if kind == "category":
@@ -104,9 +110,13 @@ def _column(values: pl.Series, kind: Kind, growth: float) -> Column:
 
 def _number(name: str, values: Array) -> Number:
     values = np.sort(values if len(values) else np.zeros(1))
-    knots = np.unique(np.quantile(values, np.linspace(0, 1, KNOTS), method="nearest"))
+
+    def at(shares: Array) -> Array:
+        return values.take(np.rint(shares * (len(values) - 1)).astype(int))
+
+    knots = np.unique(at(np.linspace(0, 1, KNOTS)))
     ranks = (values.searchsorted(knots, "left") + values.searchsorted(knots, "right")) / 2
-    low, centre, high = np.quantile(values, [0.16, 0.5, 0.84], method="nearest")
+    low, centre, high = at(np.array([0.16, 0.5, 0.84]))
     return Number(
         name=name,
         knots=knots.tolist(),

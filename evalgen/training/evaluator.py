@@ -7,7 +7,7 @@ import torch
 
 from evalgen.inference.schema import Features
 from evalgen.models.evaluator import Evaluator, EvaluatorCard
-from evalgen.models.saving import best_device
+from evalgen.models.hardware import best_device
 from evalgen.settings.training import EvaluatorSettings, TrainingSettings
 from evalgen.training.batches import Lists
 from evalgen.training.blueprint import fit_blueprint

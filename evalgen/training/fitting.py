@@ -19,7 +19,8 @@ class Fitting:
 
     def __init__(self, ensemble: Ensemble, optimiser: Optimiser) -> None:
         self.ensemble, self.optimiser = ensemble, optimiser
-        self.average = copy.deepcopy(ensemble).eval()
+        unchanging = {id(buffer): buffer for buffer in ensemble.buffers()}  # and some are large
+        self.average = copy.deepcopy(ensemble, unchanging).eval()
         self.kept = [p.detach().clone() for p in self.average.parameters()]
         self.best_loss = math.inf
         self.last_gain = 0

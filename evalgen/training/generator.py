@@ -8,8 +8,8 @@ import torch
 
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator
+from evalgen.models.hardware import best_device
 from evalgen.models.network import Ensemble, ListModel
-from evalgen.models.saving import best_device
 from evalgen.settings.training import TrainingSettings
 from evalgen.training.batches import Lists
 from evalgen.training.policy_gradient import reinforce

@@ -1,8 +1,7 @@
 """The one loop that fits a network to logged clicks, alone or as one of a team of workers."""
 
-import itertools
 import math
-from collections.abc import Iterator
+from itertools import chain, count, islice
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +44,7 @@ def fit(
     epoch = math.ceil(train.lists / (size * team.size))
     steps = epoch * settings.epochs
     interval = int(np.clip(epoch // 2, 20, max(CHECK_EVERY, epoch // 4)))
-    ensemble.count(train.batches(4 * size, device))
+    ensemble.count(chain.from_iterable(train.batches(4 * size, device)))
     team.pool_counts(ensemble)
     examples = train.lists * ensemble.size
     objective = team.in_step(_Objective(ensemble, settings, examples))
@@ -54,7 +53,8 @@ def fit(
     if checkpoint and checkpoint.exists():
         fitting.load(checkpoint)
     done = optimiser.steps
-    batches = itertools.islice(_epochs(train, size, device, rng), done, steps)
+    epochs = (train.batches(size, device, rng) for _ in count())
+    batches = islice(chain.from_iterable(epochs), done, steps)
     bar = progress(batches, f"Training {settings.name}", steps - done)
     for step, batch in enumerate(bar, done + 1):
         optimiser.step(objective(batch), pace=min(1, step / 20))
@@ -76,26 +76,21 @@ class _Objective(nn.Module):
         super().__init__()
         self.ensemble, self.settings, self.examples = ensemble, settings, examples
 
-    def forward(self, batch: Batch) -> Tensor:
-        return _loss(self.ensemble, batch, self.settings) + self.ensemble.penalty() / self.examples
+    def forward(self, batch: list[Batch]) -> Tensor:
+        losses = torch.cat([_losses(self.ensemble, piece, self.settings) for piece in batch])
+        return losses.mean() + self.ensemble.penalty() / self.examples
 
 
 @torch.no_grad()
 def held_out_loss(ensemble: Ensemble, tune: Lists, settings: EvaluatorSettings) -> float:
     size = max(1, 4096 * tune.lists // tune.rows)
     device, rng = next(ensemble.parameters()).device, np.random.default_rng(0)
-    batches = (tune.as_met(batch, rng) for batch in tune.batches(size, device))
-    own = sum(float(_loss(ensemble, batch, settings) * len(batch.folds)) for batch in batches)
+    batches = chain.from_iterable(tune.batches(size, device, rng))
+    own = sum(float(_losses(ensemble, batch, settings).sum()) for batch in batches)
     return tune.team.total(own) / tune.lists
 
 
-def _loss(ensemble: Ensemble, batch: Batch, settings: EvaluatorSettings) -> Tensor:
+def _losses(ensemble: Ensemble, batch: Batch, settings: EvaluatorSettings) -> Tensor:
+    """Each list's loss, as a mean over the members. One that must not see the list adds none."""
     losses = ensemble.losses(batch, settings.loss)
-    return (losses * batch.shares(len(losses))).mean()
-
-
-def _epochs(
-    train: Lists, size: int, device: torch.device, rng: np.random.Generator
-) -> Iterator[Batch]:
-    while True:
-        yield from (train.as_met(batch, rng) for batch in train.batches(size, device, rng))
+    return (losses * batch.shares(len(losses))).mean(0)

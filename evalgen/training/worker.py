@@ -12,7 +12,7 @@ from torch.distributed.elastic.multiprocessing.errors import record
 
 from evalgen.errors import EvalgenError
 from evalgen.models.evaluator import Evaluator
-from evalgen.models.saving import best_device
+from evalgen.models.hardware import best_device
 from evalgen.training.batches import Lists
 from evalgen.training.job import CHECKPOINT, MODEL, Job
 from evalgen.training.node import end_with_the_run
