@@ -12,12 +12,14 @@ from dataclasses import dataclass, replace
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal
 
 import duckdb
 
 from evalgen.data import sql
 from evalgen.data.warehouse import Warehouse
 from evalgen.project import Project
+from evalgen.settings.training import TrainingSettings
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,34 @@ class Shape:
     items: int = 1000
     resent: float = 0
     """The share of lists whose rows are in the file twice."""
+    layout: Literal["rows", "clicks apart", "served"] = "rows"
 
     def write(self, file: Path, day: int = 0) -> None:
+        """Clicks apart go to a second file, whose name starts with `clicks-`."""
+        rows = self._rows(day)
+        queries = {file: rows}
+        if self.layout == "clicks apart":
+            queries = {
+                file: f"SELECT * EXCLUDE (click) FROM ({rows})",
+                file.with_name(f"clicks-{file.name}"): f"""
+                    SELECT list_id, item_id FROM ({rows}) WHERE click = 1""",
+            }
+        elif self.layout == "served":
+            queries = {file: self._served(rows)}
+        with duckdb.connect() as db:
+            for target, query in queries.items():
+                db.execute(f"COPY ({query}) TO {sql.text(target)}")
+
+    def project(self, folder: Path, memory_mb: int) -> Project:
+        kinds = (f'f{n} = "{"number" if n % 2 else "category"}"\n' for n in range(self.features))
+        settings = f"[training]\nmemory_mb = {memory_mb}\n[features.item]\n{''.join(kinds)}"
+        if self.layout == "clicks apart":
+            settings += '[logs]\nclicks = ["clicks-*"]\n'
+        (folder / "evalgen.toml").write_text(settings)
+        (folder / "logs").mkdir()
+        return Project(folder)
+
+    def _rows(self, day: int) -> str:
         features = "".join(
             f", hash(i, {n}) % 10000 / 100 AS f{n}"
             if n % 2
@@ -37,24 +65,25 @@ class Shape:
             for n in range(self.features)
         )
         rows, repeats = self.lists * self.length, int(self.lists * self.resent) * self.length
-        with duckdb.connect() as db:
-            db.execute(f"""COPY (
-                SELECT md5({day} || '-' || list)[:16] AS list_id,
-                    TIMESTAMP '2026-01-01' + to_seconds(86400 * {day} + list % 86400) AS timestamp,
-                    'u' || hash(list, {day}) % {self.lists} AS user_id,
-                    i % {self.length} + 1 AS position,
-                    'i' || hash(i, {day}) % {self.items} AS item_id,
-                    (hash(i, 'click') % 10 = 0)::INT AS click {features}
-                FROM (SELECT range % {rows} AS i, i // {self.length} AS list
-                    FROM range({rows + repeats}))
-            ) TO {sql.text(file)}""")
+        return f"""
+            SELECT md5({day} || '-' || list)[:16] AS list_id,
+                TIMESTAMP '2026-01-01' + to_seconds(86400 * {day} + list % 86400) AS timestamp,
+                'u' || hash(list, {day}) % {self.lists} AS user_id,
+                i % {self.length} + 1 AS position,
+                'i' || hash(i, {day}) % {self.items} AS item_id,
+                (hash(i, 'click') % 10 = 0)::INT AS click {features}
+            FROM (SELECT range % {rows} AS i, i // {self.length} AS list
+                FROM range({rows + repeats}))"""
 
-    def project(self, folder: Path, memory_mb: int) -> Project:
-        kinds = (f'f{n} = "{"number" if n % 2 else "category"}"\n' for n in range(self.features))
-        settings = f"[training]\nmemory_mb = {memory_mb}\n[features.item]\n{''.join(kinds)}"
-        (folder / "evalgen.toml").write_text(settings)
-        (folder / "logs").mkdir()
-        return Project(folder)
+    def _served(self, rows: str) -> str:
+        candidate = ", ".join(["item_id", *(f"f{n}" for n in range(self.features))])
+        return f"""
+            SELECT 'served' AS event, list_id, epoch_ms(timestamp) AS timestamp, user_id,
+                'ranked' AS traffic, list(struct_pack({candidate}) ORDER BY position) AS candidates,
+                range({self.length}) AS shown
+            FROM ({rows}) GROUP BY list_id, timestamp, user_id
+            UNION ALL BY NAME
+            SELECT 'feedback' AS event, list_id, item_id FROM ({rows}) WHERE click = 1"""
 
 
 def ingest_seconds(root: Path) -> float:
@@ -65,10 +94,11 @@ def ingest_seconds(root: Path) -> float:
     return time.perf_counter() - start
 
 
-def bare_seconds(file: Path, database: Path) -> float:
+def bare_seconds(project: Project) -> float:
     start = time.perf_counter()
-    with duckdb.connect(database) as db:
-        db.execute(f"CREATE TABLE bare AS FROM {sql.text(file)}")
+    with duckdb.connect(project.root / "bare.duckdb") as db:
+        for n, file in enumerate(project.logs.iterdir()):
+            db.execute(f"CREATE TABLE bare{n} AS FROM {sql.text(file)}")
     return time.perf_counter() - start
 
 
@@ -78,15 +108,18 @@ def formats(usual: Shape, memory_mb: int) -> None:
         ("csv", "2 items a list", replace(usual, lists=usual.lists * 5, length=2)),
         ("csv", "200 items a list", replace(usual, lists=usual.lists // 20, length=200)),
         ("csv", "40 features", replace(usual, lists=usual.lists // 4, features=40)),
+        ("csv", "1,500 features", replace(usual, lists=usual.lists // 50, features=1500)),
         ("csv", "a million items", replace(usual, items=1_000_000)),
         ("csv", "10% of lists resent", replace(usual, resent=0.1)),
+        ("csv", "clicks apart", replace(usual, layout="clicks apart")),
+        ("jsonl", "the service's logs", replace(usual, layout="served")),
     ]
     print(f"{'Target: within 4 times':32}{'bare':>8}{'ingest':>9}{'ratio':>7}")
     for suffix, label, shape in cases:
         with TemporaryDirectory() as folder:
             project = shape.project(Path(folder), memory_mb)
-            shape.write(file := project.logs / f"log.{suffix}")
-            bare, ours = bare_seconds(file, Path(folder, "bare.db")), ingest_seconds(project.root)
+            shape.write(project.logs / f"log.{suffix}")
+            bare, ours = bare_seconds(project), ingest_seconds(project.root)
         print(f"{suffix:9}{label:23}{bare:7.2f}s{ours:8.2f}s{ours / bare:7.1f}")
 
 
@@ -122,7 +155,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["formats"], help=", ".join(parts))
     parser.add_argument("--lists", type=int, default=100_000)
-    parser.add_argument("--memory-mb", type=int, default=1024)
+    parser.add_argument("--memory-mb", type=int, default=TrainingSettings().memory_mb)
     options = parser.parse_args()
     for name in options.parts:
         parts[name](Shape(options.lists), options.memory_mb)

@@ -1,25 +1,45 @@
 """Writes a table in the format that a file's name asks for."""
 
 import gzip
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from io import BufferedIOBase
 from pathlib import Path
 from typing import IO, cast
 
 import polars as pl
+import pyarrow.parquet as pq
 
 from evalgen.errors import EvalgenError
 
 _FORMULA = r"^\s*[-+=@]|^[\t\r]"
 _NUMBER = r"^[-+]?[\d.,]+([eE][-+]?\d+)?$"
 
-_Writer = Callable[[pl.DataFrame, IO[bytes]], None]
-_WRITERS: dict[str, _Writer] = {
-    ".csv": lambda table, file: _for_spreadsheets(table).write_csv(file),
-    ".tsv": lambda table, file: _for_spreadsheets(table).write_csv(file, separator="\t"),
-    ".jsonl": lambda table, file: table.write_ndjson(file),
-    ".ndjson": lambda table, file: table.write_ndjson(file),
-    ".parquet": lambda table, file: table.write_parquet(file),
+
+def _write_delimited(pieces: Iterator[pl.DataFrame], file: IO[bytes], separator: str) -> None:
+    for n, piece in enumerate(pieces):
+        _for_spreadsheets(piece).write_csv(file, include_header=n == 0, separator=separator)
+
+
+def _write_json_lines(pieces: Iterator[pl.DataFrame], file: IO[bytes]) -> None:
+    for piece in pieces:
+        piece.write_ndjson(file)
+
+
+def _write_parquet(pieces: Iterator[pl.DataFrame], file: IO[bytes]) -> None:
+    first = next(pieces).to_arrow()
+    with pq.ParquetWriter(file, first.schema) as writer:
+        writer.write_table(first)
+        for piece in pieces:
+            writer.write_table(piece.to_arrow())
+
+
+_WRITERS: dict[str, Callable[[Iterator[pl.DataFrame], IO[bytes]], None]] = {
+    ".csv": partial(_write_delimited, separator=","),
+    ".tsv": partial(_write_delimited, separator="\t"),
+    ".jsonl": _write_json_lines,
+    ".ndjson": _write_json_lines,
+    ".parquet": _write_parquet,
 }
 
 
@@ -31,14 +51,15 @@ def check_output(path: Path) -> None:
         raise EvalgenError(f"There is no folder {path.parent}. Make it first.")
 
 
-def write_table(table: pl.DataFrame, path: Path) -> None:
+def write_table(pieces: Iterable[pl.DataFrame], path: Path) -> None:
+    """Write one or more frames with the same columns. The file appears whole or not at all."""
     check_output(path)
     aside = path.with_name(f".{path.name}.partial")
     zipped = path.suffix.lower() == ".gz"
     try:
         file: BufferedIOBase = gzip.open(aside, "wb", 6) if zipped else aside.open("wb")  # noqa: SIM115
         with file:
-            _WRITERS[_suffix(path)](table, cast(IO[bytes], file))
+            _WRITERS[_suffix(path)](iter(pieces), cast(IO[bytes], file))
         aside.replace(path)
     finally:
         aside.unlink(missing_ok=True)

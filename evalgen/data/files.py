@@ -1,14 +1,12 @@
 """Reads one log file by the warehouse's rules, without storing it."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike
 
 from evalgen.data import sql
 from evalgen.data.formats.copies import make_copy
@@ -23,7 +21,31 @@ from evalgen.progress import say
 from evalgen.project import Project
 from evalgen.settings import Settings
 
-PROBABILITY = "click_probability"
+_PIECE_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class LoadedLog:
+    """A file in a warehouse of its own."""
+
+    db: sql.Database
+    schema: Schema
+    table: Table
+    part: Part
+    """The file's shown items."""
+
+    def whole_lists(self, view: str) -> Iterator[pl.DataFrame]:
+        """The view's rows in order, a few megabytes at a time, with no list cut in two."""
+        sample = self.db.sql(f"FROM {view} LIMIT 1000").pl()
+        size = 1 + int(_PIECE_BYTES * len(sample) / (1 + sample.estimated_size()))
+        unfinished = sample.clear()
+        for batch in self.db.sql(f"FROM {view} ORDER BY list_id, position").to_arrow_reader(size):
+            rows = pl.concat([unfinished, pl.DataFrame(batch)], rechunk=True)
+            cut = rows["list_id"].index_of(rows["list_id"][-1])
+            if cut:
+                yield rows[:cut]
+            unfinished = rows[cut:]
+        yield unfinished
 
 
 def read_rows(
@@ -33,30 +55,40 @@ def read_rows(
 
     Features that the file lacks are taken from `project`'s tables of items and users.
     """
-    with scratch(settings.training.memory_mb) as (db, folder):
-        _load(db, folder, Path(path), Schema.of(settings), project, need_click)
-        return _rows(db)
+    pieces = read_batches(path, settings, need_click=need_click, project=project)
+    return pl.concat(pieces, rechunk=True)
 
 
-def score_log(
-    path: Path, settings: Settings, project: Project, predict: Callable[[pl.DataFrame], ArrayLike]
-) -> pl.DataFrame:
-    """The log's own rows with `click_probability`, which is null in broken lists.
+def read_batches(
+    path: Path, settings: Settings, *, need_click: bool = True, project: Project | None = None
+) -> Iterator[pl.DataFrame]:
+    """The same rows in pieces of whole lists, in order of `list_id`, within the memory budget."""
+    with load_log(Path(path), settings, project, need_click=need_click) as log:
+        yield from log.whole_lists("impressions")
 
-    A log whose lines are events or whole lists comes back as one row per shown item.
-    """
+
+@contextmanager
+def load_log(
+    path: Path, settings: Settings, project: Project | None, *, need_click: bool
+) -> Iterator[LoadedLog]:
+    if not path.is_file():
+        raise EvalgenError(f"{path} is not a file.")
     schema = Schema.of(settings)
     with scratch(settings.training.memory_mb) as (db, folder):
-        table, [part, *_] = _load(db, folder, path, schema, project, need_click=False)
-        rows = _rows(db)
-        rows = rows.with_columns(pl.Series(PROBABILITY, np.asarray(predict(rows))))
-        if part.source != table.copy.rows:
-            return rows.select(column for column in rows if column.count())
-        db.register("scores", rows.select("list_id", "position", PROBABILITY).to_arrow())
-        scores = db.sql(f"""
-            SELECT scores.{PROBABILITY} FROM logged LEFT JOIN scores USING (list_id, position)
-            ORDER BY _line""").pl()
-        return _own_rows(table, part, schema).with_columns(scores)
+        create_tables(db, schema)
+        with loading.blaming(path):
+            table = Table(db, make_copy(path, folder, db, schema.logs), schema.logs)
+            parts = loading.parts_of(table, "", schema, need_click=need_click)
+            loading.insert(db, schema, parts, 1)
+            ledger.settle(db, schema, 1)
+            loading.refuse_if_broken(db, parts, 1)
+        _report_on(db, path)
+        db.execute("UPDATE ledger SET waiting = false WHERE waiting")
+        features = map(sql.name, schema.context | schema.item)
+        if project and not all(sql.has_values(db, "logged", feature) for feature in features):
+            _borrow_facts(db, schema, project)
+        define_impressions(db, schema)
+        yield LoadedLog(db, schema, table, parts[0])
 
 
 @contextmanager
@@ -67,39 +99,12 @@ def scratch(memory_mb: int) -> Iterator[tuple[sql.Database, Path]]:
         yield db, Path(folder)
 
 
-def _load(
-    db: sql.Database,
-    folder: Path,
-    path: Path,
-    schema: Schema,
-    project: Project | None,
-    need_click: bool,
-) -> tuple[Table, list[Part]]:
-    if not path.is_file():
-        raise EvalgenError(f"{path} is not a file.")
-    create_tables(db, schema)
-    with loading.blaming(path):
-        table = Table(db, make_copy(path, folder, db, schema.logs), schema.logs)
-        parts = loading.parts_of(table, "", schema, need_click=need_click)
-        loading.insert(db, schema, parts, 1)
-        ledger.settle(db, schema, 1)
-        loading.refuse_if_broken(db, parts, 1)
+def _report_on(db: sql.Database, path: Path) -> None:
     if not sql.one(db, "SELECT count(*) FROM ledger"):
         raise EvalgenError(f"{path} holds no lists.")
     if broken := sql.one(db, "SELECT count(DISTINCT list_id) FROM faults"):
         line, reason = sql.one(db, "SELECT min((_line, reason)) FROM faults")
         say(f"Broken lists in {path}: {broken:,}. The first is on line {line}: {reason}.")
-    db.execute("UPDATE ledger SET waiting = false WHERE waiting")
-    features = map(sql.name, schema.context | schema.item)
-    if project and not all(sql.has_values(db, "logged", feature) for feature in features):
-        _borrow_facts(db, schema, project)
-    define_impressions(db, schema)
-    return table, parts
-
-
-def _rows(db: sql.Database) -> pl.DataFrame:
-    rows: pl.DataFrame = db.sql("FROM impressions ORDER BY list_id, position").pl()
-    return rows
 
 
 def _borrow_facts(db: sql.Database, schema: Schema, project: Project) -> None:
@@ -113,26 +118,3 @@ def _borrow_facts(db: sql.Database, schema: Schema, project: Project) -> None:
             )
             db.register("borrowed", warehouse.db.sql(facts).to_arrow_table())
             db.execute(f"INSERT INTO {table} BY NAME FROM borrowed")
-
-
-def _own_rows(table: Table, part: Part, schema: Schema) -> pl.DataFrame:
-    """The copy under its own header. Text that was read as numbers becomes numbers again."""
-    kinds = {cell.sql: schema.rows[name] for name, cell in part.cells.items()}
-    stored = pl.read_parquet(table.copy.file, glob=False).sort("_line")
-    columns, uses = [], Counter[str]()
-    for n, (name, cell) in enumerate(table.own):
-        column = stored[f"c{n}"]
-        if column.dtype == pl.String and kinds.get(cell.sql) in ("position", "click", "number"):
-            column = _as_numbers(column)
-        uses[name] += 1
-        columns.append(column.alias(name if uses[name] == 1 else f"{name}_{uses[name]}"))
-    return pl.DataFrame(columns)
-
-
-def _as_numbers(texts: pl.Series) -> pl.Series:
-    for number_type in (pl.Int64, pl.Float64):
-        numbers = texts.cast(number_type, strict=False)
-        if numbers.count() == (texts != "").sum():
-            return numbers
-    flags = texts.str.to_lowercase().replace_strict({"true": True, "false": False}, default=None)
-    return flags if flags.count() == (texts != "").sum() else texts

@@ -41,9 +41,13 @@ CREATE TEMP MACRO fits_decimal_comma(x) AS
 CREATE TEMP MACRO fits_decimal_point(x) AS
     regexp_full_match(x, '[-+]?([1-9]\d{0,2}(,\d\d)*(,\d{3})+|\d*)(\.\d+)?([eE][-+]?\d+)?');
 
+-- A cast that fails is slow, so words are tried as truth values first.
+CREATE TEMP MACRO plain_number(x) AS CASE
+    WHEN x >= 'A' THEN coalesce(try_cast(x AS BOOLEAN)::DOUBLE, try_cast(x AS DOUBLE))
+    ELSE try_cast(x AS DOUBLE) END;
+
 CREATE TEMP MACRO point_number(x) AS coalesce(
-    try_cast(x AS DOUBLE),
-    try_cast(x AS BOOLEAN)::DOUBLE,
+    plain_number(x),
     CASE WHEN fits_decimal_point(bare_number(x))
         THEN try_cast(replace(bare_number(x), ',', '') AS DOUBLE) END);
 

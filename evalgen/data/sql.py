@@ -1,7 +1,7 @@
 """DuckDB connections, and quoting that keeps names and values text."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -19,6 +19,10 @@ def name(column: str) -> str:
 
 def text(value: object) -> str:
     return "'" + str(value).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def each(aggregate: str, columns: Iterable[str]) -> str:
+    return ", ".join(f"{aggregate}({column}) AS {column}" for column in columns)
 
 
 def connect(file: Path | None = None, memory_mb: int = 1024) -> Database:

@@ -18,6 +18,7 @@ from evalgen.data.sources import LogFile, blank_served_lists, find_logs
 from evalgen.data.storage import ledger
 from evalgen.data.storage.archive import Archive
 from evalgen.data.storage.database import open_database
+from evalgen.data.storage.waiting import admit_lists
 from evalgen.errors import EvalgenError
 from evalgen.progress import progress, say
 from evalgen.project import Project
@@ -25,7 +26,7 @@ from evalgen.store import fingerprint
 
 Time = Annotated[datetime, AfterValidator(lambda time: time.replace(tzinfo=UTC))]
 
-_DERIVED_FROM_ROWS = ("datasets", "histories", "checkpoints")
+_DERIVED_FROM_ROWS = ("datasets", "histories", "checkpoints", "studies")
 """The folders under `state/` that hold users' rows."""
 
 
@@ -96,7 +97,7 @@ class Warehouse:
         return Totals(**dict(zip(Totals.model_fields, found, strict=True)))
 
     def waiting_lists(self) -> int:
-        """How many served lists are left out because their clicks cannot be known yet."""
+        """How many lists are left out because their clicks cannot be known yet."""
         return int(sql.one(self.db, "SELECT count(*) FROM ledger WHERE waiting"))
 
     @property
@@ -214,7 +215,7 @@ class Warehouse:
     def _finish(self, now: datetime) -> None:
         with sql.transaction(self.db):
             wait = timedelta(minutes=self.schema.logs.click_wait_minutes)
-            ledger.admit_served_lists(self.db, now, wait)
+            admit_lists(self.db, now, wait)
         self.archive.sweep()
 
     def _mention_empty_columns(self) -> None:

@@ -61,7 +61,7 @@ def ingest(project: ProjectOption = None, json: JsonOption = False) -> None:
     if totals.quarantined_lists:
         say("Some lists are in quarantine; `evalgen quarantine` says why.")
     if waiting:
-        say(f"Served lists left out because their clicks cannot be known yet: {waiting:,}.")
+        say(f"Lists left out because their clicks cannot be known yet: {waiting:,}.")
     if report.refused:
         say("Mend each refused file, or set it aside with `evalgen withdraw FILE`.")
     if json:
@@ -87,7 +87,7 @@ def quarantine(
     with Warehouse.open(Project.find(project)) as warehouse:
         rows = quarantined_rows(warehouse) if out else faults(warehouse)
     if out:
-        write_table(rows, out)
+        write_table([rows], out)
         say(f"Wrote {len(rows):,} rows to {out}.")
     elif rows.is_empty():
         say("Nothing is in quarantine.")

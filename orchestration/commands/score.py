@@ -22,8 +22,8 @@ def score(
 ) -> None:
     """Write a log's rows with the live release's click_probability added."""
     from evalgen.data.export import check_output, write_table
-    from evalgen.data.files import score_log
     from evalgen.data.rows import predict
+    from evalgen.data.scoring import score_log
     from evalgen.inference.ranker import Ranker
     from evalgen.releases.record import Record
 
@@ -39,6 +39,5 @@ def score(
         )
     ranker = Ranker.load(found.root / live)
     settings = found.settings.model_copy(update={"features": ranker.features})
-    scored = score_log(log, settings, found, partial(predict, ranker=ranker))
-    write_table(scored, out)
-    say(f"Wrote {len(scored):,} rows to {out}, scored by release {ranker.release}.")
+    write_table(score_log(log, settings, found, partial(predict, ranker=ranker)), out)
+    say(f"Wrote {out}, scored by release {ranker.release}.")

@@ -29,6 +29,7 @@ FORMATS = {
     ".jsonl": "json", ".ndjson": "json", ".json": "json",
     ".parquet": "parquet", ".pq": "parquet",
 }  # fmt: skip
+_BATCH_VALUES = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -94,13 +95,22 @@ def _open(path: Path, db: sql.Database, settings: LogSettings) -> Source:
     raise EvalgenError(f"its name ends in none of {', '.join(FORMATS)}. Rename or convert it.")
 
 
+def batches_of(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
+    """Batches of a few million values, however wide the file is and however long its arrays."""
+    if rows := file.metadata.num_rows:
+        group = file.metadata.row_group(0)
+        values = sum(group.column(n).num_values for n in range(group.num_columns))
+        size = _BATCH_VALUES * max(1, group.num_rows) // max(1, values)
+        yield from file.iter_batches(min(rows, 1 + size), use_threads=False)
+
+
 def _read_parquet(path: Path) -> Source:
     file = pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
     check_width(len(file.schema_arrow))
 
     def batches() -> Iterator[list[pa.Array]]:
         first = 1
-        for batch in file.iter_batches():
+        for batch in batches_of(file):
             sound = [pa.nulls(len(batch), field.type) for field in list(ORIGIN)[1:]]
             yield [pa.array(np.arange(first, first + len(batch))), *sound, *batch.columns]
             first += len(batch)

@@ -21,6 +21,8 @@ from evalgen.errors import EvalgenError
 from evalgen.settings.logs import LogSettings
 
 MAX_LINE_BYTES = 2 << 20
+_BLOCK_BYTES_PER_COLUMN = 16 << 10
+"""Each column of each block has a fixed cost, so wide files get larger blocks."""
 _TITLE_LINES = 50
 _TOO_LONG = "a line is over 2 MB long, or a quote is never closed. Mend it, or use Parquet."
 
@@ -100,7 +102,7 @@ def _parse(
             pa.input_stream(path, compression="gzip" if is_gzipped(path) else None),
             arrow_csv.ReadOptions(
                 use_threads=False,  # or ragged rows come without their number
-                block_size=MAX_LINE_BYTES,
+                block_size=max(MAX_LINE_BYTES, len(schema) * _BLOCK_BYTES_PER_COLUMN),
                 skip_rows=header.line,
                 column_names=schema.names,
                 encoding=encoding,

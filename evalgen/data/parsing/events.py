@@ -1,9 +1,9 @@
 """Logs of events: Metarank's, and those that our own service writes."""
 
+import json
 from typing import Literal
 
 from evalgen.data import sql
-from evalgen.data.formats.json_lines import pointer
 from evalgen.data.formats.source import check_width
 from evalgen.data.parsing.layouts import TOO_LONG, Part
 from evalgen.data.parsing.schema import Schema
@@ -120,19 +120,31 @@ def _metarank(events: str, schema: Schema) -> list[Part]:
 
 
 def _served(events: str, schema: Schema) -> list[Part]:
-    def keys(of: str, *names: str) -> dict[str, Cell]:
-        return {name: Cell(f"json_text(json_extract({of}, {pointer(name)}))") for name in names}
+    def keys(of: str, kinds: dict[str, str]) -> dict[str, Cell]:
+        """The service writes JSON's own numbers, which leave no notation to work out."""
+        values = {name: f"struct_extract_at({of}, {n})" for n, name in enumerate(kinds, 1)}
+        return {
+            name: Cell(value, "DOUBLE") if kinds[name] == "number" else Cell(f"json_text({value})")
+            for name, value in values.items()
+        }
 
+    def record(kinds: dict[str, str]) -> dict[str, str]:
+        types = {name: "DOUBLE" if kind == "number" else "JSON" for name, kind in kinds.items()}
+        return types or {"_": "JSON"}  # DuckDB has no empty struct
+
+    item, context = {"item_id": "id"} | schema.item, schema.context
     # A torn line was never acknowledged, so nothing is lost with it.
     whole = f"FROM {events} WHERE _fault IS NULL"
     lists = f"""
-        SELECT * EXCLUDE (candidates, shown), NULL::VARCHAR AS problem,
-            list_select(try(json_extract(candidates, '$[*]')), list_transform(
-                try_cast(shown AS INT[]), lambda n: coalesce(n + 1, 0))) AS shown
+        SELECT * EXCLUDE (candidates, shown, context, timestamp), NULL::VARCHAR AS problem,
+            plain_time(timestamp) AS time,
+            try(from_json(context, {sql.text(json.dumps(record(context)))})) AS own,
+            list_select(try(from_json(candidates, {sql.text(json.dumps([record(item)]))})),
+                list_transform(try_cast(shown AS INT[]), lambda n: coalesce(n + 1, 0))) AS shown
         {whole} AND event = 'served'"""
-    shown = _cells(**{key: key for key in ("list_id", "timestamp", "user_id", "experiment", "arm")})
+    shown = keys("own", context) | keys("entry", item) | {"timestamp": Cell("time", "TIMESTAMP")}
+    shown |= _cells(**{key: key for key in ("list_id", "user_id", "experiment", "arm")})
     shown |= _cells(_release='"release"', _traffic="coalesce(traffic, 'ranked')") | _position()
-    shown |= keys("entry", "item_id", *schema.item) | keys("context", *schema.context)
     clicks = _cells(list_id="list_id", item_id="item_id", click="'1'")
     return [
         Part("logged", _slots(lists), shown, "fault"),

@@ -1,5 +1,7 @@
 """How a file writes numbers and dates. Its own values decide; what they leave open is refused."""
 
+from itertools import compress
+
 import duckdb
 
 from evalgen.data import sql
@@ -24,7 +26,8 @@ def read_notation(
     """SQL that reads each column of numbers or times."""
     numbers = {c: cells[c] for c in cells if kinds[c] in ("position", "click", "number")}
     read = {c: f"{v.sql}::DOUBLE" for c, v in numbers.items() if v.is_number or v.type == "BOOLEAN"}
-    read |= _numbers(db, source, {c: v.text for c, v in numbers.items() if c not in read}, logs)
+    texts = {column: cell.text for column, cell in numbers.items() if column not in read}
+    read |= _numbers(db, source, texts, logs) if texts else {}
     if "timestamp" in cells:
         read["timestamp"] = _time(db, source, cells["timestamp"], logs)
     return read
@@ -33,13 +36,15 @@ def read_notation(
 def _numbers(
     db: sql.Database, source: str, texts: dict[str, str], logs: LogSettings
 ) -> dict[str, str]:
-    """Plainly written numbers get a bare cast, which is much the quickest."""
-    casts = {column: f"try_cast({text} AS DOUBLE)" for column, text in texts.items()}
-    odd = " OR ".join(f"{texts[c]} IS NOT NULL AND {casts[c]} IS NULL" for c in texts)
-    if not texts or (logs.decimal != "," and not _any(db, source, odd)):
-        return casts
-    has_commas = _any(db, source, " OR ".join(f"contains({text}, ',')" for text in texts.values()))
-    commas = _decimal_commas(db, source, texts, logs) if has_commas or logs.decimal == "," else ()
+    """Columns of plainly written numbers get a bare cast, which is much the quickest."""
+    read = {column: f"plain_number({text})" for column, text in texts.items()}
+    misfits = (f"count({texts[column]}) > count({read[column]})" for column in texts)
+    [found] = db.execute(f"SELECT {', '.join(misfits)} FROM {source}").fetchall()
+    odd = {column: texts[column] for column in compress(texts, found)}
+    has_comma = " OR ".join(f"contains({text}, ',')" for text in odd.values())
+    if logs.decimal != "," and not (odd and _any(db, source, has_comma)):
+        return read | {column: f"point_number({text})" for column, text in odd.items()}
+    commas = _decimal_commas(db, source, texts, logs)
     return {c: f"{'comma' if c in commas else 'point'}_number({texts[c]})" for c in texts}
 
 

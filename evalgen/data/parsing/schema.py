@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
+from evalgen.data import sql
 from evalgen.errors import EvalgenError
 from evalgen.settings import Settings
 from evalgen.settings.logs import LogSettings
@@ -42,6 +43,11 @@ class Schema:
     @property
     def guardrails(self) -> dict[str, str]:
         return dict.fromkeys(self.logs.guardrails, "number")
+
+    @property
+    def outcomes(self) -> list[str]:
+        """The click and the guardrails, as SQL."""
+        return ["click", *map(sql.name, self.guardrails)]
 
     @property
     def rows(self) -> dict[str, str]:

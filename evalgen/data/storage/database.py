@@ -7,7 +7,7 @@ from evalgen.data.parsing.schema import SQL_TYPES, Schema
 from evalgen.errors import EvalgenError
 from evalgen.store import fingerprint, flush
 
-FORMAT = 1
+FORMAT = 2
 """Raise it when the tables or the rules of reading change."""
 
 
@@ -42,23 +42,33 @@ def create_tables(db: sql.Database, schema: Schema) -> None:
     for table, kinds in schema.tables.items():
         columns = ", ".join(f"{sql.name(name)} {SQL_TYPES[kind]}" for name, kind in kinds.items())
         db.execute(f"CREATE TABLE {table} (_file INTEGER, _line BIGINT, _fault VARCHAR, {columns})")
+    rows = ", ".join(map(sql.name, schema.rows))
     db.execute(f"""
-        CREATE TABLE merged AS SELECT _file, {", ".join(map(sql.name, schema.rows))} FROM logged;
-        CREATE VIEW shown AS
-            SELECT * EXCLUDE (_line, _fault, _release, _traffic)
-                REPLACE (coalesce(click, false) AS click)
-            FROM logged ANTI JOIN (FROM ledger WHERE state <> 'plain' OR waiting) USING (list_id)
-            UNION ALL
-            FROM merged ANTI JOIN (FROM ledger WHERE waiting) USING (list_id);
+        CREATE TABLE merged AS SELECT _file, _line, {rows} FROM logged;
+        CREATE TABLE outcomes AS SELECT list_id, position, {", ".join(schema.outcomes)} FROM clicks;
+        CREATE VIEW sound AS
+            SELECT _file, _line, {rows}
+            FROM logged ANTI JOIN (FROM ledger WHERE state <> 'plain') USING (list_id)
+            UNION ALL FROM merged;
+        CREATE VIEW shown AS FROM sound ANTI JOIN (FROM ledger WHERE waiting) USING (list_id);
         INSERT INTO meta VALUES ({FORMAT}, NULL, NULL, 0)""")
     define_impressions(db, schema)
 
 
 def define_impressions(db: sql.Database, schema: Schema) -> None:
-    """Shown rows, with the features that they lack taken from the tables of items and users."""
-    rows = "(SELECT * EXCLUDE (_file) FROM shown)"
-    rows = with_facts(db, rows, schema)
-    db.execute(f"CREATE OR REPLACE VIEW impressions AS FROM {rows}")
+    """Shown rows, with the clicks logged apart and the features that only tables hold.
+
+    Only the tables that have rows are joined. `traced` has each row's line too.
+    """
+    rows = "(SELECT * EXCLUDE (_file) REPLACE (coalesce(click, false) AS click) FROM shown)"
+    if sql.has_values(db, "outcomes", "list_id"):
+        joined = ", ".join(f"greatest(r.{name}, o.{name}) AS {name}" for name in schema.outcomes)
+        rows = f"""(
+            SELECT r.* REPLACE ({joined})
+            FROM {rows} r LEFT JOIN outcomes o USING (list_id, position))"""
+    db.execute(f"""
+        CREATE OR REPLACE VIEW traced AS FROM {with_facts(db, rows, schema)};
+        CREATE OR REPLACE VIEW impressions AS SELECT * EXCLUDE (_line) FROM traced""")
 
 
 def with_facts(db: sql.Database, rows: str, schema: Schema) -> str:

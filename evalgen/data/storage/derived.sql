@@ -23,7 +23,8 @@ CREATE TABLE ledger (
     release VARCHAR,
     traffic VARCHAR,
     state VARCHAR,
-    needs_feedback BOOLEAN,
+    clicks_apart BOOLEAN,    -- none of its rows says whether it was clicked
+    needs_feedback BOOLEAN,  -- only the service logged it
     waiting BOOLEAN,
     first_file INTEGER
 );

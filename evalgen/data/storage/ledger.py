@@ -1,6 +1,4 @@
-"""Works out what the logged rows of some list ids amount to, and which lists may be used yet."""
-
-from datetime import datetime, timedelta
+"""Works out what the logged rows of some list ids amount to."""
 
 from evalgen.data import sql
 from evalgen.data.parsing.schema import Schema
@@ -24,12 +22,15 @@ def settle(db: sql.Database, schema: Schema, changed_file: int) -> None:
         db.execute(f"""
             DELETE FROM ledger WHERE first_file >= {first} AND {ids};
             DELETE FROM merged WHERE _file >= {first} AND {ids};
+            DELETE FROM outcomes WHERE {ids};
             DELETE FROM faults WHERE {ids}""")
     recent = f"(FROM logged WHERE _file >= {first})"
     _enter_plain_lists(db, schema, recent)
     _merge_irregular_lists(db, schema, recent)
+    if sql.has_values(db, "clicks", "list_id"):
+        _match_clicks(db, schema, first)
     db.execute("DROP TABLE touched; DROP TABLE irregular")
-    _outdate(db, first)
+    outdate(db, first)
 
 
 def _merge_irregular_lists(db: sql.Database, schema: Schema, rows: str) -> None:
@@ -56,12 +57,12 @@ def _distinct_positions(db: sql.Database, rows: str) -> str:
 
 
 def _enter_plain_lists(db: sql.Database, schema: Schema, rows: str) -> None:
-    """A plain list has sound rows at distinct positions that agree, and no clicks logged apart."""
+    """A plain list has sound rows at distinct positions that agree, and no broken click."""
     context = ", ".join(["0", *map(sql.name, schema.context)])
     db.execute(f"""
         CREATE TEMP TABLE summary AS
         SELECT list_id, timestamp, user_id, experiment, arm,
-            count(*) AS length, count(*) FILTER (click) AS clicks,
+            count(*) AS length, count(*) FILTER (click) AS clicks, count(click) = 0 AS clicks_apart,
             _release AS release, _traffic AS traffic, min(_file) AS first_file,
             count(_fault) = 0 AND min(hash({context})) = max(hash({context}))
                 AND count(*) <= {MAX_SLOTS}
@@ -71,37 +72,36 @@ def _enter_plain_lists(db: sql.Database, schema: Schema, rows: str) -> None:
         CREATE TEMP TABLE irregular AS
         SELECT list_id, sum(length) AS length FROM summary GROUP BY list_id
         HAVING count(*) > 1 OR NOT bool_and(is_plain)
-            OR list_id IN (SELECT list_id FROM clicks SEMI JOIN touched USING (list_id));
+            OR list_id IN (SELECT list_id FROM clicks WHERE _fault IS NOT NULL);
 
         INSERT INTO ledger BY NAME
         SELECT * EXCLUDE (is_plain), 'plain' AS state,
-            traffic IS NOT NULL AS needs_feedback, traffic IS NOT NULL AS waiting
+            traffic IS NOT NULL AS needs_feedback, clicks_apart AS waiting
         FROM summary ANTI JOIN irregular USING (list_id);
         DROP TABLE summary""")
 
 
-def admit_served_lists(db: sql.Database, now: datetime, click_wait: timedelta) -> None:
-    """Let in the served lists whose clicks are known.
+def _match_clicks(db: sql.Database, schema: Schema, first_file: int) -> None:
+    """A click names an item or a position. Of an item shown twice, it goes to the first."""
+    own = ", ".join(f"c.{name}" for name in schema.outcomes)
+    best = "if(s.position = c.position, -1, s.position)"
+    db.execute(f"""
+        CREATE TEMP TABLE matched AS
+        SELECT list_id, position, {sql.each("max", [*schema.outcomes, "_counted"])} FROM (
+            SELECT list_id, {own}, arg_min(s.position, {best}) AS position,
+                arg_min(coalesce(s.click, false), {best}) AS _counted
+            FROM (FROM clicks SEMI JOIN touched USING (list_id)) c
+            JOIN (FROM sound WHERE _file >= {first_file}) s USING (list_id)
+            WHERE coalesce(c.item_id = s.item_id, c.position = s.position)
+            GROUP BY list_id, c.item_id, c.position, {own})
+        GROUP BY list_id, position;
 
-    A list has to be older than the waiting window. Unless the user's own log covers it, feedback
-    must also have been arriving: for a list served in the day before it, or the minute after.
-    """
-    db.execute(
-        """
-        CREATE TEMP TABLE turned AS
-        SELECT served.list_id, served.first_file
-        FROM (FROM ledger WHERE traffic IS NOT NULL) served
-        ASOF LEFT JOIN (SELECT timestamp FROM ledger WHERE needs_feedback AND clicks > 0) clicked
-            ON served.timestamp + INTERVAL 1 MINUTE >= clicked.timestamp
-        WHERE served.waiting = coalesce(served.timestamp <= ? AND (NOT served.needs_feedback
-            OR clicked.timestamp >= served.timestamp - INTERVAL 1 DAY), false)""",
-        [now - click_wait],
-    )
-    if first := sql.one(db, "SELECT min(first_file) FROM turned"):
-        turned = "list_id IN (SELECT list_id FROM turned)"
-        db.execute(f"UPDATE ledger SET waiting = NOT waiting WHERE {turned}")
-        _outdate(db, first)
-    db.execute("DROP TABLE turned")
+        INSERT INTO outcomes BY NAME SELECT * EXCLUDE (_counted) FROM matched;
+        UPDATE ledger SET clicks = clicks + gained
+        FROM (SELECT list_id, count(*) AS gained FROM matched
+            WHERE click AND NOT _counted GROUP BY list_id) more
+        WHERE ledger.list_id = more.list_id AND first_file >= {first_file};
+        DROP TABLE matched""")
 
 
 def count_items(db: sql.Database) -> int:
@@ -118,7 +118,7 @@ def count_items(db: sql.Database) -> int:
     return int(sql.one(db, "SELECT count(*) FROM first_shown"))
 
 
-def _outdate(db: sql.Database, first_file: int) -> None:
+def outdate(db: sql.Database, first_file: int) -> None:
     db.execute(f"""
         DELETE FROM first_shown WHERE _file >= {first_file};
         UPDATE meta SET version = NULL, items_known_below = least(items_known_below, {first_file})

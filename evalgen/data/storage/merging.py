@@ -1,13 +1,11 @@
-"""The costly rules, for lists whose rows repeat, disagree, are broken or have clicks apart."""
-
-from collections.abc import Iterable
+"""The costly rules, for lists whose rows repeat, disagree or are broken."""
 
 from evalgen.data import sql
 from evalgen.data.parsing.layouts import TOO_LONG
 from evalgen.data.parsing.schema import Schema
 from evalgen.inference.schema import MAX_SLOTS
 
-_SCRATCH = ("origins", "copies", "slots", "heads", "found", "outcomes")
+_SCRATCH = ("origins", "copies", "slots", "heads", "found")
 
 
 def merge(db: sql.Database, schema: Schema, rows: str) -> None:
@@ -20,7 +18,6 @@ def merge(db: sql.Database, schema: Schema, rows: str) -> None:
         _prefer_own_log(db, schema)
     _combine_copies(db, schema)
     _find_faults(db)
-    _match_clicks(db, schema)
     _store(db, schema)
     db.execute("".join(f"DROP TABLE {table};" for table in _SCRATCH))
 
@@ -55,7 +52,7 @@ def _fill_from_served(
     )
     db.execute(f"""
         UPDATE copies AS own SET {", ".join(values)}
-        FROM (SELECT {", ".join(keys)}, {_each("min", columns)} FROM copies
+        FROM (SELECT {", ".join(keys)}, {sql.each("min", columns)} FROM copies
             WHERE _served GROUP BY ALL) s
         WHERE NOT own._served AND {" AND ".join(f"own.{key} = s.{key}" for key in keys)}""")
 
@@ -67,14 +64,14 @@ def _combine_copies(db: sql.Database, schema: Schema) -> None:
     across = "min(_file) <> max(_file) AS _across"
     db.execute(f"""
         CREATE TEMP TABLE slots AS
-        SELECT list_id, position, {_each("min", map(sql.name, of_slot))},
-            {_each("max", ["click", *map(sql.name, schema.guardrails)])},
+        SELECT list_id, position, {sql.each("min", map(sql.name, of_slot))},
+            {sql.each("max", schema.outcomes)}, min(_line) AS _line,
             {_clash(of_slot, "rows at one position")} AS _clash, {across}
         FROM copies WHERE _fault IS NULL GROUP BY list_id, position;
 
         CREATE TEMP TABLE heads AS
         SELECT list_id, bool_and(_served) AS _served,
-            {_each("min", ["timestamp", "_release", "_traffic", *map(sql.name, of_list)])},
+            {sql.each("min", ["timestamp", "_release", "_traffic", *map(sql.name, of_list)])},
             {_clash(of_list, "rows of one list")} AS _clash, {across}
         FROM copies WHERE _fault IS NULL GROUP BY list_id""")
 
@@ -89,7 +86,7 @@ def _find_faults(db: sql.Database) -> None:
             SELECT list_id, _file, _line, _fault, false, 0
             FROM clicks SEMI JOIN origins USING (list_id) WHERE _fault IS NOT NULL
             UNION ALL
-            SELECT list_id, _file, _line, _clash, _across, 1
+            SELECT list_id, _file, copies._line, _clash, _across, 1
             FROM copies JOIN slots USING (list_id, position) WHERE _clash IS NOT NULL
             UNION ALL
             SELECT list_id, _file, _line, _clash, _across, 2
@@ -101,52 +98,31 @@ def _find_faults(db: sql.Database) -> None:
         GROUP BY list_id, _file, _line""")
 
 
-def _match_clicks(db: sql.Database, schema: Schema) -> None:
-    """A click names an item or a position. Of an item shown twice, it goes to the first."""
-    outcomes = ["click", *map(sql.name, schema.guardrails)]
-    own = ", ".join(f"c.{name}" for name in outcomes)
-    db.execute(f"""
-        CREATE TEMP TABLE outcomes AS
-        SELECT list_id, position, {_each("max", outcomes)} FROM (
-            SELECT list_id, {own}, coalesce(
-                min(s.position) FILTER (s.position = c.position), min(s.position)) AS position
-            FROM clicks c JOIN slots s USING (list_id)
-            WHERE c._fault IS NULL AND coalesce(c.item_id = s.item_id, c.position = s.position)
-            GROUP BY list_id, c.item_id, c.position, {own})
-        GROUP BY list_id, position""")
-
-
 def _store(db: sql.Database, schema: Schema) -> None:
     of_list = ["timestamp", "user_id", "experiment", "arm", *map(sql.name, schema.context)]
     columns = [
-        "list_id, origins._file, slots.position, slots.item_id",
-        "coalesce(slots.click OR outcomes.click, false) AS click",
+        "list_id, origins._file, slots.* EXCLUDE (list_id, _clash, _across)",
         *(f"heads.{name}" for name in of_list),
-        *(f"slots.{name}" for name in map(sql.name, schema.item)),
-        *(f"greatest(slots.{g}, outcomes.{g}) AS {g}" for g in map(sql.name, schema.guardrails)),
     ]
-    sound = """slots ANTI JOIN found USING (list_id) LEFT JOIN outcomes USING (list_id, position)"""
+    sound = "slots ANTI JOIN found USING (list_id)"
     db.execute(f"""
         INSERT INTO merged BY NAME SELECT {", ".join(columns)}
         FROM {sound} JOIN heads USING (list_id) JOIN origins USING (list_id);
 
         INSERT INTO ledger BY NAME
-        SELECT list_id, timestamp, user_id, experiment, arm, sizes.length, sizes.clicks,
-            _release AS release, _traffic AS traffic, 'merged' AS state,
-            _served AS needs_feedback, _traffic IS NOT NULL AS waiting, _file AS first_file
-        FROM (SELECT list_id, count(*) AS length,
-                count(*) FILTER (slots.click OR outcomes.click) AS clicks
-            FROM {sound} GROUP BY list_id) sizes
+        SELECT list_id, timestamp, user_id, experiment, arm, length, clicks,
+            _release AS release, _traffic AS traffic, 'merged' AS state, _file AS first_file,
+            clicks_apart, _served AS needs_feedback,
+            clicks_apart OR _traffic IS NOT NULL AS waiting
+        FROM (SELECT list_id, count(*) AS length, count(*) FILTER (click) AS clicks,
+                count(click) = 0 AS clicks_apart
+            FROM {sound} GROUP BY list_id)
         JOIN heads USING (list_id) JOIN origins USING (list_id);
 
         INSERT INTO ledger BY NAME
         SELECT list_id, 'broken' AS state, false AS waiting, _file AS first_file
         FROM origins SEMI JOIN found USING (list_id);
         INSERT INTO faults FROM found""")
-
-
-def _each(aggregate: str, columns: Iterable[str]) -> str:
-    return ", ".join(f"{aggregate}({column}) AS {column}" for column in columns)
 
 
 def _clash(columns: list[str], rows: str) -> str:
