@@ -1,7 +1,7 @@
 """From logs to datasets."""
 
 from assets.steps import Figures, checks, step
-from evalgen.data.health import CHECKS
+from evalgen.data.health import CHECKS, UNCLICKED
 from evalgen.evaluation.evidence import Check
 from evalgen.progress import say
 from evalgen.releases.night import Night
@@ -24,7 +24,7 @@ def data_health(night: Night) -> Figures:
     return {"days": len(night.health.days), "broken_days": list(map(str, night.health.broken_days))}
 
 
-@checks(data_health, [*CHECKS, "unclicked_lists"])
+@checks(data_health, [*CHECKS, UNCLICKED])
 def health_checks(night: Night) -> list[Check]:
     return night.health.checks
 
@@ -37,7 +37,7 @@ def ab_results(night: Night) -> Figures:
         "id": night.history.folder.name,
         "arms": [arm.model_dump() for arm in found.results.arms],
         "left_out": found.left_out,
-        "live_gain": str(live.per_list) if live else None,
+        "live_gain": str(live) if live else None,
     }
 
 

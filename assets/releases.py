@@ -11,6 +11,7 @@ from evalgen.releases.night import Night
 from evalgen.releases.prune import bento_series
 from evalgen.releases.record import Record, read_evidence
 from evalgen.releases.tracking import track
+from evalgen.reports import nightly
 
 
 @step(generator)
@@ -52,13 +53,10 @@ def live_release(night: Night) -> Figures:
 @step(live_release)
 def nightly_report(night: Night) -> Figures:
     """The night's verdict and evidence as one HTML page, also logged to MLflow."""
-    from evalgen.reports import nightly
-
     project, before = night.project, night.record.live_release
     evidence = read_evidence(project)
-    report = nightly.nightly_report(
-        evidence, read_evidence(project, before.name) if before else None
-    )
+    previous = read_evidence(project, before.name) if before else None
+    report = nightly.nightly_report(evidence, previous, project.state / "plots")
     page = project.reports / "nightly.html"
     files = report.write(page)
     say(f"Report: {page}")

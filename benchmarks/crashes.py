@@ -39,8 +39,8 @@ LISTS, MORE_LISTS, SLOTS = 4000, 400, 10
 TINY = {"evaluator": {"epochs": 3, "width": 16}, "generator": {"steps": 10, "width": 16}}
 RUN = ("run", "--allow-unvalidated")
 PRELOADED = [
-    "orchestration.execute", "evalgen.reports.nightly", "serving.bento", "benchmarks.crashes",
-    "great_expectations", "mlflow",
+    "orchestration.execute", "evalgen.reports.plots", "serving.bento", "benchmarks.crashes",
+    "great_expectations", "mlflow", "evalgen.study.comparison", "tea_tasting", "sklearn.metrics",
 ]  # fmt: skip
 
 

@@ -6,7 +6,7 @@ import assets
 from evalgen.errors import EvalgenError
 from evalgen.project import Project
 from evalgen.settings.nightly import NightlySettings
-from orchestration.resources import NightResource
+from orchestration.resources import NightResource, StudyResource
 
 nightly = dg.define_asset_job(
     "nightly", dg.AssetSelection.groups("nightly"), description="From logs to a live release."
@@ -34,6 +34,6 @@ defs = dg.Definitions(
     asset_checks=dg.load_asset_checks_from_package_module(assets),
     jobs=[nightly, study],
     schedules=[nightly_schedule()],
-    resources={"night": NightResource()},
+    resources={"night": NightResource(), "lists": StudyResource()},
     executor=dg.in_process_executor,
 )

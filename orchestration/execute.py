@@ -3,7 +3,7 @@
 import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import dagster as dg
@@ -31,13 +31,18 @@ UNCAPTURED = {
 
 
 def execute(project: Project, job: str, *, allow_unvalidated: bool = False) -> None:
-    night = {"project": str(project.root), "allow_unvalidated": allow_unvalidated}
+    folder = {"project": str(project.root)}
+    night = folder | {"allow_unvalidated": allow_unvalidated}
     config = {
-        "resources": {"night": {"config": night}},
+        "resources": {"night": {"config": night}, "lists": {"config": folder}},
         "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
     }
     try:
-        with project.locked(), reporting_failure(project), _instance(project) as instance:
+        with ExitStack() as stack:
+            if job == "nightly":  # a study neither delays a night nor counts as a failed one
+                stack.enter_context(project.locked())
+                stack.enter_context(reporting_failure(project))
+            instance = stack.enter_context(_instance(project))
             defs.resolve_job_def(job).execute_in_process(config, instance)
     except Exception as error:
         if not _is_storage_error(error):

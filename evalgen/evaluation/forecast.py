@@ -2,19 +2,24 @@
 
 import math
 import statistics
+from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from evalgen.data.files import read_rows
 from evalgen.errors import EvalgenError
-from evalgen.evaluation.evidence import Gain, Gate
-from evalgen.evaluation.offline import gain_per_list, with_predictions
+from evalgen.evaluation.evidence import Gain
+from evalgen.evaluation.offline import UNIT, gain_of_totals
 from evalgen.evaluation.selection import CLICKED_ONLY, only_clicked
 from evalgen.inference.schema import Strict
 from evalgen.models.evaluator import Evaluator
 from evalgen.project import Project
 from evalgen.releases.record import Record
+
+GROUPS = 2**16
+"""Users are totalled in this many groups, which are as independent as they are and bound memory."""
 
 
 class Forecast(Strict):
@@ -36,11 +41,10 @@ def forecast(project: Project, baseline: Path, proposal: Path) -> Forecast:
         raise EvalgenError(f"No forecast can be made from this project's logs: {CLICKED_ONLY}.")
     model = Evaluator.load(project.root / champion.folder / "model")
     sides = [_read(project, model, file) for file in (baseline, proposal)]
-    scored = [with_predictions(rows, model) for rows in sides]
-    sampled = gain_per_list(*scored)
-    margin = 1.96 * math.hypot(sampled.error, _model_error(model, champion.gate, sides))
-    before, after = (float(s["predicted"].sum()) / s["list_id"].n_unique() for s in scored)
-    value = sampled.value
+    sampled = gain_of_totals(*sides)
+    model_error = max(_disagreement(sides, model.members), champion.gate.forecast_error or 0)
+    value, margin = sampled.value, 1.96 * math.hypot(sampled.error, model_error)
+    before, after = (_per_list(side, "predicted") for side in sides)
     return Forecast(
         gain=Gain(value=value, low=max(-1, value - margin), high=value + margin),
         baseline_clicks_per_list=before,
@@ -49,20 +53,39 @@ def forecast(project: Project, baseline: Path, proposal: Path) -> Forecast:
     )
 
 
+def totals(batches: Iterable[pl.DataFrame], model: Evaluator) -> pl.DataFrame:
+    """For each group of users: its lists, and the clicks that each member and the whole predict."""
+    found: list[pl.DataFrame] = []
+    for rows in batches:
+        members = {
+            f"member_{m}": model.predict(rows, m).astype(float) for m in range(model.members)
+        }
+        click = pl.col("click") if "click" in rows.columns else pl.lit(False)
+        lists = (
+            rows.select("list_id", UNIT.hash() % GROUPS, click=click, **members)
+            .with_columns(predicted=np.mean([*members.values()], axis=0))
+            .group_by("list_id", "unit")
+            .sum()
+        )
+        counted = lists.with_columns(
+            lists=1, no_click=pl.col("click") == 0, one_click=pl.col("click") == 1
+        ).select("unit", pl.exclude("unit", "list_id").cast(pl.Float64))
+        found = [pl.concat([*found, counted]).group_by("unit").sum()]
+    return found[0]
+
+
 def _read(project: Project, model: Evaluator, file: Path) -> pl.DataFrame:
     settings = project.settings.model_copy(update={"features": model.features})
-    rows = read_rows(file, settings, need_click=False, project=project)
-    if "click" in rows.columns:
-        clicks = rows.group_by("list_id").agg(pl.sum("click"))["click"]
-        if only_clicked(int((clicks == 0).sum()), int((clicks == 1).sum())):
-            raise EvalgenError(f"No forecast can be made from {file}: {CLICKED_ONLY}.")
-    return rows
+    found = totals([read_rows(file, settings, need_click=False, project=project)], model)
+    if only_clicked(int(found["no_click"].sum()), int(found["one_click"].sum())):
+        raise EvalgenError(f"No forecast can be made from {file}: {CLICKED_ONLY}.")
+    return found
 
 
-def _model_error(model: Evaluator, gate: Gate, sides: list[pl.DataFrame]) -> float:
-    """The larger of the members' disagreement and the error seen on past tests."""
-    gains = [
-        gain_per_list(*(with_predictions(rows, model, member) for rows in sides)).value
-        for member in range(model.members)
-    ]
-    return max(statistics.stdev(gains) if len(gains) > 1 else 0, gate.forecast_error or 0)
+def _disagreement(sides: list[pl.DataFrame], members: int) -> float:
+    before, after = ([_per_list(side, f"member_{m}") for m in range(members)] for side in sides)
+    return statistics.stdev(np.divide(after, before).tolist()) if members > 1 else 0
+
+
+def _per_list(side: pl.DataFrame, column: str) -> float:
+    return float(side[column].sum()) / float(side["lists"].sum())

@@ -56,11 +56,9 @@ def read_shard(shard: Path) -> pl.DataFrame:
     return pl.read_parquet(shard, glob=False)
 
 
-def with_predictions(
-    rows: pl.DataFrame, model: ClickModel, member: int | None = None
-) -> pl.DataFrame:
-    predicted = pl.Series(model.predict(rows, member), dtype=pl.Float64).clip(1e-7, 1 - 1e-7)
-    return rows.select("list_id", UNIT, "position", pl.col("^click$"), predicted=predicted)
+def with_predictions(rows: pl.DataFrame, model: ClickModel) -> pl.DataFrame:
+    predicted = pl.Series(model.predict(rows), dtype=pl.Float64).clip(1e-7, 1 - 1e-7)
+    return rows.select("list_id", UNIT, "position", "click", predicted=predicted)
 
 
 def measure(scored: pl.DataFrame) -> Measures:
@@ -136,16 +134,22 @@ def check_no_worse(challenger: pl.DataFrame, champion: pl.DataFrame) -> Check:
 
 
 def gain_per_list(baseline: pl.DataFrame, proposal: pl.DataFrame) -> Gain:
-    """The relative change of `predicted` per list, by the delta method.
+    """The relative change of `predicted` per list, between two sets of scored rows."""
+    totals = pl.sum("predicted"), pl.col("list_id").n_unique().alias("lists")
+    return gain_of_totals(*(rows.group_by("unit").agg(totals) for rows in (baseline, proposal)))
+
+
+def gain_of_totals(baseline: pl.DataFrame, proposal: pl.DataFrame) -> Gain:
+    """By the delta method, from each unit's `predicted` clicks and `lists`.
 
     A unit on both sides is paired with itself, so that what the sides share cancels out.
     """
     means, influences = [], []
-    for sign, scored in ((-1, baseline), (1, proposal)):
-        total = float(scored["predicted"].sum())
-        means.append(total / scored["list_id"].n_unique())
-        excess = pl.sum("predicted") - means[-1] * pl.col("list_id").n_unique()
-        influences.append(scored.group_by("unit").agg(influence=sign * excess / total))
+    for sign, units in ((-1, baseline), (1, proposal)):
+        total = float(units["predicted"].sum())
+        means.append(total / float(units["lists"].sum()))
+        excess = pl.col("predicted") - means[-1] * pl.col("lists")
+        influences.append(units.select("unit", influence=sign * excess / total))
     by_unit = pl.concat(influences).group_by("unit").sum()["influence"].to_numpy()
     ratio = means[1] / means[0]
     margin = 1.96 * ratio * float(np.linalg.norm(by_unit))

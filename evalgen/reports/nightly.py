@@ -1,8 +1,10 @@
 """The nightly page: the verdict, then the evidence for it."""
 
+from pathlib import Path
+
 from evalgen.evaluation.evidence import Check, Evidence
-from evalgen.reports import plots
 from evalgen.reports.page import Report, figure
+from evalgen.store import derive_latest
 
 PLOTTED_DAYS = 90
 HEADLINES = {
@@ -13,19 +15,16 @@ HEADLINES = {
 }
 
 
-def nightly_report(night: Evidence, previous: Evidence | None) -> Report:
-    """`previous` is the night that made the release which was live before this one."""
+def nightly_report(night: Evidence, previous: Evidence | None, drawn: Path) -> Report:
+    """`previous` is the night that made the release which was live before this one.
+
+    Plots are kept under `drawn`, so that an unchanged night draws none.
+    """
     unvalidated = night.outcome == "released" and not night.validated
-    verdict, figures = "unvalidated" if unvalidated else night.outcome, {}
-    if night.health.days:
-        figures["daily_logs"] = plots.daily_logs(night.health.days[-PLOTTED_DAYS:])
-    if night.assessment:
-        figures["calibration"] = plots.calibration(night.assessment.calibration)
-    if night.gate.points:
-        figures["ab_gains"] = plots.gains({"": night.gate.points})
+    verdict = "unvalidated" if unvalidated else night.outcome
     return Report.render(
         "nightly.html",
-        figures,
+        _plots(night, drawn),
         night=night,
         previous=previous,
         verdict=verdict,
@@ -35,6 +34,24 @@ def nightly_report(night: Evidence, previous: Evidence | None) -> Report:
         then=_summary(previous) if previous else {},
         now=_summary(night),
     )
+
+
+def _plots(night: Evidence, parent: Path) -> dict[str, bytes]:
+    days, points = night.health.days[-PLOTTED_DAYS:], night.gate.points
+    rates = night.assessment.calibration if night.assessment else []
+
+    def draw(folder: Path) -> None:
+        from evalgen.reports import plots
+
+        if days:
+            (folder / "daily_logs.png").write_bytes(plots.daily_logs(days))
+        if rates:
+            (folder / "calibration.png").write_bytes(plots.calibration(rates))
+        if points:
+            (folder / "ab_gains.png").write_bytes(plots.gains({"": points}))
+
+    files = derive_latest(parent, (days, rates, points), draw).iterdir()
+    return {file.stem: file.read_bytes() for file in sorted(files)}
 
 
 def _model_checks(night: Evidence) -> list[Check]:

@@ -1,14 +1,11 @@
 """A report: one HTML page that holds its own style and plots, and so opens offline."""
 
 from base64 import b64encode
-from collections.abc import Mapping
 from dataclasses import dataclass
-from io import BytesIO
 from pathlib import Path
 from typing import Self
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.figure import Figure
 
 from evalgen.store import write_atomically
 
@@ -38,8 +35,7 @@ class Report:
     """PNG files by name."""
 
     @classmethod
-    def render(cls, template: str, figures: Mapping[str, Figure], **values: object) -> Self:
-        plots = {name: _png(drawn) for name, drawn in figures.items()}
+    def render(cls, template: str, plots: dict[str, bytes], **values: object) -> Self:
         images = {name: _address(png) for name, png in plots.items()}
         return cls(TEMPLATES.get_template(template).render(images=images, **values), plots)
 
@@ -59,12 +55,6 @@ class Report:
         for file, png in files.items():
             file.write_bytes(png)
         return [page, *files]
-
-
-def _png(drawn: Figure) -> bytes:
-    file = BytesIO()
-    drawn.savefig(file, format="png", dpi=130, metadata={"Software": None})
-    return file.getvalue()
 
 
 def _address(png: bytes) -> str:

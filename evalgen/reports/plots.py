@@ -1,6 +1,7 @@
-"""The plots. Names from the logs stay out of them: they go in tables, where they are text."""
+"""The plots, as PNG. Names from the logs stay out of them: they go in tables, as text."""
 
 from collections.abc import Mapping, Sequence
+from io import BytesIO
 from math import ceil
 
 import numpy as np
@@ -15,7 +16,7 @@ WIDTH = 9.0
 LINES = (BLUE, ORANGE, "#2e8b62", "#8a5bb8", RED, "#3aa6c4")
 
 
-def daily_logs(days: Sequence[Day]) -> Figure:
+def daily_logs(days: Sequence[Day]) -> bytes:
     """The days stand side by side, so that one stray date cannot squeeze the rest."""
     drawn, panels = _panels(2, height=2.8)
     ticks = range(0, len(days), ceil(len(days) / 4))
@@ -28,10 +29,10 @@ def daily_logs(days: Sequence[Day]) -> Figure:
         panel.bar(range(len(days)), values, color=colours)
         panel.set_xticks(ticks, [days[tick].day.isoformat() for tick in ticks])
         panel.set(title=title, xlim=(-1.5, len(days) + 0.5))
-    return drawn
+    return _png(drawn)
 
 
-def calibration(rates: Sequence[PositionRate]) -> Figure:
+def calibration(rates: Sequence[PositionRate]) -> bytes:
     drawn, [panel] = _panels(1, height=3.2)
     position, rows, observed, predicted = np.array(
         [(rate.position, rate.rows, rate.observed, rate.predicted) for rate in rates]
@@ -52,10 +53,10 @@ def calibration(rates: Sequence[PositionRate]) -> Figure:
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     panel.yaxis.set_major_formatter(PercentFormatter(1))
     panel.legend(frameon=False)
-    return drawn
+    return _png(drawn)
 
 
-def gains(points_by_title: Mapping[str, Sequence[Point]]) -> Figure:
+def gains(points_by_title: Mapping[str, Sequence[Point]]) -> bytes:
     """Predicted against observed A/B gains, in panels of one scale."""
     drawn, panels = _panels(len(points_by_title), height=4.2 if len(points_by_title) < 3 else 2.8)
     every = [point for points in points_by_title.values() for point in points]
@@ -73,12 +74,12 @@ def gains(points_by_title: Mapping[str, Sequence[Point]]) -> Figure:
             axis.set_major_formatter(PercentFormatter(1, decimals=0 if limit > 0.04 else 1))
     drawn.supxlabel("Predicted gain", fontsize="medium")
     drawn.supylabel("Observed gain", fontsize="medium")
-    return drawn
+    return _png(drawn)
 
 
 def between_positions(
     attention: Sequence[Sequence[float]] | None, correlation: Sequence[Sequence[float | None]]
-) -> Figure:
+) -> bytes:
     drawn, panels = _panels(2 if attention else 1, height=3.9)
     clicks = np.array(correlation, float)
     np.fill_diagonal(clicks, np.nan)
@@ -87,12 +88,12 @@ def between_positions(
     if attention:
         _heat(panels[0], "Attention of the Transformer", np.array(attention), "Blues", (0, None))
         panels[0].set(xlabel="Position attended to", ylabel="Attending position")
-    return drawn
+    return _png(drawn)
 
 
 def pattern_shares(
     logged: Sequence[float], shares_by_selector: Mapping[str, Mapping[str, Sequence[float]]]
-) -> Figure:
+) -> bytes:
     drawn, panels = _panels(len(shares_by_selector), height=3.8)
     best = range(1, len(logged) + 1)
     for panel, (selector, shares) in zip(panels, shares_by_selector.items(), strict=True):
@@ -104,7 +105,13 @@ def pattern_shares(
         panel.yaxis.set_major_formatter(PercentFormatter(1))
     panels[0].set_ylabel("Share of three-item runs")
     panels[0].legend(frameon=False, fontsize="small")
-    return drawn
+    return _png(drawn)
+
+
+def _png(drawn: Figure) -> bytes:
+    file = BytesIO()
+    drawn.savefig(file, format="png", dpi=130, metadata={"Software": None})
+    return file.getvalue()
 
 
 def _panels(count: int, height: float) -> tuple[Figure, list[Axes]]:

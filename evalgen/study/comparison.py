@@ -1,12 +1,10 @@
 """The study's steps. Each model is stored as it is trained, so a study that was cut off goes on."""
 
 import time
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import get_args
 
-from evalgen.data.datasets import Dataset
 from evalgen.errors import EvalgenError
 from evalgen.evaluation import offline
 from evalgen.evaluation.assessment import assess
@@ -14,10 +12,10 @@ from evalgen.evaluation.release_check import stored_judge
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator
 from evalgen.progress import say
-from evalgen.releases.night import Night
 from evalgen.releases.record import now
 from evalgen.settings.training import EvaluatorName, GeneratorName, TrainingSettings
 from evalgen.store import derive_latest, remember
+from evalgen.study.lists import StudyLists
 from evalgen.study.positions import between_positions
 from evalgen.study.results import EvaluatorResult, Patterns, Results, Trial
 from evalgen.study.trials import Trials
@@ -34,19 +32,15 @@ SELECTORS = ["bigrnn", "transformer"]
 RESULT = "result.json"
 
 
-@dataclass
 class Study:
     """It takes the night's lists, split and A/B folds, and changes nothing that is released."""
 
-    night: Night
-
-    @cached_property
-    def dataset(self) -> Dataset:
-        return self.night.learnable
+    def __init__(self, lists: StudyLists) -> None:
+        self.lists, self.dataset, self.settings = lists, lists.dataset, lists.project.settings
 
     @cached_property
     def patterns(self) -> Patterns | None:
-        settings = self.night.project.settings
+        settings = self.settings
         return best_patterns(self.dataset.train, settings.features, settings.study.pattern_feature)
 
     @cached_property
@@ -91,26 +85,28 @@ class Study:
     def generator(self, name: str, selector: str) -> Generator:
         """One that learns from logged clicks is the same for every selector."""
         teacher = self.pairs[0][1] if name in FROM_LOGGED_CLICKS else selector
-        settings, dataset = self._settings(teacher, name), self.dataset
+        settings, dataset = self._training(teacher, name), self.dataset
 
         def fill(folder: Path) -> None:
             say(f"Training the generator {name} for {teacher}.")
             evaluator = self.evaluator(teacher)
             train_generator(evaluator, dataset.train, dataset.tune, settings).save(folder)
 
-        return Generator.load(derive_latest(self._folder(f"{name}-for-{teacher}"), settings, fill))
+        return Generator.load(
+            derive_latest(self.lists.models / f"{name}-for-{teacher}", settings, fill)
+        )
 
     @cached_property
     def _requests(self) -> Trials:
-        judge = stored_judge(self._folder("judge"), self.dataset, self.night.project.settings)
+        judge = stored_judge(self.lists.models / "judge", self.dataset, self.settings)
         return Trials(self.dataset.gate, judge, self.patterns)
 
     def _evaluator(self, name: str) -> Path:
-        settings, dataset, history = self._settings(name), self.dataset, self.night.history
+        settings, dataset, history = self._training(name), self.dataset, self.lists.history
 
         def train(folder: Path) -> EvaluatorResult:
             say(f"Training the evaluator {name}.")
-            features, start = self.night.project.settings.features, time.monotonic()
+            features, start = self.settings.features, time.monotonic()
             try:
                 model = train_evaluator(dataset.train, dataset.tune, features, settings)
             except EvalgenError as refusal:
@@ -129,27 +125,21 @@ class Study:
         def fill(folder: Path) -> None:
             (folder / RESULT).write_text(train(folder).model_dump_json(), encoding="utf-8")
 
-        return derive_latest(
-            self._folder(name), (settings.evaluator, settings.seed, history.folder.name), fill
-        )
+        return derive_latest(self.lists.models / name, (settings.evaluator, settings.seed), fill)
 
     def _trial(self, generator: str, selector: str) -> Trial:
         return remember(
-            self._folder(f"{generator}-with-{selector}"),
-            (self._settings(selector, generator), self.patterns),
+            self.lists.models / f"{generator}-with-{selector}",
+            (self._training(selector, generator), self.patterns),
             Trial,
             lambda: self._requests.run(
                 self.generator(generator, selector), self.evaluator(selector)
             ),
         )
 
-    def _settings(self, evaluator: str, generator: str = "default") -> TrainingSettings:
+    def _training(self, evaluator: str, generator: str = "default") -> TrainingSettings:
         """The project's, for another pair of models."""
-        settings = self.night.project.settings.training.model_dump()
+        settings = self.settings.training.model_dump()
         settings["evaluator"] |= {"name": evaluator}
         settings["generator"] |= {"name": generator, "search": "sampling", "lists": None}
         return TrainingSettings(**settings)
-
-    def _folder(self, name: str) -> Path:
-        """Inside the dataset, so that models vanish with the lists that they learnt from."""
-        return self.dataset.folder / "study" / name

@@ -12,9 +12,12 @@ from benchmarks.crashes import WORLD, add_day
 from evalgen import store
 from evalgen.data.warehouse import Warehouse
 from evalgen.errors import EvalgenError
+from evalgen.evaluation.forecast import totals
+from evalgen.evaluation.offline import gain_of_totals, gain_per_list, with_predictions
 from evalgen.evaluation.release_check import check_release
 from evalgen.inference.ranker import Ranker
 from evalgen.releases.conclusion import conclude, package
+from evalgen.releases.contest import Contender
 from evalgen.releases.night import Night
 from evalgen.releases.record import Record, now
 from evalgen.releases.rollback import resume, roll_back
@@ -185,6 +188,16 @@ def test_forecast_prefers_the_better_order(released, tmp_path):
     assert gain["value"] > 0
     assert gain["low"] < gain["value"] < gain["high"]
     assert "unvalidated" in result.stderr
+
+
+def test_a_forecast_read_in_batches_is_that_of_all_rows_at_once(released):
+    model = Contender(released.root / Record.read(released).champion.folder).model
+    rows = simulate_logs(WORLD, 300, tests=0)
+    other = rows.filter(pl.col("position") > 1)[900:]
+    whole = gain_per_list(with_predictions(rows, model), with_predictions(other, model))
+    batched = gain_of_totals(totals(rows.iter_slices(700), model), totals([other], model))
+    assert batched.value == pytest.approx(whole.value, abs=1e-6)
+    assert batched.error == pytest.approx(whole.error, rel=0.02)
 
 
 def test_an_export_of_clicked_lists_gives_no_gains_or_forecasts(held):

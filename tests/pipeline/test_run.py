@@ -170,14 +170,19 @@ def test_feedback_is_missed_only_by_a_team_that_sends_it(tmp_path, own_log):
     assert ("no feedback" in said) != own_log
 
 
-def test_status_imports_nothing_heavy(released):
+def imported_by(project, *arguments):
     script = (
         "import sys; from orchestration.cli import app;"
-        f"app(['status', '--project', {str(released.root)!r}], standalone_mode=False);"
-        "sys.exit(', '.join({'torch', 'dagster', 'bentoml', 'duckdb'} & set(sys.modules)) or 0)"
+        "app(sys.argv[1:], standalone_mode=False); print(*sys.modules)"
     )
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    line = [sys.executable, "-c", script, *arguments, "--project", project.root]
+    result = subprocess.run(line, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+    return set(result.stdout.splitlines()[-1].split())
+
+
+def test_status_imports_nothing_heavy(released):
+    assert not {"torch", "dagster", "bentoml", "duckdb"} & imported_by(released, "status")
 
 
 WITH_MLFLOW_SERVER = """
@@ -215,6 +220,13 @@ def test_dagster_storage_that_cannot_be_opened_is_named(released):
     with pytest.raises(EvalgenError, match=r"could not be opened(?s:.*)dagster\.yaml"):
         evalgen(released, "run")
     assert "Dagster's storage" in status(released)["failure"]["reason"]
+
+
+def test_an_unchanged_run_imports_nothing_that_only_work_needs(released):
+    evalgen(released, *crashes.RUN)  # MLflow follows the copy
+    heavy = {"torch", "mlflow", "matplotlib", "great_expectations", "sklearn", "tea_tasting"}
+    assert not heavy & imported_by(released, *crashes.RUN)
+    assert status(released)["outcome"] == "unchanged"
 
 
 def test_a_newer_record_is_refused(released):

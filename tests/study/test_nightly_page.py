@@ -79,8 +79,8 @@ class Page(HTMLParser):
 
 
 @pytest.fixture(scope="module")
-def full():
-    return nightly_report(full_night(), full_night(auc=0.6543))
+def full(tmp_path_factory):
+    return nightly_report(full_night(), full_night(auc=0.6543), tmp_path_factory.mktemp("plots"))
 
 
 def test_the_page_is_self_contained_and_names_stay_text(full):
@@ -111,14 +111,14 @@ def test_a_predicted_gain_is_on_the_scale_of_the_observed_one_beside_it(full):
         ("unchanged", True, "Nothing changed, so the live ranker stays."),
     ],
 )
-def test_the_verdict_comes_first_even_with_no_evidence(outcome, validated, headline):
+def test_the_verdict_comes_first_even_with_no_evidence(outcome, validated, headline, tmp_path):
     night = Evidence(**BARE | {"outcome": outcome, "validated": validated})
-    texts = Page(nightly_report(night, None)).texts
+    texts = Page(nightly_report(night, None, tmp_path)).texts
     assert texts[:2] == [headline, BARE["reason"]]
     assert any("split by a hash" in text for text in texts)
 
 
 def test_an_earlier_nights_plots_do_not_outlive_its_page(full, tmp_path):
     assert len(full.write(page := tmp_path / "nightly.html")) == 4
-    assert nightly_report(Evidence(**BARE), None).write(page) == [page]
+    assert nightly_report(Evidence(**BARE), None, tmp_path / "drawn").write(page) == [page]
     assert not list(tmp_path.rglob("*.png"))

@@ -1,25 +1,29 @@
 """`evalgen study`, run as a user runs it."""
 
 import json
+import shutil
+from datetime import timedelta
 from typing import get_args
 
 import dagster as dg
 import polars as pl
 import pytest
+from filelock import FileLock
 from typer.testing import CliRunner
 
-from evalgen.data.warehouse import Warehouse
 from evalgen.errors import EvalgenError
 from evalgen.project import Project
-from evalgen.releases.night import Night
 from evalgen.releases.record import Record
 from evalgen.releases.tracking import Tracker
 from evalgen.reports.study import study_report
 from evalgen.settings.training import EvaluatorName, GeneratorName
 from evalgen.simulation import POPULATIONS, World, simulate_logs
+from evalgen.simulation.logs import START
 from evalgen.study.comparison import Study
+from evalgen.study.lists import StudyLists
 from orchestration.cli import app
 from orchestration.execute import execute, home
+from tests.pipeline.helpers import night
 
 MARKUP = "<script>$x^$</script>"
 TINY = """
@@ -98,18 +102,37 @@ def test_the_plots_are_in_dagster_and_mlflow(studied):
 
 
 def test_a_second_study_trains_nothing_again(studied, capsys):
-    with Warehouse.open(studied) as warehouse:
-        again = json.loads(Study(Night(studied, warehouse)).results().model_dump_json())
+    with StudyLists.open(studied) as lists:
+        again = json.loads(Study(lists).results().model_dump_json())
     assert again | {"finished": None} == figures_of(studied) | {"finished": None}
     assert "Training" not in capsys.readouterr().err
+
+
+def test_a_night_runs_during_a_study_and_takes_nothing_from_it(studied, tmp_path, monkeypatch):
+    project = Project(shutil.copytree(studied.root, tmp_path / "project"))
+    (project.reports / "study.json").unlink()
+    results = Study.results
+
+    def after_a_night(study):
+        FileLock(project.state / "run.lock").acquire(blocking=False).lock.release()
+        with pytest.raises(EvalgenError, match="A study of this project is running"):
+            StudyLists.open(project).__enter__()
+        before = set(project.state.glob("datasets/*"))
+        simulated(50, start=START + timedelta(1)).write_parquet(project.logs / "more.parquet")
+        night(project, allow_unvalidated=False)
+        assert not before & set(project.state.glob("datasets/*"))
+        return results(study)
+
+    monkeypatch.setattr(Study, "results", after_a_night)
+    execute(project, "study")
+    assert figures_of(project)["evaluators"] == figures_of(studied)["evaluators"]
 
 
 def test_bare_scrolled_only_logs_leave_out_the_models_that_look_ahead(tmp_path):
     rows = simulated(500, population="feed", scrolled_only=True)
     project = project_of(tmp_path, rows.select("list_id", "position", "item_id", "click"), TINY)
-    with Warehouse.open(project) as warehouse:
-        warehouse.ingest()
-        study = Study(Night(project, warehouse)).results()
+    with StudyLists.open(project) as lists:
+        study = Study(lists).results()
     left_out = {name for name, found in study.evaluators.items() if found.not_trained}
     assert left_out == {"bigrnn", "transformer", "deep_dpp"}
     assert study.selector == "grnn" and len(study.generators) == len(get_args(GeneratorName))
