@@ -124,14 +124,25 @@ def formats(usual: Shape, memory_mb: int) -> None:
 
 
 def days(usual: Shape, memory_mb: int) -> None:
-    seconds = []
-    with TemporaryDirectory() as folder:
-        project = usual.project(Path(folder), memory_mb)
-        for day in range(31):
-            usual.write(project.logs / f"day-{day:02}.csv", day)
-            seconds.append(ingest_seconds(project.root))
-    first, last = seconds[0], seconds[-1]
-    print(f"Day 1: {first:.2f}s. Day 31: {last:.2f}s, {last / first:.2f} times (target: 1.5).")
+    print(f"{'Target: within 1.5 times':32}{'day 1':>8}{'day 31':>9}{'ratio':>7}")
+    for label, shape, grows in (
+        ("a file a day", usual, False),
+        ("clicks apart", replace(usual, layout="clicks apart"), False),
+        ("one file that grows", usual, True),
+    ):
+        with TemporaryDirectory() as folder:
+            project = shape.project(Path(folder), memory_mb)
+            first, *_, last = (_one_day(shape, project, day, grows=grows) for day in range(31))
+        print(f"{label:32}{first:7.2f}s{last:8.2f}s{last / first:7.1f}")
+
+
+def _one_day(shape: Shape, project: Project, day: int, *, grows: bool) -> float:
+    shape.write(file := project.logs / f"day-{day:02}.csv", day)
+    if grows and day:
+        with (project.logs / "day-00.csv").open("ab") as log:
+            log.write(file.read_bytes().partition(b"\n")[2])
+        file.unlink()
+    return ingest_seconds(project.root)
 
 
 def _seconds_and_megabytes(root: Path) -> tuple[float, float]:
@@ -157,6 +168,8 @@ def main() -> None:
     parser.add_argument("--lists", type=int, default=100_000)
     parser.add_argument("--memory-mb", type=int, default=TrainingSettings().memory_mb)
     options = parser.parse_args()
+    with TemporaryDirectory() as folder:  # so that no case pays for the imports
+        _one_day(Shape(10), Shape(10).project(Path(folder), options.memory_mb), 0, grows=False)
     for name in options.parts:
         parts[name](Shape(options.lists), options.memory_mb)
 

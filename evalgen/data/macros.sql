@@ -33,7 +33,8 @@ CREATE TEMP MACRO read_vector(x) AS CASE
 
 -- Numbers.
 CREATE TEMP MACRO bare_number(x) AS
-    translate(regexp_replace(x, '[\s\p{Zs}\p{Sc}''’]', '', 'g'), '−０１２３４５６７８９', '-0123456789');
+    translate(regexp_replace(x, '[\s\p{Zs}\p{Sc}''’]', '', 'g'),
+        '−－．，０１２３４５６７８９', '--.,0123456789');
 
 CREATE TEMP MACRO fits_decimal_comma(x) AS
     regexp_full_match(x, '[-+]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d+)?([eE][-+]?\d+)?');
@@ -101,4 +102,4 @@ CREATE TEMP MACRO read_time(x, date_formats) AS CASE
 CREATE TEMP MACRO read_fields(j) AS try(from_json(j, '[{"name": "VARCHAR", "value": "JSON"}]'));
 
 CREATE TEMP MACRO field_value(fields, wanted) AS
-    json_text(list_filter(fields, lambda f: f.name = wanted)[1].value);
+    json_text(list_filter(fields, lambda f: lower(trim(f.name)) = lower(wanted))[1].value);

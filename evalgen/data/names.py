@@ -18,7 +18,8 @@ _USUAL: dict[Column, str] = {
     "clicked_item": "clicked_item clicked_item_id clicked_items clicked_item_ids clicked_id "
     "clicked_ids clicked_product_id clicked_product clicked_sku click_item_id",
     "timestamp": "timestamp ts event_time event_timestamp event_ts request_time impression_time "
-    "shown_at served_at date_time timestamp_ms time event_date date created_at",
+    "shown_at served_at date_time timestamp_ms time event_date date created_at "
+    "dt ds",
     "user_id": "user_id uid customer_id visitor_id member_id client_id user visitor customer "
     "session_id",
     "experiment": "experiment experiment_id experiment_name exp_id ab_test ab_test_id test_id "

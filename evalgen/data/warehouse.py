@@ -1,6 +1,5 @@
 """The warehouse: every log that a project has read, as the views `lists` and `impressions`."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,12 +11,13 @@ import duckdb
 from pydantic import AfterValidator, BaseModel
 
 from evalgen.data import sql
-from evalgen.data.formats.copies import ends_mid_line, format_of, make_copy
+from evalgen.data.erasure import blank_served_lists, delete_derived_rows
 from evalgen.data.parsing.schema import Schema
-from evalgen.data.sources import LogFile, blank_served_lists, find_logs
+from evalgen.data.sources import LogFile, find_logs
 from evalgen.data.storage import ledger
 from evalgen.data.storage.archive import Archive
 from evalgen.data.storage.database import open_database
+from evalgen.data.storage.intake import changed_files, take_in
 from evalgen.data.storage.waiting import admit_lists
 from evalgen.errors import EvalgenError
 from evalgen.progress import progress, say
@@ -25,9 +25,6 @@ from evalgen.project import Project
 from evalgen.store import fingerprint
 
 Time = Annotated[datetime, AfterValidator(lambda time: time.replace(tzinfo=UTC))]
-
-_DERIVED_FROM_ROWS = ("datasets", "histories", "checkpoints", "studies")
-"""The folders under `state/` that hold users' rows."""
 
 
 class Totals(BaseModel):
@@ -75,9 +72,12 @@ class Warehouse:
         )
         for name, reason in self.db.execute(stored).fetchall():
             report.refused[name] = f"{reason} Its rows are kept until the settings fit them again."
-        for file in progress(self._changed_files(), "Reading logs"):
+        for path in self.schema.logs.paths:
+            if not (self.project.root / path).exists():
+                say(f"There is nothing at {path} (logs.paths). Any rows read from it are kept.")
+        for file in progress(changed_files(self.archive, self._log_files()), "Reading logs"):
             try:
-                if self._read(file):
+                if take_in(self.archive, file):
                     report.loaded.append(file.name)
             except EvalgenError as error:
                 report.refused[file.name] = f"{error} Nothing of this version was stored."
@@ -117,7 +117,7 @@ class Warehouse:
         """Take out all that was read from a path. Its content is not read again."""
         db, file = self.db, self._locate(path)
         digests = sql.column(db, "SELECT digest FROM kept.seen WHERE path = ?", file.name)
-        digests += [file.digest()] if file.path.is_file() else []
+        digests += [file.digest(file.path.stat().st_size)] if file.path.is_file() else []
         own = "FROM kept.files WHERE path = ? OR list_contains(?::VARCHAR[], digest)"
         stored = sql.column(db, f"SELECT id {own}", file.name, digests)
         if not stored and file not in self._log_files():
@@ -142,9 +142,7 @@ class Warehouse:
 
     def erase(self, users: list[str]) -> int:
         """Remove these users' rows for good, also from files read later. Counts the lists."""
-        for folder in (self.project.state / name for name in _DERIVED_FROM_ROWS):
-            if folder.exists():
-                shutil.rmtree(folder)
+        delete_derived_rows(self.project)
         theirs = "SELECT DISTINCT list_id FROM logged WHERE user_id IN (SELECT unnest(?))"
         with sql.transaction(self.db):
             lists: int = sql.one(self.db, f"INSERT INTO kept.erased_lists {theirs}", users)
@@ -152,7 +150,7 @@ class Warehouse:
         self.db.close()
         self._connect()
         self._reload()
-        blank_served_lists(self.project.logs / "served", set(users))
+        blank_served_lists(self.project, set(users))
         return lists
 
     def _connect(self) -> None:
@@ -180,37 +178,6 @@ class Warehouse:
     def _log_files(self) -> list[LogFile]:
         paths = [self.project.logs, *map(Path, self.schema.logs.paths)]
         return find_logs(paths, self.project.root)
-
-    def _changed_files(self) -> list[LogFile]:
-        for path in self.schema.logs.paths:
-            if not (self.project.root / path).exists():
-                say(f"There is nothing at {path} (logs.paths). Any rows read from it are kept.")
-        seen = dict(self.db.execute("SELECT path, stamp FROM kept.seen").fetchall())
-        return [file for file in self._log_files() if seen.get(file.name) != self._stamp(file)]
-
-    def _stamp(self, file: LogFile) -> str:
-        return f"{file.stamp()} {self._encoding(file)}"
-
-    def _encoding(self, file: LogFile) -> str:
-        return self.schema.logs.encoding if format_of(file.path) == "delimited" else "utf-8"
-
-    def _read(self, file: LogFile) -> bool:
-        """Store the file unless its content is known. It is stamped first, as it may be growing."""
-        db, encoding = self.db, self._encoding(file)
-        try:
-            stamp, digest, unfinished = self._stamp(file), file.digest(), ends_mid_line(file.path)
-        except OSError as error:
-            raise EvalgenError(f"it cannot be opened ({error.strerror}).") from error
-        known = """SELECT 1 FROM kept.withdrawn WHERE digest = $1
-            UNION SELECT 1 FROM kept.files WHERE digest = $1 AND encoding = $2"""
-        is_new = not sql.one(db, known, digest, encoding)
-        copy = make_copy(file.path, self.archive.folder, db, self.schema.logs) if is_new else None
-        with sql.transaction(db):
-            db.execute("DELETE FROM kept.seen WHERE path = ?", [file.name])
-            db.execute("INSERT INTO kept.seen VALUES (?, ?, ?)", [file.name, stamp, digest])
-            if copy:
-                self.archive.add(file.name, digest, encoding, copy, unfinished=unfinished)
-        return is_new
 
     def _finish(self, now: datetime) -> None:
         with sql.transaction(self.db):

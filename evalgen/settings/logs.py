@@ -55,7 +55,7 @@ class LogSettings(Strict):
     click_wait_minutes: NonNegativeFloat = Field(
         default=30,
         le=525_600,
-        description="How long a served list waits for clicks before it counts.",
+        description="How long a list whose clicks are logged apart waits for them, at least.",
     )
 
     def names_of(self, column: Column) -> list[str]:

@@ -122,9 +122,17 @@ def erase(
     project: ProjectOption = None,
 ) -> None:
     """Remove users' rows from the warehouse and the datasets, for good."""
+    from evalgen.data.erasure import models_that_know
     from evalgen.data.warehouse import Warehouse
 
     with Warehouse.open(Project.find(project)) as warehouse:
         lists = warehouse.erase(users)
+        models = list(models_that_know(warehouse.project, set(users)))
     print(f"Lists erased: {lists:,}. These users' rows will be dropped from later logs too.")
-    say("Your own log files and the models already trained are unchanged.")
+    say("Your own log files are unchanged.")
+    if models:
+        say(
+            "These trained models, and the bentos built from them, keep an erased id and its "
+            "embedding until later releases replace them (nightly.keep_releases):"
+        )
+        say("\n".join(f"  {folder}" for folder in models))

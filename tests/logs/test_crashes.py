@@ -38,7 +38,7 @@ def half_loaded(shop):
 def test_sigkill_after_each_step(half_loaded, clean):
     shop = half_loaded
     shop.configure(FEATURES + '[logs]\ndecimal = "."')
-    for step in ("create_tables", "settle", "_drop_lines", "_read"):
+    for step in ("create_tables", "settle", "_drop_lines", "take_in"):
         ended = subprocess.run([sys.executable, "-c", DOOMED, shop.root, step], check=False)
         assert ended.returncode == -signal.SIGKILL
     assert (shop.ingest().totals, shop.version) == (clean.totals, clean.version)

@@ -1,5 +1,7 @@
 """Logs that are not one row per shown item, from `init` to the warehouse."""
 
+from datetime import datetime
+
 import polars as pl
 import pytest
 
@@ -112,7 +114,7 @@ def test_metarank_fields_are_those_of_the_moment(shop):
         return {"event": "ranking", "id": name, "timestamp": time, "user": "u", "items": items}
 
     events = [
-        {"event": "item", "item": "a", "timestamp": 30, "fields": fields(price=2)},
+        {"event": "item", "item": "a", "timestamp": 30, "fields": fields(Price=2)},
         {"event": "item", "item": "a", "timestamp": 10, "fields": fields(price=1, tags=["x"])},
         {"event": "user", "user": "u", "timestamp": 20, "fields": fields(age=40)},
         ranking("r1", 5), ranking("r2", 20), ranking("r3", 40), ranking("r4", 40, price=9),
@@ -132,3 +134,25 @@ def test_metarank_fields_are_those_of_the_moment(shop):
         (9, ["x"], 40, False, None),
         (2, ["x"], 40, True, None),
     ]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_hive_folders_are_columns(suffix, shop, clean):
+    log = clean_frame().drop("timestamp")
+    folders = {"a%2Fb": log[:60], "__HIVE_DEFAULT_PARTITION__": log[60:]}
+    for value, part in folders.items():
+        file = shop.drop(f"not=this/t/dt=2026-03-01/user_id=x/experiment={value}/0.{suffix}", "")
+        getattr(part, f"write_{suffix}")(file)
+    rows = through_init(shop).rows
+    assert rows.drop("timestamp", "experiment").equals(clean.rows.drop("timestamp", "experiment"))
+    assert rows["timestamp"].unique().to_list() == [datetime(2026, 3, 1)]
+    assert (shop.column("experiment", "r0")[0], shop.column("experiment", "r39")[0]) == (
+        "a/b",
+        None,
+    )
+
+
+def test_equal_files_in_two_hive_folders_are_both_read(shop):
+    for name in "xy":
+        shop.drop(f"list_id={name}/0.csv", "position,item_id,click\n1,a,0\n")
+    assert shop.ingest().lists["list_id"].to_list() == ["x", "y"]

@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 from uuid import uuid4
 
 import numpy as np
@@ -19,7 +20,8 @@ import pyarrow.parquet as pq
 from evalgen.data import sql
 from evalgen.data.formats.delimited import read_delimited
 from evalgen.data.formats.json_lines import read_json_lines
-from evalgen.data.formats.source import ORIGIN, Source, check_width, is_gzipped
+from evalgen.data.formats.source import ORIGIN, Resume, Source, check_width
+from evalgen.data.names import plain
 from evalgen.errors import EvalgenError
 from evalgen.settings.logs import LogSettings
 from evalgen.store import flush
@@ -30,6 +32,7 @@ FORMATS = {
     ".parquet": "parquet", ".pq": "parquet",
 }  # fmt: skip
 _BATCH_VALUES = 2_000_000
+_NO_VALUE = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 
 
 @dataclass(frozen=True)
@@ -56,9 +59,22 @@ def format_of(path: Path) -> str | None:
     return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
 
-def make_copy(path: Path, folder: Path, db: sql.Database, settings: LogSettings) -> Copy:
+def partitions_of(path: Path) -> dict[str, str]:
+    """The columns of the `name=value` folders right above a file, as Hive and Spark write them."""
+    found: dict[str, str] = {}
+    for folder in path.absolute().parents:
+        name, equals, value = os.fsencode(folder.name).decode(errors="replace").partition("=")
+        if not (name and equals):
+            break
+        found = {unquote(name): "" if value in _NO_VALUE else unquote(value)} | found
+    return found
+
+
+def make_copy(
+    path: Path, folder: Path, db: sql.Database, settings: LogSettings, resume: Resume | None = None
+) -> Copy:
     with _reading(settings):
-        source = _open(path, db, settings)
+        source = _with_partitions(_open(path, db, settings, resume), partitions_of(path))
     copy = Copy(_new_file(folder), source.header)
     schema = pa.schema([*ORIGIN, *((f"c{n}", kind) for n, kind in enumerate(source.types))])
     writer = pq.ParquetWriter(
@@ -75,24 +91,29 @@ def make_copy(path: Path, folder: Path, db: sql.Database, settings: LogSettings)
     return copy
 
 
-def ends_mid_line(path: Path) -> bool:
-    """Whether a writer may be in the middle of the file's last line."""
-    if is_gzipped(path) or format_of(path) == "parquet":
-        return False
-    with path.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
-        return file.read(1) not in b"\r\n"
-
-
-def _open(path: Path, db: sql.Database, settings: LogSettings) -> Source:
+def _open(path: Path, db: sql.Database, settings: LogSettings, resume: Resume | None) -> Source:
     match format_of(path):
         case "delimited":
-            return read_delimited(path, settings)
+            return read_delimited(path, settings, resume)
         case "json":
-            return read_json_lines(path, db)
+            return read_json_lines(path, db, resume)
         case "parquet":
             return _read_parquet(path)
     raise EvalgenError(f"its name ends in none of {', '.join(FORMATS)}. Rename or convert it.")
+
+
+def _with_partitions(source: Source, partitions: dict[str, str]) -> Source:
+    """They go first, as a ragged row is read from its right. A file's own column wins."""
+    own = set(map(plain, source.header))
+    added = {name: value for name, value in partitions.items() if plain(name) not in own}
+    if not own or not added:
+        return source
+    first = len(ORIGIN)
+    batches = (
+        [*batch[:first], *(pa.repeat(v, len(batch[0])) for v in added.values()), *batch[first:]]
+        for batch in source.batches
+    )
+    return Source([*added, *source.header], [pa.string()] * len(added) + source.types, batches)
 
 
 def batches_of(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
-from evalgen.data.formats.source import ORIGIN, Source, check_width, is_gzipped, open_bytes
+from evalgen.data.formats.source import ORIGIN, Resume, Source, check_width, is_gzipped, open_bytes
 from evalgen.data.names import USUAL_NAMES, plain
 from evalgen.errors import EvalgenError
 from evalgen.settings.logs import LogSettings
@@ -37,12 +37,12 @@ class _Header:
     """Its last line, as a name may wrap."""
 
 
-def read_delimited(path: Path, settings: LogSettings) -> Source:
+def read_delimited(path: Path, settings: LogSettings, resume: Resume | None) -> Source:
     header = _find_header(path, settings)
     if header is None:
         return Source([], [], iter([]))
     check_width(len(header.names))
-    batches = _batches(path, header, settings.encoding)
+    batches = _batches(path, header, settings.encoding, resume)
     return Source(header.names, [pa.string()] * len(header.names), batches)
 
 
@@ -73,10 +73,16 @@ def _find_header(path: Path, settings: LogSettings) -> _Header | None:
     return best
 
 
-def _batches(path: Path, header: _Header, encoding: str) -> Iterator[list[pa.Array]]:
+def _batches(
+    path: Path, header: _Header, encoding: str, resume: Resume | None
+) -> Iterator[list[pa.Array]]:
     ragged: deque[arrow_csv.InvalidRow] = deque()
     records, line = header.line, header.line + 1
-    for batch in _parse(path, header, encoding, ragged):
+    stream = pa.input_stream(path, compression="gzip" if is_gzipped(path) else None)
+    if resume:
+        stream.seek(resume.byte)
+        records, line = 0, resume.line
+    for batch in _parse(stream, records, header, encoding, ragged):
         # Arrow leaves ragged rows out and may have met some that belong to later batches.
         strays: dict[int, str] = {}
         while ragged and ragged[0].number <= records + len(batch) + len(strays) + 1:
@@ -90,7 +96,11 @@ def _batches(path: Path, header: _Header, encoding: str) -> Iterator[list[pa.Arr
 
 
 def _parse(
-    path: Path, header: _Header, encoding: str, ragged: deque[arrow_csv.InvalidRow]
+    stream: pa.NativeFile,
+    skip: int,
+    header: _Header,
+    encoding: str,
+    ragged: deque[arrow_csv.InvalidRow],
 ) -> Iterator[pa.RecordBatch]:
     def set_aside(row: arrow_csv.InvalidRow) -> str:
         ragged.append(row)
@@ -99,11 +109,11 @@ def _parse(
     schema = pa.schema([(str(n), pa.string()) for n in range(len(header.names))])
     try:
         yield from arrow_csv.open_csv(
-            pa.input_stream(path, compression="gzip" if is_gzipped(path) else None),
+            stream,
             arrow_csv.ReadOptions(
                 use_threads=False,  # or ragged rows come without their number
                 block_size=max(MAX_LINE_BYTES, len(schema) * _BLOCK_BYTES_PER_COLUMN),
-                skip_rows=header.line,
+                skip_rows=skip,
                 column_names=schema.names,
                 encoding=encoding,
             ),

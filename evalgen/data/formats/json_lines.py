@@ -3,6 +3,7 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evalgen.data import sql
-from evalgen.data.formats.source import Source, check_width, open_bytes
+from evalgen.data.formats.source import Resume, Source, check_width, open_bytes
 from evalgen.errors import EvalgenError
 
 MAX_LINE_BYTES = 16 << 20
@@ -23,10 +24,11 @@ _KEYS = """
     WHERE keys IS NOT NULL GROUP BY hash(keys) ORDER BY min(_line)"""
 
 
-def read_json_lines(path: Path, db: sql.Database) -> Source:
+def read_json_lines(path: Path, db: sql.Database, resume: Resume | None) -> Source:
     """Reads the file twice, as its last line may bring a new key."""
     keys: dict[str, None] = {}
-    for data in _chunks(path, db):
+    chunks = partial(_chunks, path, db, resume or Resume(line=1, byte=0))
+    for data in chunks():
         if _is_deep(data) and _is_deep(_STRING.sub(b"", data)):
             raise EvalgenError(f"its JSON is nested over {MAX_NESTING} deep. Flatten it.")
         keys |= {key: None for row in sql.column(db, _KEYS) for key in row}
@@ -34,7 +36,7 @@ def read_json_lines(path: Path, db: sql.Database) -> Source:
     if not keys:
         _refuse_unless_just_begun(path)
         return Source([], [], iter([]))
-    return Source(list(keys), [pa.string()] * len(keys), _batches(path, db, list(keys)))
+    return Source(list(keys), [pa.string()] * len(keys), _batches(chunks(), db, list(keys)))
 
 
 def pointer(key: str) -> str:
@@ -49,7 +51,9 @@ def _refuse_unless_just_begun(path: Path) -> None:
         raise EvalgenError("no line is a JSON object in UTF-8. Write one object a line.")
 
 
-def _batches(path: Path, db: sql.Database, keys: list[str]) -> Iterator[list[pa.Array]]:
+def _batches(
+    chunks: Iterator[bytes], db: sql.Database, keys: list[str]
+) -> Iterator[list[pa.Array]]:
     cells = ", ".join(
         f"""CASE WHEN _fault IS NOT NULL THEN {_salvage(key)}
             WHEN ends_with(v{n}, '.0') THEN json_text(json_extract(line, {pointer(key)}))
@@ -66,7 +70,7 @@ def _batches(path: Path, db: sql.Database, keys: list[str]) -> Iterator[list[pa.
                 {", ".join(f"found[{n}] AS v{n}" for n in range(1, len(keys) + 1))}
             FROM (SELECT *, try(json_extract_string(line, [{paths}])) AS found
                 FROM chunk WHERE line <> ''))"""
-    for _ in _chunks(path, db):
+    for _ in chunks:
         yield db.sql(query).to_arrow_table().columns
 
 
@@ -76,10 +80,11 @@ def _salvage(key: str) -> str:
     return f"regexp_extract(line, {sql.text(pattern)}, 1)"
 
 
-def _chunks(path: Path, db: sql.Database) -> Iterator[bytes]:
+def _chunks(path: Path, db: sql.Database, start: Resume) -> Iterator[bytes]:
     """The file a few megabytes at a time, with their lines in `db` as the table `chunk`."""
-    first = 1
+    first = start.line
     with open_bytes(path) as file:
+        file.seek(start.byte)
         while data := file.read(_CHUNK_BYTES) + file.readline(MAX_LINE_BYTES + 1):
             lines = _lines(data.removeprefix(BOM_UTF8))
             if len(lines[-1].as_buffer()) > MAX_LINE_BYTES:

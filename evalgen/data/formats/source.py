@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -24,6 +25,13 @@ class Source:
     types: list[pa.DataType]
     batches: Iterator[list[pa.Array]]
     """The `ORIGIN` columns, then the file's own."""
+
+
+class Resume(NamedTuple):
+    """The start of a line in an uncompressed text file. What precedes it is not read."""
+
+    line: int
+    byte: int
 
 
 def is_gzipped(path: Path) -> bool:

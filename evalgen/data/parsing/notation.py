@@ -41,7 +41,7 @@ def _numbers(
     misfits = (f"count({texts[column]}) > count({read[column]})" for column in texts)
     [found] = db.execute(f"SELECT {', '.join(misfits)} FROM {source}").fetchall()
     odd = {column: texts[column] for column in compress(texts, found)}
-    has_comma = " OR ".join(f"contains({text}, ',')" for text in odd.values())
+    has_comma = " OR ".join(f"contains(bare_number({text}), ',')" for text in odd.values())
     if logs.decimal != "," and not (odd and _any(db, source, has_comma)):
         return read | {column: f"point_number({text})" for column, text in odd.items()}
     commas = _decimal_commas(db, source, texts, logs)

@@ -1,14 +1,14 @@
 """The stored copies of log files. Each change to them is one transaction."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from evalgen.data import sql
+from evalgen.data.erasure import erased_lines
 from evalgen.data.formats.copies import Copy
 from evalgen.data.parsing.events import dialect_of
-from evalgen.data.parsing.layouts import role_of
 from evalgen.data.parsing.schema import Schema
-from evalgen.data.parsing.table import REASON_COLUMN, Cell, Table
+from evalgen.data.parsing.table import REASON_COLUMN, Table
 from evalgen.data.storage import ledger, loading
 from evalgen.data.storage.database import define_impressions, settings_id
 from evalgen.errors import EvalgenError
@@ -23,6 +23,18 @@ _KEYS = {
 
 
 @dataclass(frozen=True)
+class Version:
+    """What a log file holds at one moment."""
+
+    path: str
+    stamp: str
+    digest: str
+    encoding: str
+    unfinished: bool
+    """Whether its last line may still be being written."""
+
+
+@dataclass(frozen=True)
 class Archive:
     db: sql.Database
     folder: Path
@@ -32,24 +44,45 @@ class Archive:
         name, header = sql.one(self.db, "SELECT (copy, header) FROM kept.files WHERE id = ?", file)
         return Table(self.db, Copy(self.folder / name, header), self.schema.logs)
 
-    def add(self, path: str, digest: str, encoding: str, copy: Copy, *, unfinished: bool) -> None:
-        """Store a file's new version. The caller holds a transaction."""
-        file = sql.one(self.db, "SELECT coalesce(max(id), 0) + 1 FROM kept.files")
-        self.db.execute(
+    def knows(self, version: Version) -> bool:
+        """Whether this content is stored or withdrawn, under any name."""
+        known = """SELECT 1 FROM kept.withdrawn WHERE digest = $1
+            UNION SELECT 1 FROM kept.files WHERE digest = $1 AND encoding = $2"""
+        return bool(sql.one(self.db, known, version.digest, version.encoding))
+
+    def note(self, version: Version) -> None:
+        seen = [version.path, version.stamp, version.digest]
+        self.db.execute("DELETE FROM kept.seen WHERE path = ?", [version.path])
+        self.db.execute("INSERT INTO kept.seen VALUES (?, ?, ?)", seen)
+
+    def add(self, version: Version, copy: Copy, earlier: list[int], first_line: int) -> None:
+        """Store a file's new version. The caller holds a transaction.
+
+        The copy starts at `first_line`, and the `earlier` copies hold the lines before that.
+        """
+        db, path = self.db, version.path
+        file = sql.one(db, "SELECT coalesce(max(id), 0) + 1 FROM kept.files")
+        settings = settings_id(self.schema)
+        db.execute(
             "INSERT INTO kept.files VALUES (?, ?, ?, ?, ?, ?, ?)",
-            [file, path, digest, encoding, copy.file.name, copy.header, settings_id(self.schema)],
+            [file, path, version.digest, version.encoding, copy.file.name, copy.header, settings],
         )
-        last_line = sql.one(self.db, f"SELECT max(_line) FROM {copy.rows}") if unfinished else None
+        torn = sql.one(db, f"SELECT max(_line) FROM {copy.rows}") if version.unfinished else None
         table = self._without_erased(file, path)
         parts = loading.parts_of(table, path, self.schema)
         if not parts:
             self._forget(file)
             return
-        loading.insert(self.db, self.schema, parts, file)
-        self._replace_older_lines(file, path, REASON_COLUMN in copy.header)
+        loading.insert(db, self.schema, parts, file)
+        if earlier:
+            overlap = f"_file = {earlier[-1]} AND _line >= {first_line}"
+            self._drop_lines([f"SELECT _file, _line FROM {t} WHERE {overlap}" for t in _KEYS])
+            whole = f"UPDATE kept.files SET digest = ? WHERE id IN {tuple(earlier)}"
+            db.execute(whole, [version.digest])
+        self._replace_older_lines(file, version, REASON_COLUMN in copy.header)
         self._settle(file)
         if dialect_of(table) != "served":  # nobody could mend the service's own files
-            loading.refuse_if_broken(self.db, parts, file, last_line or 0)
+            loading.refuse_if_broken(db, parts, file, torn or 0)
 
     def untried(self) -> list[int]:
         untried = "SELECT id FROM kept.files WHERE id NOT IN (SELECT _file FROM tried) ORDER BY id"
@@ -98,24 +131,16 @@ class Archive:
 
     def _without_erased(self, file: int, path: str) -> Table:
         table = self.table_of(file)
-        if not sql.one(self.db, "SELECT count(*) FROM kept.erased_users"):
-            return table
-        user, list_id = _owners(table, path)
-        theirs = f"sha256({user}) IN (FROM kept.erased_users)"
-        self.db.execute(f"""
-            INSERT INTO kept.erased_lists
-            SELECT {list_id} FROM {table.copy.rows} WHERE {theirs} AND {list_id} IS NOT NULL
-            EXCEPT FROM kept.erased_lists""")
-        erased = f"coalesce({theirs} OR {list_id} IN (FROM kept.erased_lists), false)"
-        if not sql.one(self.db, f"SELECT count(*) FROM {table.copy.rows} WHERE {erased}"):
-            return table
-        return replace(table, copy=self._keep_only(file, f"NOT {erased}"))
+        erased = erased_lines(table, path)
+        return replace(table, copy=self._keep_only(file, f"NOT {erased}")) if erased else table
 
-    def _replace_older_lines(self, file: int, path: str, mends_quarantine: bool) -> None:
+    def _replace_older_lines(self, file: int, version: Version, mends_quarantine: bool) -> None:
         """A new version replaces what it holds and what was broken. The rest of the old stays."""
         db = self.db
         loaded = "id IN (SELECT _file FROM tried WHERE refusal IS NULL)"
-        older = sql.column(db, f"SELECT id FROM kept.files WHERE path = ? AND {loaded}", path)
+        other = f"path = ? AND (digest, encoding) IS DISTINCT FROM (?, ?) AND {loaded}"
+        own = version.path, version.digest, version.encoding
+        older = sql.column(db, f"SELECT id FROM kept.files WHERE {other}", *own)
         old = f"_file IN {tuple(older)}"
         replaced = [
             f"""SELECT _file, _line FROM {table} WHERE {old} AND (_fault IS NOT NULL
@@ -130,18 +155,20 @@ class Archive:
             mended = "list_id IN (SELECT list_id FROM faults INTERSECT FROM touched)"
             replaced.append(f"SELECT _file, _line FROM logged WHERE _file < {file} AND {mended}")
         if replaced:
-            self._drop_lines(" UNION ".join(replaced))
+            self._drop_lines(replaced)
 
-    def _drop_lines(self, lines: str) -> None:
+    def _drop_lines(self, queries: list[str]) -> None:
         db = self.db
-        db.execute(f"CREATE TEMP TABLE dropped AS {lines}")
+        db.execute(f"CREATE TEMP TABLE dropped AS {' UNION '.join(queries)}")
+        db.execute("""
+            UPDATE kept.files SET digest = NULL WHERE (digest, encoding) IN (
+                SELECT digest, encoding FROM kept.files WHERE id IN (SELECT _file FROM dropped))""")
         for file in sql.column(db, "SELECT DISTINCT _file FROM dropped"):
             gone = f"_line IN (SELECT _line FROM dropped WHERE _file = {file})"
             self._delete_rows(f"_file = {file} AND {gone}")
             left = " UNION ALL ".join(f"SELECT 1 FROM {t} WHERE _file = {file}" for t in _KEYS)
             if sql.one(db, f"{left} LIMIT 1"):
                 self._keep_only(file, f"NOT {gone}")
-                db.execute("UPDATE kept.files SET digest = NULL WHERE id = ?", [file])
             else:
                 self._forget(file)
         db.execute("DROP TABLE dropped")
@@ -163,14 +190,3 @@ class Archive:
         self.db.execute(
             f"DELETE FROM kept.files WHERE id = {file}; DELETE FROM tried WHERE _file = {file}"
         )
-
-
-def _owners(table: Table, path: str) -> tuple[str, str]:
-    """SQL for the user and the list that a line of the copy belongs to."""
-    user, lists = table.find("user_id"), [table.find("list_id")]
-    if dialect_of(table) == "metarank":
-        user, lists = table.named("user"), [table.named("ranking"), table.named("id")]
-    elif role_of(PurePath(path), table.settings) == "users":
-        user = user or table.named("id")
-    ids = ", ".join((cell or Cell("NULL")).text for cell in lists)
-    return (user or Cell("NULL")).text, f"coalesce({ids})"

@@ -1,7 +1,8 @@
 -- What cannot be derived again, and so outlives a change of settings.
 CREATE SCHEMA kept;
 
--- One row for each stored version of a log file. A higher id was read later.
+-- One row for each stored copy. A higher id was read later. A file that has grown has several
+-- copies, each with the digest of the whole.
 CREATE TABLE kept.files (
     id INTEGER,
     path VARCHAR,
