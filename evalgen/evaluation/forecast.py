@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from evalgen.data.files import read_rows
+from evalgen.data.files import read_batches
 from evalgen.errors import EvalgenError
 from evalgen.evaluation.evidence import Gain
 from evalgen.evaluation.offline import UNIT, gain_of_totals
@@ -76,7 +76,7 @@ def totals(batches: Iterable[pl.DataFrame], model: Evaluator) -> pl.DataFrame:
 
 def _read(project: Project, model: Evaluator, file: Path) -> pl.DataFrame:
     settings = project.settings.model_copy(update={"features": model.features})
-    found = totals([read_rows(file, settings, need_click=False, project=project)], model)
+    found = totals(read_batches(file, settings, need_click=False, project=project), model)
     if only_clicked(int(found["no_click"].sum()), int(found["one_click"].sum())):
         raise EvalgenError(f"No forecast can be made from {file}: {CLICKED_ONLY}.")
     return found

@@ -8,6 +8,7 @@ from evalgen.evaluation.evidence import Point
 from evalgen.evaluation.gate import decide
 
 GAINS = np.linspace(-0.2, 0.2, 12)
+WOBBLE = np.resize([1, -1, -1, 1], 40)
 
 
 def points(observed, predicted, error=0.02, tests=None):
@@ -35,6 +36,29 @@ def gate(*args, **kwargs):
 )
 def test_verdicts_on_a_clear_history(predicted, verdict):
     assert gate(GAINS, predicted).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("predicted", "error", "reason"),
+    [
+        ((GAINS + 0.02 * WOBBLE[:12]) / 2.2, 0.02, "2.15 times the predicted"),
+        (GAINS + 0.1, 0.005, "wrong sign on 3 of 12"),
+        ((GAINS + 0.2 * WOBBLE[:12]) / 2, 0.02, "correlate at 0.53"),
+    ],
+)
+def test_a_near_miss_neither_passes_nor_fails(predicted, error, reason):
+    found = gate(GAINS, predicted, error)
+    assert found.verdict == "insufficient"
+    assert reason in found.reason
+
+
+def test_noisy_tests_raise_the_bar_to_what_knowing_the_users_could_reach():
+    gains = np.linspace(-0.2, 0.2, 40)
+    observed, predicted = [*gains, 0.6], [*(gains + 0.085 * WOBBLE), 0.6]
+    noisy = gate(observed, predicted, error=0.092)
+    assert noisy.lower_bound > 0.6
+    assert "over 0.77 is needed" in noisy.reason
+    assert gate(observed, predicted, error=0.05).verdict == "passed"
 
 
 @pytest.mark.parametrize("tests", range(8))
