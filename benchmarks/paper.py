@@ -16,15 +16,14 @@ import typer
 
 from evalgen.data.init import create_project
 from evalgen.data.rows import encode_lists
-from evalgen.data.warehouse import Warehouse
-from evalgen.evaluation.ab import analyse, summarise
+from evalgen.evaluation.ab import analyse
+from evalgen.evaluation.arms import summarise
 from evalgen.evaluation.evidence import ArmResult
 from evalgen.inference.encoder import Array
 from evalgen.inference.ranker import Ranker
 from evalgen.inference.search import propose, select
 from evalgen.models.export import export_release
 from evalgen.project import SETTINGS_FILE, Project
-from evalgen.releases.night import Night
 from evalgen.reports.page import figure
 from evalgen.settings.gate import GateSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs
@@ -32,6 +31,7 @@ from evalgen.simulation.logs import shown_rows
 from evalgen.simulation.policies import logging_policy
 from evalgen.simulation.truth import fresh_requests, served_orders
 from evalgen.study.comparison import Study
+from evalgen.study.lists import StudyLists
 from evalgen.study.orderings import orderings
 from evalgen.study.results import Results
 from orchestration.execute import execute
@@ -170,8 +170,8 @@ def main(
             create_project(root, [root / "logs"], features=world.features)
         project = Project.find(root)
         execute(project, "study")
-        with Warehouse.open(project) as warehouse:
-            study = Study(Night(project, warehouse))
+        with StudyLists.open(project) as lists:
+            study = Study(lists)
             print_study(study.results())
             print_online_tests(Traffic(world, visits, study), Path(scratch))
 

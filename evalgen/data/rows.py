@@ -33,8 +33,9 @@ class EncodedLists(NamedTuple):
         lists = lists[np.argsort(-self.lengths[lists], kind="stable")]
         while len(lists):
             longest = int(self.lengths[lists[0]])
-            padding = (longest - self.lengths[lists[: max(1, most_rows // longest)]]).cumsum()
-            count = padding.searchsorted(MOST_PADDING, "right")
+            lengths = self.lengths[lists[: max(1, most_rows // longest)]]
+            work = lengths + lengths**2 // 50  # Networks also compare each pair of a list's rows.
+            count = (work[0] - work).cumsum().searchsorted(MOST_PADDING, "right")
             yield lists[:count]
             lists = lists[count:]
 

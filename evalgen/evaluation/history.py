@@ -13,7 +13,8 @@ from evalgen.data.datasets import shards_in, write_shards
 from evalgen.data.roles import draw, first_day, healthy_lists
 from evalgen.data.sql import Database
 from evalgen.data.warehouse import Warehouse
-from evalgen.evaluation.ab import analyse, summarise
+from evalgen.evaluation.ab import analyse
+from evalgen.evaluation.arms import summarise, with_guardrails
 from evalgen.evaluation.evidence import ABResults, ArmResult, Gate, Health
 from evalgen.evaluation.folds import NO_FOLD, blind_member, rerun_groups
 from evalgen.evaluation.gate import decide, point_of
@@ -121,12 +122,7 @@ def _with_served_tests(settings: Settings) -> GateSettings:
 
 def _find(db: Database, health: Health, gate: GateSettings, guardrails: list[str]) -> Findings:
     tested = f"(FROM {healthy_lists(health)} WHERE experiment IS NOT NULL)"
-    outcomes = "".join(f", sum({sql.name(g)}) AS guardrail_{i}" for i, g in enumerate(guardrails))
-    lists = (
-        f"FROM {tested} JOIN (SELECT list_id {outcomes} FROM impressions "
-        "WHERE experiment IS NOT NULL GROUP BY list_id) USING (list_id)"
-    )
-    tests = summarise(db, lists, len(guardrails))
+    tests = summarise(db, with_guardrails(f"FROM {tested}", guardrails), len(guardrails))
     if health.clicked_only:
         results = ABResults(left_out=dict.fromkeys(tests, CLICKED_ONLY))
     else:

@@ -11,6 +11,8 @@ class Blueprint(Strict):
     click_rates: list[float]
     """By slot, up to the longest logged list."""
     usual_length: int
+    even_lengths: bool = False
+    """Whether nearly all lists are about that long."""
     scores: list[str] = []
     """Item numbers that change from request to request, as an upstream model's score does."""
     reach: list[float] | None = None

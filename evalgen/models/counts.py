@@ -88,7 +88,7 @@ class ClickCounts(nn.Module):
         for batch in batches:
             folds = (1 + batch.folds) * (batch.folds < members)
             cells = (self.keys(batch.features) * (1 + members) + folds).flatten(1)
-            counted = self._tallies(batch).transpose(0, 1).flatten(0, 1).double()
+            counted = self._tallies(batch).flatten(1).T.contiguous().double()
             for of_key in cells:
                 by_fold.view(-1, tallies).index_add_(0, of_key, counted)
         everything = by_fold.sum(1)
@@ -101,20 +101,26 @@ class ClickCounts(nn.Module):
         found = self.totals.flatten(1).index_select(0, keys.flatten())
         totals = found.T.contiguous().view(*self.totals.shape[1:], self.keys.size, -1)
         if counted is not None:
-            by_list = keys.permute(2, 0, 1).int().contiguous()
-            same = (by_list[..., None] == by_list[..., None, :]).float().flatten(1, 2)
-            own = (same @ self._tallies(counted)).view(*by_list.shape, -1)
-            totals -= own.permute(3, 1, 2, 0).flatten(2)[:, None]
+            totals -= self._own(keys, counted).flatten(2)[:, None]
         clicks, expected, shown = totals[:3].relu().unbind()
         lifts = [((clicks + prior) / (expected + prior)).log() for prior in (1, 10)]
         means = (totals[3:] * (3 * shown.sign() / (shown + 3))).unbind() if self.scores else ()
         return torch.cat([*lifts, *means, (expected + 1).log() / 8, (shown + 1).log() / 8], dim=1)
 
+    def _own(self, keys: Tensor, batch: Batch) -> Tensor:
+        """What each key has from the list that it is in: [tallies, keys, slots, batch]."""
+        by_list = keys.mT.contiguous()
+        groups = torch.searchsorted(by_list.sort().values, by_list).mT
+        tallies = self._tallies(batch)[:, None].expand(-1, *keys.shape)
+        groups = groups.expand_as(tallies)
+        return tallies.new_zeros(tallies.shape).scatter_add_(2, groups, tallies).gather(2, groups)
+
     def _tallies(self, batch: Batch) -> Tensor:
+        """[tallies, slots, batch]"""
         real = real_items(batch.features)
         counts = [batch.clicks, self.rates.first(real)[:, 0].expand_as(real), real.float()]
-        scores = batch.features.item_numbers[..., self.scores]
-        return torch.cat([torch.stack(counts, dim=-1), scores], dim=-1) * real[..., None]
+        scores = [batch.features.item_numbers[..., column] for column in self.scores]
+        return (torch.stack(counts + scores) * real).mT.contiguous()
 
 
 def _categories(encoder: Encoder) -> dict[str, tuple[int, int]]:

@@ -74,18 +74,23 @@ class Positions(nn.Embedding):
 class Dense(nn.Module):
     """A linear layer for each member, applied to [members, dim, ...] in one product.
 
-    It trains in bfloat16 where the hardware has that, and predicts in float32.
+    If its batches are `of_one_shape`, it trains in bfloat16 where the hardware has that: a kernel
+    is compiled for each new shape. It always predicts in float32.
     """
 
-    def __init__(self, members: int, inputs: int, outputs: int, gain: float = 1) -> None:
+    def __init__(
+        self, members: int, inputs: int, outputs: int, gain: float = 1, *, of_one_shape: bool
+    ) -> None:
         super().__init__()
+        self.of_one_shape = of_one_shape
         self.weight = nn.Parameter(torch.randn(members, inputs, outputs) * gain / inputs**0.5)
         self.bias = nn.Parameter(torch.zeros(members, 1, outputs))
 
     def forward(self, *parts: Tensor) -> Tensor:
         """The input may come in parts, which saves joining them and any unneeded gradient."""
         members, _, outputs = self.weight.shape
-        dtype = quickest_float(self.weight.device) if self.training else torch.float32
+        quick = self.training and self.of_one_shape
+        dtype = quickest_float(self.weight.device) if quick else torch.float32
         total, start = self.bias.to(dtype).transpose(1, 2), 0
         for part in parts:
             weight = self.weight[:, start : (start := start + int(part.shape[1]))].to(dtype)
@@ -122,13 +127,16 @@ class Embed(nn.Module):
         flat = codes.flatten(0, -2).long()
         vectors = self.table(torch.minimum(flat, self.last_codes) + self.offsets)
         if any(isinstance(column, Tags) for column in self.side.coded):
-            spans = [self.side.span(column) for column in self.side.coded]
-            vectors = torch.stack([_pool(vectors[:, :, s], flat[:, s]) for s in spans], dim=2)
+            widths = [column.width for column in self.side.coded]
+            columns = map(_pool, vectors.split(widths, dim=2), flat.split(widths, dim=1), widths)
+            vectors = torch.cat(list(columns), dim=2)
         shared = numbers.flatten(0, -2).expand(self.members, -1, -1)
         joined = torch.cat([vectors.flatten(2), shared], dim=-1)
         return joined.view(self.members, *codes.shape[:-1], self.dim)
 
 
-def _pool(vectors: Tensor, codes: Tensor) -> Tensor:
+def _pool(vectors: Tensor, codes: Tensor, width: int) -> Tensor:
+    if width == 1:
+        return vectors
     present = (codes != MISSING).to(vectors.dtype)[..., None]
-    return (vectors * present).sum(2) / present.sum(1).clamp(min=1).sqrt()
+    return (vectors * present / present.sum(1, keepdim=True).clamp(min=1).sqrt()).sum(2, True)

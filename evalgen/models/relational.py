@@ -8,6 +8,7 @@ every operation runs along contiguous memory.
 """
 
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -48,9 +49,10 @@ class Relational(Ensemble):
         self.context = Embed(blueprint.encoder.context, members)
         self.item = Embed(side, members)
         self.counts = ClickCounts(blueprint, members, settings.crosses)
-        self.from_context = Dense(members, self.context.dim, self.width + TASTE_DIM)
-        self.from_item = Dense(members, self.item.dim + self.counts.dim, self.width + TASTE_DIM + 1)
-        self.to_appeal = Dense(members, self.width + TASTE_DIM, 1 + TRAITS, gain=0.3)
+        dense = partial(Dense, members, of_one_shape=blueprint.even_lengths)
+        self.from_context = dense(self.context.dim, self.width + TASTE_DIM)
+        self.from_item = dense(self.item.dim + self.counts.dim, self.width + TASTE_DIM + 1)
+        self.to_appeal = dense(self.width + TASTE_DIM, 1 + TRAITS, gain=0.3)
 
         categories = [c for c in side.coded if isinstance(c, Category)][:MOST_RELATED]
         numbers = [c for c in side.numeric if isinstance(c, Number)][:MOST_RELATED]
@@ -69,9 +71,9 @@ class Relational(Ensemble):
         likenesses = len(categories) + len(self.directions.sizes)
         stated = self.around.dim(likenesses)
         described = (1 + WINDOWS) * self.own + likenesses + stated
-        self.first = Dense(members, described, HIDDEN, gain=0.5)
-        self.second = Dense(members, HIDDEN, HIDDEN)
-        self.last = Dense(members, HIDDEN, 2, gain=0.1)
+        self.first = dense(described, HIDDEN, gain=0.5)
+        self.second = dense(HIDDEN, HIDDEN)
+        self.last = dense(HIDDEN, 2, gain=0.1)
         self.positions = Positions(blueprint.slots, members * (HIDDEN + 1))
         self.noise: float = (blueprint.click_rate * blueprint.rows) ** 0.5
         self._start_at_position_rates(blueprint)

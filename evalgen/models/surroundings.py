@@ -69,8 +69,12 @@ def over_windows(weights: Tensor, values: Tensor) -> Tensor:
 
     The result is [..., dim * windows, slots, batch].
     """
-    summed = weights.flatten(0, 1) @ values
-    return summed.view(*values.shape[:-3], values.shape[-3] * weights.shape[0], *values.shape[-2:])
+    *outer, dim, slots, batch = values.shape
+    if slots > 2 * batch:  # A few long lists: one large product beats many thin ones.
+        summed = (values.mT.contiguous() @ weights.flatten(0, 1).T).mT
+    else:
+        summed = weights.flatten(0, 1) @ values
+    return summed.reshape(*outer, dim * weights.shape[0], slots, batch)
 
 
 def rivalry(likeness: Tensor, weights: Tensor, pull: Tensor) -> Tensor:

@@ -52,12 +52,13 @@ def fit_blueprint(
     )
     numbers = [name for name, kind in features.item.items() if kind == "number"]
     scores = (name for name in numbers if not is_property(sample.head(SAMPLE_ROWS // 4), name))
-    commonest = np.bincount(lengths).argmax()
+    usual = int(np.quantile(lengths, 0.95) if scrolled_only else np.bincount(lengths).argmax())
     return Blueprint(
         encoder=encoder,
         rows=total,
         click_rates=rates.tolist(),
-        usual_length=int(np.quantile(lengths, 0.95) if scrolled_only else commonest),
+        usual_length=usual,
+        even_lengths=bool(np.abs(lengths - usual).mean() < usual / 10),
         scores=list(islice(scores, MOST_SCORES)),
         reach=(shown / shown[0]).tolist() if scrolled_only else None,
     )
@@ -110,13 +111,9 @@ def _column(values: pl.Series, kind: Kind, growth: float) -> Column:
 
 def _number(name: str, values: Array) -> Number:
     values = np.sort(values if len(values) else np.zeros(1))
-
-    def at(shares: Array) -> Array:
-        return values.take(np.rint(shares * (len(values) - 1)).astype(int))
-
-    knots = np.unique(at(np.linspace(0, 1, KNOTS)))
+    knots = np.unique(values[np.linspace(0, len(values) - 1, KNOTS).round().astype(int)])
     ranks = (values.searchsorted(knots, "left") + values.searchsorted(knots, "right")) / 2
-    low, centre, high = at(np.array([0.16, 0.5, 0.84]))
+    low, centre, high = (values[round(at * (len(values) - 1))] for at in (0.16, 0.5, 0.84))
     return Number(
         name=name,
         knots=knots.tolist(),
