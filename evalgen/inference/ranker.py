@@ -21,8 +21,6 @@ from evalgen.inference.search import Prepared, Search, propose, select
 
 EXPLORED_SLOTS = 0.3
 """The share of an exploring list's slots that go to a random candidate."""
-SHORTLIST = 64
-"""The default generator weighs every pair of candidates, so it is given only so many."""
 NOTHING = Ranking([], [], [])
 
 Propose = Callable[[Prepared, Allow | None], Array]
@@ -97,8 +95,9 @@ class Ranker:
     ) -> tuple[Offer, Encoded[Array]]:
         """Of many candidates, keep those that do best alone and, to explore, as many by chance."""
         encoded = self.encoder.encode(offer.context, offer.items)
-        count, size = len(offer.places), max(SHORTLIST, 2 * offer.length)
-        if count <= size or self.manifest.generator != "default":
+        count = len(offer.places)
+        size = max(self.manifest.search.shortlist or count, 2 * offer.length)
+        if count <= size:
             return offer, encoded
         alone = np.arange(count)[None, :, None]
         clicks = self.networks.evaluate(*self.networks.embed(*encoded), alone)[0][0, :, 0]

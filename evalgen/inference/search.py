@@ -39,6 +39,8 @@ class Search(Strict):
     margin: float = 0
     """How much better than a plain list the generator's must look. Some of its lead is always
     the evaluator's error, which it was trained to seek out and a plain list was not."""
+    shortlist: int | None = None
+    """A generator that weighs every pair of candidates is given only so many."""
 
     def chooser(self, rng: np.random.Generator) -> Choose:
         if self.method == "greedy":

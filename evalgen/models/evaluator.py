@@ -1,45 +1,34 @@
 """An evaluator: an encoder and an ensemble that predict the clicks of an ordered list."""
 
-from pathlib import Path
-from typing import Self
-
 import polars as pl
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from evalgen.data.rows import predict_rows
 from evalgen.inference.decoding import EMPTY
 from evalgen.inference.encoder import Array, Encoded, Encoder
-from evalgen.inference.schema import Features, Strict
-from evalgen.models import saving
+from evalgen.inference.schema import Features
 from evalgen.models.blueprint import Blueprint
 from evalgen.models.catalogue import build_ensemble
 from evalgen.models.layers import Positions, real_items, tensors
 from evalgen.models.network import Survey
+from evalgen.models.saving import Card, Model
 from evalgen.settings.training import EvaluatorSettings
 
 
-class EvaluatorCard(Strict):
+class EvaluatorCard(Card):
     blueprint: Blueprint
     settings: EvaluatorSettings
 
 
-class Evaluator(nn.Module):
+class Evaluator(Model[EvaluatorCard]):
+    card_type = EvaluatorCard
+
     def __init__(self, card: EvaluatorCard) -> None:
-        super().__init__()
-        self.card = card
+        super().__init__(card)
         self.ensemble = build_ensemble(card.blueprint, card.settings)
         self.reach = Positions.fixed(card.blueprint.reach or [1.0])
         self.eval()
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        evaluator = cls(EvaluatorCard.model_validate_json((folder / saving.CARD).read_bytes()))
-        saving.load_weights(folder, evaluator)
-        return evaluator
-
-    def save(self, folder: Path) -> None:
-        saving.save(folder, self.card, self)
 
     @property
     def encoder(self) -> Encoder:

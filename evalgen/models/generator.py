@@ -1,27 +1,25 @@
 """A generator: a policy network and the search that turns its scores into lists."""
 
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from evalgen.inference.decoding import Steps
 from evalgen.inference.encoder import Array, Encoded
-from evalgen.inference.schema import Strict
 from evalgen.inference.search import Prepared, Search
-from evalgen.models import saving
 from evalgen.models.blueprint import Blueprint
 from evalgen.models.catalogue import build_policy
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.layers import real_items, tensors
 from evalgen.models.network import Plan, Policy, Survey
 from evalgen.models.pointer import Pointer
+from evalgen.models.saving import Card, Model
 from evalgen.settings.training import GeneratorSettings
 
 
-class GeneratorCard(Strict):
+class GeneratorCard(Card):
     blueprint: Blueprint
     settings: GeneratorSettings
     row_dim: int
@@ -30,10 +28,11 @@ class GeneratorCard(Strict):
     """Chosen once the policy is trained."""
 
 
-class Generator(nn.Module):
+class Generator(Model[GeneratorCard]):
+    card_type = GeneratorCard
+
     def __init__(self, card: GeneratorCard) -> None:
-        super().__init__()
-        self.card = card
+        super().__init__(card)
         self.policy: Policy = (
             Pointer(card.row_dim, card.relations)
             if card.settings.name == "default"
@@ -51,15 +50,6 @@ class Generator(nn.Module):
             relations=survey.relations.shape[-1],
         )
         return cls(card)
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        generator = cls(GeneratorCard.model_validate_json((folder / saving.CARD).read_bytes()))
-        saving.load_weights(folder, generator)
-        return generator
-
-    def save(self, folder: Path) -> None:
-        saving.save(folder, self.card, self)
 
     @property
     def search(self) -> Search:

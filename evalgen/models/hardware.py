@@ -3,10 +3,15 @@
 from functools import cache
 
 import torch
+from torch import nn
 
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def device_of(network: nn.Module) -> torch.device:
+    return next(network.parameters()).device
 
 
 @cache

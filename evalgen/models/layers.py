@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from evalgen.inference.encoder import MISSING, Array, Encoded, Side, Tags
-from evalgen.models.hardware import quickest_float
+from evalgen.models.hardware import device_of, quickest_float
 
 EMBEDDING_DIM = 12
 SPARSE_FROM = 400_000
@@ -21,8 +21,7 @@ def real_items(features: Encoded[Tensor]) -> Tensor:
 
 def tensors(encoded: Encoded[Array], beside: nn.Module) -> Encoded[Tensor]:
     """The arrays as tensors on a network's device."""
-    device = next(beside.parameters()).device
-    return Encoded(*(torch.as_tensor(array, device=device) for array in encoded))
+    return Encoded(*(torch.as_tensor(array, device=device_of(beside)) for array in encoded))
 
 
 def take(values: Tensor, indices: Tensor) -> Tensor:

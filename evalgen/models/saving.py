@@ -1,19 +1,49 @@
 """A model on disk: a JSON card that says how to build it, and its weights."""
 
+import json
 from pathlib import Path
+from typing import Generic, Self, TypeVar
 
-from pydantic import BaseModel
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+from evalgen.errors import EvalgenError
+from evalgen.inference.schema import Strict
+
+FORMAT = 1
+"""Raise it when a card's fields or a network's weights change their meaning."""
 CARD, WEIGHTS = "card.json", "weights.safetensors"
 
 
-def save(folder: Path, card: BaseModel, network: nn.Module) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / CARD).write_text(card.model_dump_json(), encoding="utf-8")
-    save_file(network.state_dict(), folder / WEIGHTS)
+class Card(Strict):
+    format: int = FORMAT
 
 
-def load_weights(folder: Path, network: nn.Module) -> None:
-    network.load_state_dict(load_file(folder / WEIGHTS))
+C = TypeVar("C", bound=Card)
+
+
+class Model(nn.Module, Generic[C]):
+    """A network that is built from its card alone."""
+
+    card_type: type[C]
+
+    def __init__(self, card: C) -> None:
+        super().__init__()
+        self.card = card
+
+    @classmethod
+    def load(cls, folder: Path | str) -> Self:
+        fields = json.loads(Path(folder, CARD).read_bytes())
+        if fields.get("format", FORMAT) > FORMAT:
+            raise EvalgenError(
+                f"The model in {folder} has format {fields['format']}, and this evalgen reads up "
+                f"to {FORMAT}. Upgrade evalgen."
+            )
+        model = cls(cls.card_type.model_validate(fields))
+        model.load_state_dict(load_file(Path(folder, WEIGHTS)))
+        return model
+
+    def save(self, folder: Path | str) -> None:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        Path(folder, CARD).write_text(self.card.model_dump_json(), encoding="utf-8")
+        save_file(self.state_dict(), Path(folder, WEIGHTS))

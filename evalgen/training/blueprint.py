@@ -99,7 +99,7 @@ def _column(values: pl.Series, kind: Kind, growth: float) -> Column:
         return _vector(values.name, np.array(values.to_list() or [[0.0]]))
     single = values.explode().drop_nulls() if kind == "tags" else values
     counts = single.alias("value").value_counts().sort("count", "value", descending=True)
-    common = counts.filter(pl.col("count") >= max(LEAST_SHOWINGS / growth, 3))
+    common = counts.filter(pl.col("count") >= max(LEAST_SHOWINGS / int(growth), 3))
     vocabulary = common["value"].head(MOST_EMBEDDED).to_list()
     # Values seen once in the sample stand for as many again in each like part of the rest.
     distinct = counts.height + int(counts.filter(count=1).height * (growth - 1))

@@ -14,22 +14,24 @@ from evalgen.training.batches import Lists
 POLICY_TEMPERATURES = (0.5, 0.75, 1, 1.5, 2.5)
 VALUE_TEMPERATURES = (0.01, 0.02, 0.05, 0.1, 0.2)
 MOST_CAPS = 4
+POINTER = Search(meaning="logits", method="beam", lists=12, temperature=0, shortlist=64)
+PAPER = Search(meaning="clicks", method="sampling", lists=20, temperature=0)
 
 
 def choose_search(generator: Generator, evaluator: Evaluator, tune: Lists) -> Search:
     """The search of the settings, with the temperature and the caps that the evaluator likes."""
     settings, meaning = generator.card.settings, generator.policy.meaning
-    is_default = settings.name == "default"
-    method = settings.search or ("beam" if is_default else "sampling")
-    lists = 1 if method == "greedy" else settings.lists or (12 if is_default else 20)
-    search = Search(meaning=meaning, method=method, lists=lists, temperature=0)
+    usual = POINTER if settings.name == "default" else PAPER
+    method = settings.search or usual.method
+    lists = 1 if method == "greedy" else settings.lists or usual.lists
+    search = usual.model_copy(update={"meaning": meaning, "method": method, "lists": lists})
     offers = tune.offers(max(1, 320 * tune.lists // tune.rows), np.random.default_rng(0))
     requests = [generator.prepare(evaluator, o.encoded, o.lengths) for o in islice(offers, 8)]
     if method == "sampling":
         temperatures = POLICY_TEMPERATURES if meaning == "logits" else VALUE_TEMPERATURES
         options = [search.model_copy(update={"temperature": t}) for t in temperatures]
         search = max(options, key=lambda option: _clicks(requests, option).sum())
-    return _with_caps(search, requests, generator.card.blueprint) if is_default else search
+    return _with_caps(search, requests, generator.card.blueprint) if usual is POINTER else search
 
 
 def _with_caps(search: Search, requests: list[Prepared], blueprint: Blueprint) -> Search:

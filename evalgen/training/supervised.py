@@ -1,6 +1,7 @@
 """The one loop that fits a network to logged clicks, alone or as one of a team of workers."""
 
 import math
+from collections.abc import Iterator
 from itertools import chain, count, islice
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from evalgen.models.hardware import device_of
 from evalgen.models.network import Batch, Ensemble
 from evalgen.progress import progress
 from evalgen.settings.training import EvaluatorSettings
@@ -37,36 +39,51 @@ def fit(
 
     The `checkpoint` is written at each check, and resumed from if it exists.
     """
-    team, device = train.team, next(ensemble.parameters()).device
-    rng = np.random.default_rng([seed, team.rank])
-    rows = np.clip(train.rows / 300, 512, MOST_ROWS * team.size) / team.size
-    size = max(1, round(rows * train.lists / train.rows))
-    epoch = math.ceil(train.lists / (size * team.size))
-    steps = epoch * settings.epochs
+    epoch = math.ceil(train.lists / (_batch_size(train) * train.team.size))
+    last = epoch * settings.epochs
     interval = int(np.clip(epoch // 2, 20, max(CHECK_EVERY, epoch // 4)))
-    ensemble.count(chain.from_iterable(train.batches(4 * size, device)))
-    team.pool_counts(ensemble)
-    examples = train.lists * ensemble.size
-    objective = team.in_step(_Objective(ensemble, settings, examples))
-    optimiser = Optimiser(ensemble.train(), ensemble.learning, examples)
-    fitting = Fitting(ensemble, optimiser)
+    fitting = start_fitting(ensemble, train)
     if checkpoint and checkpoint.exists():
         fitting.load(checkpoint)
-    done = optimiser.steps
-    epochs = (train.batches(size, device, rng) for _ in count())
-    batches = islice(chain.from_iterable(epochs), done, steps)
-    bar = progress(batches, f"Training {settings.name}", steps - done)
-    for step, batch in enumerate(bar, done + 1):
-        optimiser.step(objective(batch), pace=min(1, step / 20))
-        if step % 4 == 0 or step == steps:
-            fitting.update_average(1 / (1 + step / AVERAGED))
-        if step % interval == 0 or step == steps:
+    steps = descend(fitting, train, settings, seed, last)
+    for step in progress(steps, f"Training {settings.name}", last - fitting.optimiser.steps):
+        if step % interval == 0 or step == last:
             fitting.keep_if_best(held_out_loss(fitting.average, tune, settings) if tune else -step)
             if step - fitting.last_gain >= PATIENCE * interval:
                 break
-            if checkpoint and team.rank == 0:
+            if checkpoint and train.team.rank == 0:
                 fitting.save(checkpoint)
     fitting.finish()
+
+
+def start_fitting(ensemble: Ensemble, train: Lists) -> Fitting:
+    """Count what the network counts, and make it ready for its first step."""
+    batches = train.batches(4 * _batch_size(train), device_of(ensemble))
+    ensemble.count(chain.from_iterable(batches))
+    train.team.pool_counts(ensemble)
+    optimiser = Optimiser(ensemble.train(), ensemble.learning, train.lists * ensemble.size)
+    return Fitting(ensemble, optimiser)
+
+
+def descend(
+    fitting: Fitting, train: Lists, settings: EvaluatorSettings, seed: int, last: int
+) -> Iterator[int]:
+    """Take the steps that remain up to the `last`, and yield the number of each."""
+    ensemble, done = fitting.ensemble, fitting.optimiser.steps
+    objective = train.team.in_step(_Objective(ensemble, settings, train.lists * ensemble.size))
+    rng = np.random.default_rng([seed, train.team.rank])
+    epochs = (train.batches(_batch_size(train), device_of(ensemble), rng) for _ in count())
+    for step, batch in enumerate(islice(chain.from_iterable(epochs), done, last), done + 1):
+        fitting.optimiser.step(objective(batch), pace=min(1, step / 20))
+        if step % 4 == 0 or step == last:
+            fitting.update_average(1 / (1 + step / AVERAGED))
+        yield step
+
+
+def _batch_size(train: Lists) -> int:
+    """Lists in one worker's batch. Small logs get small batches, and so enough steps."""
+    rows = np.clip(train.rows / 300, 512, MOST_ROWS * train.team.size) / train.team.size
+    return max(1, round(rows * train.lists / train.rows))
 
 
 class _Objective(nn.Module):
@@ -84,8 +101,7 @@ class _Objective(nn.Module):
 @torch.no_grad()
 def held_out_loss(ensemble: Ensemble, tune: Lists, settings: EvaluatorSettings) -> float:
     size = max(1, 4096 * tune.lists // tune.rows)
-    device, rng = next(ensemble.parameters()).device, np.random.default_rng(0)
-    batches = chain.from_iterable(tune.batches(size, device, rng))
+    batches = chain.from_iterable(tune.batches(size, device_of(ensemble), np.random.default_rng(0)))
     own = sum(float(_losses(ensemble, batch, settings).sum()) for batch in batches)
     return tune.team.total(own) / tune.lists
 
