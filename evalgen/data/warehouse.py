@@ -84,6 +84,8 @@ class Warehouse:
         self._finish(now)
         for name, reason in report.refused.items():
             say(f"Refused {name}: {reason}")
+        if waiting := self.waiting_lists():
+            say(f"Lists left out because their clicks cannot be known yet: {waiting:,}.")
         if report.loaded and sql.has_values(self.db, "logged", "_line"):
             self._mention_empty_columns()
         return report

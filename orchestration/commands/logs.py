@@ -56,12 +56,10 @@ def ingest(project: ProjectOption = None, json: JsonOption = False) -> None:
 
     with Warehouse.open(Project.find(project)) as warehouse:
         report = warehouse.ingest()
-        totals, waiting = warehouse.totals(), warehouse.waiting_lists()
+        totals = warehouse.totals()
     say(f"New or changed files read: {len(report.loaded):,}.")
     if totals.quarantined_lists:
         say("Some lists are in quarantine; `evalgen quarantine` says why.")
-    if waiting:
-        say(f"Lists left out because their clicks cannot be known yet: {waiting:,}.")
     if report.refused:
         say("Mend each refused file, or set it aside with `evalgen withdraw FILE`.")
     if json:

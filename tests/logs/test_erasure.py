@@ -17,3 +17,12 @@ def test_erase_names_the_models_that_still_know_the_user(shop, evalgen):
     said = evalgen("erase", "u1", "--project", shop.root)[2]
     assert "state/evaluators/a/model" in said and "state/releases/b" in said
     assert "trained models" not in evalgen("erase", "i3", "--project", shop.root)[2]
+
+
+def test_erasing_reaches_a_table_of_users(shop):
+    shop.configure('[logs]\nusers = ["users.csv"]\n[features.context]\ntown = "category"')
+    shop.drop("users.csv", "id,town\nu1,Leeds\nu2,York\n")
+    with shop.ingest().open() as warehouse:
+        warehouse.erase(["u1"])
+    [copy] = shop.root.glob("state/warehouse/copies/*")
+    assert pl.read_parquet(copy).select("c0", "c1").rows() == [("u2", "York")]

@@ -76,6 +76,8 @@ def with_facts(db: sql.Database, rows: str, schema: Schema) -> str:
         ("item_facts", "item_id", schema.item),
         ("user_facts", "user_id", schema.context),
     ):
+        if not sql.has_values(db, table, key):
+            continue
         known = [name for name in map(sql.name, features) if sql.has_values(db, table, name)]
         if known:
             rows = _joined(db, rows, table, key, known)
