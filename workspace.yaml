@@ -1,2 +1,2 @@
 load_from:
-  - python_module: orchestration.definitions
+  - python_module: {module_name: orchestration.definitions, location_name: evalgen}

@@ -26,6 +26,7 @@ def data_health(night: Night) -> Figures:
 
 @checks(data_health, [*CHECKS, UNCLICKED])
 def health_checks(night: Night) -> list[Check]:
+    """A day that fails is kept out of training and of A/B results. The night goes on."""
     return night.health.checks
 
 

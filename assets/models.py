@@ -29,6 +29,7 @@ def ab_gate(night: Night) -> Figures:
     ab_gate, ["agrees_with_ab_tests", "beats_position_only", "calibrated", "no_worse_than_champion"]
 )
 def promotion_checks(night: Night) -> list[Check]:
+    """evalgen, not Dagster, enforces this: `promoted_evaluator` says `held` if it blocked."""
     gate = night.assessment.gate
     unopposed = Check(name="no_worse_than_champion", passed=True, detail="There is no rival.")
     return [

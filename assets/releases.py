@@ -22,6 +22,7 @@ def release_check(night: Night) -> Figures:
 
 @checks(release_check, ["no_worse_by_the_judge"])
 def release_checks(night: Night) -> list[Check]:
+    """evalgen, not Dagster, enforces this: a ranker that fails is not released."""
     found = night.release_check
     return [Check(name="no_worse_by_the_judge", passed=found.passed, detail=found.reason)]
 
@@ -48,6 +49,16 @@ def live_release(night: Night) -> Figures:
         "id": evidence.release,
         **evidence.model_dump(include={"outcome", "reason", "validated"}),
     }
+
+
+@checks(live_release, ["not_held"], dg.AssetCheckSeverity.ERROR)
+def outcome_check(night: Night) -> list[Check]:
+    """Fails if the last night released nothing for want of evidence. Any earlier release stays."""
+    last = Record.read(night.project).last_run
+    passed, detail = (
+        (last.outcome != "held", last.reason) if last else (False, "No night has ended.")
+    )
+    return [Check(name="not_held", passed=passed, detail=detail)]
 
 
 @step(live_release)

@@ -25,12 +25,16 @@ def step(
         @dg.asset(
             name=function.__name__, description=function.__doc__, deps=after, group_name="nightly"
         )
-        def asset(night: dg.ResourceParam[Night]) -> dg.MaterializeResult[None]:
+        def asset(
+            context: dg.AssetExecutionContext, night: dg.ResourceParam[Night]
+        ) -> dg.MaterializeResult[None]:
             try:
                 with reporting_failure(night.project):
                     figures = function(night)
             except Held as held:
                 figures = {"held": str(held)}
+            if "outcome" in figures:  # To Dagster a held night is a success like any other.
+                context.instance.add_run_tags(context.run.run_id, {"outcome": figures["outcome"]})
             version = dg.DataVersion(figures["id"]) if figures.get("id") else None
             return dg.MaterializeResult(metadata=figures, data_version=version)
 
@@ -40,12 +44,19 @@ def step(
 
 
 def checks(
-    asset: dg.AssetsDefinition, names: Sequence[str]
+    asset: dg.AssetsDefinition,
+    names: Sequence[str],
+    severity: dg.AssetCheckSeverity = dg.AssetCheckSeverity.WARN,
 ) -> Callable[[Callable[[Night], Iterable[Check]]], dg.AssetChecksDefinition]:
-    """Show the library's checks on an asset. They block nothing here."""
+    """Show the library's checks on an asset. They block nothing here.
+
+    The function's docstring is what the UI says of them.
+    """
 
     def define(function: Callable[[Night], Iterable[Check]]) -> dg.AssetChecksDefinition:
-        specs = [dg.AssetCheckSpec(name, asset=asset) for name in names]
+        specs = [
+            dg.AssetCheckSpec(name, asset=asset, description=function.__doc__) for name in names
+        ]
 
         @dg.multi_asset_check(name=function.__name__, specs=specs, can_subset=True)
         def results(
@@ -62,7 +73,7 @@ def checks(
                     yield dg.AssetCheckResult(
                         check_name=check.name,
                         passed=check.passed,
-                        severity=dg.AssetCheckSeverity.WARN,
+                        severity=severity,
                         metadata={"detail": dg.MetadataValue.text(check.detail)},
                     )
 

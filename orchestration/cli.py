@@ -1,33 +1,55 @@
 """The `evalgen` command. Exit codes: 0 done, 1 failed, 2 wrong usage, 3 held."""
 
-import pkgutil
 import sys
-from importlib import import_module
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
 from evalgen.errors import EvalgenError
 from evalgen.progress import say
-from orchestration import commands
+from orchestration.commands import demo, logs, nightly, score, serve, status, study, ui
 
 app = typer.Typer(
-    help="Re-rank whole lists with an evaluator learnt from click logs and checked on A/B tests.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
-for found in pkgutil.iter_modules(commands.__path__):
-    if found.name != "options":
-        app.add_typer(import_module(f"{commands.__name__}.{found.name}").app)
+for module in (demo, logs, nightly, status, serve, score, study, ui):
+    for command in module.app.registered_commands:  # The list of commands would cut these short.
+        command.short_help = str(command.callback.__doc__).partition("\n\n")[0]
+    app.add_typer(module.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"evalgen {version('evalgen-reranker')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Re-rank whole lists with an evaluator learnt from click logs and checked on A/B tests."""
 
 
 def main() -> None:
     try:
         app(prog_name="evalgen")
     except (EvalgenError, OSError) as error:
-        say(f"Error: {error}")
+        say(f"Error: {_cause(error)}")
         sys.exit(1)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.strerror}: {error.filename}"
+    return str(error)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,10 @@ from evalgen.settings.nightly import NightlySettings
 from orchestration.resources import NightResource, StudyResource
 
 nightly = dg.define_asset_job(
-    "nightly", dg.AssetSelection.groups("nightly"), description="From logs to a live release."
+    "nightly",
+    dg.AssetSelection.groups("nightly"),
+    description="From logs to a live release. A night that is held succeeds too: the asset "
+    "`live_release` gives the outcome and its reason, and `nightly_report` has the plots.",
 )
 study = dg.define_asset_job(
     "study", dg.AssetSelection.groups("study"), description="Train and compare every model."

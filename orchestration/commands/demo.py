@@ -104,6 +104,6 @@ Next:
   evalgen status --project {folder}    what is live, and why
   evalgen ui --project {folder}        Dagster and MLflow
   evalgen serve --project {folder}     the service; then, in another terminal:
-  curl localhost:3000/rank --json @{shlex.quote(str(example))}
+  curl localhost:3000/rank -d @{shlex.quote(str(example))}
   evalgen init DIR --logs PATH    start on your own logs"""
     )

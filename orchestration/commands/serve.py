@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import sys
 import tempfile
 from codecs import BOM_UTF8
@@ -18,6 +17,7 @@ from evalgen.errors import EvalgenError
 from evalgen.progress import progress, say
 from evalgen.project import Project
 from orchestration.commands.options import ProjectOption
+from orchestration.servers import LOOPBACK, check_free
 
 app = typer.Typer()
 
@@ -25,22 +25,25 @@ app = typer.Typer()
 @app.command()
 def serve(
     project: ProjectOption = None,
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 3000,
+    port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 3000,
     host: Annotated[
         str,
         typer.Option(
-            parser=lambda text: str(ip_address(text)),
+            parser=lambda text: LOOPBACK if text == "localhost" else str(ip_address(text)),
             metavar="ADDRESS",
             help="The address to listen on. Callers from other hosts need EVALGEN_TOKEN.",
         ),
-    ] = "127.0.0.1",
+    ] = LOOPBACK,
     workers: Annotated[
-        int, typer.Option(min=1, envvar="EVALGEN_WORKERS", help="Processes: one for each core.")
+        int,
+        typer.Option(
+            min=1, metavar="N", envvar="EVALGEN_WORKERS", help="Processes: one for each core."
+        ),
     ] = 1,
 ) -> None:
     """Serve /rank, /score and /feedback, following the project's live release and settings."""
     found = Project.find(project)
-    _check_free(host, port)
+    check_free(host, port, "--port or --host")
     environment = {"EVALGEN_PROJECT": str(found.root), "EVALGEN_WORKERS": str(workers)}
     # From the folder of our packages, so that no file of the user's can shadow them.
     os.chdir(Path(evalgen.__file__).parent.parent)
@@ -57,6 +60,8 @@ def rank(
     """Rank a file of requests with the live release. Explores nothing and logs nothing."""
     from evalgen.inference.request import RequestError
 
+    if out.is_dir():
+        raise EvalgenError(f"{out} is a folder. Name a file with --out.")
     if out.exists() and out.samefile(file):
         raise EvalgenError(f"--out would overwrite the requests in {file}. Name another file.")
     deployment = evalgen.load(project)
@@ -72,17 +77,8 @@ def rank(
                     f"{file}, line {number}: {error}. Nothing was written."
                 ) from None
         responses.seek(0)
-        out.parent.mkdir(parents=True, exist_ok=True)
+        if not out.parent.exists():
+            out.parent.mkdir(parents=True)
         with out.open("wb") as target:
             shutil.copyfileobj(responses, target)
-
-
-def _check_free(host: str, port: int) -> None:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        socket.create_server((host, port), family=family).close()
-    except OSError as error:
-        raise EvalgenError(
-            f"Cannot listen on {host}, port {port}: {os.strerror(error.errno or 0)}. "
-            "Choose another with --port or --host."
-        ) from error
+    say(f"Wrote the responses to {out}.")

@@ -1,14 +1,8 @@
 """`ui`: Dagster with its scheduler, and MLflow."""
 
 import os
-import signal
-import socket
-import subprocess
-import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -16,77 +10,55 @@ import typer
 from evalgen.errors import EvalgenError
 from evalgen.progress import say
 from evalgen.project import Project
+from evalgen.store import write_atomically
 from orchestration.commands.options import ProjectOption
+from orchestration.servers import LOOPBACK, check_free, running
 
 app = typer.Typer()
 
-HOST = "127.0.0.1"
-Port = Annotated[int, typer.Option(min=1, max=65535)]
+RUNS = "runs?workflowType=machine_learning"
+"""Left to itself, MLflow opens an experiment on an empty page of LLM traces."""
+LEAN_MLFLOW = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_ENABLE_AI_GATEWAY": "false"}
+WORKSPACE = """\
+load_from:
+  - python_module: {module_name: orchestration.definitions, location_name: evalgen}
+"""
+Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N")]
 
 
 @app.command()
 def ui(project: ProjectOption = None, dagster_port: Port = 3070, mlflow_port: Port = 5070) -> None:
     """Start Dagster, with the nightly schedule on, and MLflow. Stop them with Ctrl-C."""
+    found = Project.find(project)
+    nightly, tracking = found.settings.nightly, os.environ.get("MLFLOW_TRACKING_URI")
+    _check_ports(dagster_port, None if tracking else mlflow_port)
+    say("Starting Dagster and MLflow.")
     from evalgen.releases.tracking import Tracker
     from orchestration.execute import home
 
-    found = Project.find(project)
-    nightly, folder = found.settings.nightly, home(found)
-    environment = {
-        "EVALGEN_PROJECT": str(found.root),
-        "DAGSTER_HOME": str(folder),
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-    }
-    servers = {"dagster": ["dev", "-m", "orchestration.definitions", *_listen(dagster_port)]}
-    mlflow = os.environ.get("MLFLOW_TRACKING_URI")
-    if not mlflow:
-        store = ["--backend-store-uri", Tracker(found).uri, "--workers", "1"]
-        servers["mlflow"] = ["server", *store, *_listen(mlflow_port)]
-        mlflow = f"http://{HOST}:{mlflow_port}"
-    for stop in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(stop, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), ExitStack() as stack:
-        running = {
-            name: stack.enter_context(_server(name, arguments, folder, environment))
-            for name, arguments in servers.items()
-        }
-        print(f"Dagster: http://{HOST}:{dagster_port}\nMLflow:  {mlflow}", flush=True)
+    folder = home(found)
+    write_atomically(folder / "workspace.yaml", WORKSPACE)
+    dagster, mlflow = (f"http://{LOOPBACK}:{port}" for port in (dagster_port, mlflow_port))
+    commands = {dagster_port: ["dagster", "dev", "--workspace", "workspace.yaml"]}
+    hints = [f"Run a night now:  {dagster}/locations/evalgen/jobs/nightly"]
+    if not tracking:
+        tracker = Tracker(found)
+        commands[mlflow_port] = ["mlflow", "server", "--backend-store-uri", tracker.uri, "-w", "1"]
+        hints.append(f"Compare evaluators:  {mlflow}/#/experiments/{tracker.experiment}/{RUNS}")
+    environment = LEAN_MLFLOW | {"EVALGEN_PROJECT": str(found.root), "DAGSTER_HOME": str(folder)}
+    with suppress(KeyboardInterrupt), running(commands, folder, environment) as servers:
+        print(f"Dagster: {dagster}\nMLflow:  {tracking or mlflow}", flush=True)
+        say("\n".join(hints))
         say(f"The nightly run starts at {nightly.hour:02}:00 {nightly.timezone} while this runs.")
-        while not (
-            ended := [name for name, server in running.items() if server.poll() is not None]
-        ):
+        while True:
             time.sleep(1)
-        raise EvalgenError(f"{ended[0]} stopped. Its messages are in {folder / ended[0]}.log.")
+            for server in servers:
+                server.check_running()
 
 
-def _listen(port: int) -> list[str]:
-    try:
-        socket.create_server((HOST, port)).close()
-    except OSError as error:
-        raise EvalgenError(
-            f"Port {port} is taken. Choose another with --dagster-port or --mlflow-port."
-        ) from error
-    return ["--host", HOST, "--port", str(port)]
-
-
-@contextmanager
-def _server(
-    name: str, arguments: list[str], folder: Path, environment: dict[str, str]
-) -> Iterator[subprocess.Popen[bytes]]:
-    """Run from `folder`, where no file of the user's can shadow our packages."""
-    with (folder / f"{name}.log").open("wb") as log:
-        server = subprocess.Popen(
-            [sys.executable, "-m", name, *arguments],
-            cwd=folder,
-            env=os.environ | environment,
-            stdout=log,
-            stderr=log,
-            process_group=0,
-        )
-    try:
-        yield server
-    finally:
-        for stop in (signal.SIGTERM, signal.SIGKILL):  # Dagster does not always heed the first
-            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
-                os.killpg(server.pid, stop)
-                server.wait(timeout=30)
+def _check_ports(dagster: int, mlflow: int | None) -> None:
+    if dagster == mlflow:
+        raise EvalgenError("--dagster-port and --mlflow-port are the same. Change one.")
+    check_free(LOOPBACK, dagster, "--dagster-port")
+    if mlflow:
+        check_free(LOOPBACK, mlflow, "--mlflow-port")
