@@ -147,6 +147,7 @@ def test_under_one_rule_a_list_is_as_long_as_any_can_be(deployment, way, categor
         ("ax bx cx", 3, {"min_gap": {"category": 1}, "pin": {"c": 3}}, "c"),
         ("ax by cz", 2, {"pin": {"a": 1000}}, "ba"),
         ("ax by cz", 3, {"pin": {"a": 3, "b": 7}}, "cba"),
+        ("ax by cz", 3, {"pin": {"a": 9, "b": 7}}, "cba"),
         ("ax by cz", 3, {"pin": {"q": 1}, "exclude": ["a"]}, "bc"),
         ("ax bx cy", 3, {"min_gap": {"category": 2}, "pin": {"a": 1, "b": 5}}, "ac"),
     ],
@@ -196,6 +197,13 @@ def test_a_shortlist_keeps_what_the_rules_need(deployment, way, rare):
     assert (len(shown), shown[2], set(shown[1::2])) == (5, "i77", {f"i{rare}", f"i{rare + 1}"})
 
 
+def test_a_shortlist_keeps_any_pinned_item(deployment):
+    candidates = [{"item_id": f"i{n}", "score": n / 300} for n in range(300)]
+    for pinned in ("i0", "i100", "i200", "i299"):
+        body = {"candidates": candidates, "k": 3, "rules": {"pin": {pinned: 2}}}
+        assert answer(deployment, "sampling", body)[1] == pinned
+
+
 def test_the_generators_list_adapts_around_a_pin(deployment, monkeypatch):
     """Were the pin merely spliced in afterwards, the others would keep their order."""
     manifest = deployment.live.manifest
@@ -216,6 +224,21 @@ def test_rules_go_by_the_catalogue_where_a_caller_leaves_a_feature_out(deploymen
     bare = {"candidates": [{"item_id": key} for key in category], "k": 20}
     shown = ids(deployment.rank(bare | {"rules": {"max_per": {"category": 1}}}))
     assert sorted(map(category.get, shown)) == sorted(set(category.values()))
+
+
+@pytest.mark.parametrize(
+    ("defaults", "expected"),
+    [
+        ({"pin": {"c": 1}}, "cab"),
+        ({"exclude": ["a"]}, "bc"),
+        ({"max_per": {"category": 1}}, "ac"),
+        ({"min_gap": {"category": 1}}, "acb"),
+    ],
+)
+def test_each_default_rule_holds_by_itself(make_project, defaults, expected):
+    candidates = [{"item_id": i, "category": c} for i, c in zip("abc", "xxy", strict=True)]
+    response = evalgen.load(make_project(None, rules=defaults)).rank({"candidates": candidates})
+    assert "".join(ids(response)) == expected
 
 
 def test_a_request_overrides_default_rules_but_not_a_default_exclusion(make_project):

@@ -34,6 +34,20 @@ def test_by_default_a_twentieth_of_users_is_held_out_and_a_hundredth_of_lists_ex
     assert shares(zip(first, second, strict=True)).get(("explore", "explore"), 0) < 0.001
 
 
+def test_an_upgrade_moves_no_user():
+    """Holdout, control, treatment or ranked. Replicas of different versions serve side by side."""
+    found = treatments(holdout=0.3, explore=0, tests={"t": {"arms": HALVES, "share": 0.5}})
+    assert "".join((t.arm or t.traffic)[0] for t in found[:30]) == "chhrrrthchhrctrtrrthrtchrrtrtt"
+
+
+@pytest.mark.parametrize(("start", "end", "runs"), [(0, 0, True), (1, 2, False), (-2, -1, False)])
+def test_a_test_runs_from_its_first_day_to_its_last(monkeypatch, start, end, runs):
+    monkeypatch.setattr("evalgen.inference.traffic.today", lambda: date(2026, 5, 10))
+    days = {"start": date(2026, 5, 10 + start), "end": date(2026, 5, 10 + end)}
+    settings = ServingSettings(holdout=0, tests={"t": {"arms": HALVES, **days}})
+    assert (assign(settings, "user", "list", True).experiment == "t") == runs
+
+
 def test_with_nothing_live_there_is_nothing_to_hold_out_or_explore():
     assert {t.traffic for t in treatments(live=False)} == {"ranked"}
 
