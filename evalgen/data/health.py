@@ -42,13 +42,10 @@ UNCLICKED = "unclicked_lists"
 
 
 def check_health(db: Database, settings: Settings, today: date) -> Health:
-    lists, clicks = db.sql(
-        "SELECT count(*), coalesce(sum(clicks), 0)::BIGINT FROM lists"
-    ).fetchall()[0]
-    features, filtering = (
-        list(settings.features.kinds),
-        find_filtering(db, settings.training.window_days),
-    )
+    totals = "SELECT count(*), coalesce(sum(clicks), 0)::BIGINT FROM lists"
+    [(lists, clicks)] = db.sql(totals).fetchall()
+    features = list(settings.features.kinds)
+    filtering = find_filtering(db, settings.training.window_days)
     daily = _daily(db, features, today).with_columns(filtered=pl.col("day").is_in(filtering.days))
     faults = _faults(daily, _measures(features))
     if not filtering.trained_on:
@@ -76,18 +73,11 @@ def check_health(db: Database, settings: Settings, today: date) -> Health:
 
 
 def _measures(features: list[str]) -> list[Measure]:
-    lists = pl.col("lists")
+    lists, top = pl.col("lists"), (pl.col("top_clicks"), pl.col("top_items"))
     return [
         Measure("volume", "lists", lists, pl.col("covered"), 0.25),
         Measure("click_rate", "clicks per list", pl.col("clicks"), lists, 0.5, 1.7),
-        Measure(
-            "click_rate",
-            "clicks at the top position",
-            pl.col("top_clicks"),
-            pl.col("top_items"),
-            0.3,
-            3,
-        ),
+        Measure("click_rate", "clicks at the top position", *top, 0.3, 3),
         Measure("list_lengths", "items per list", pl.col("items"), lists, 0.4, 2.5),
         *(
             Measure("missing_values", f"lists with {name!r}", pl.col(f"filled_{i}"), lists, 0.3)

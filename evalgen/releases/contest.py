@@ -9,9 +9,11 @@ import polars as pl
 from safetensors import SafetensorError
 
 from evalgen.data.datasets import Dataset
+from evalgen.errors import EvalgenError
 from evalgen.evaluation import offline
 from evalgen.evaluation.evidence import Check, Split, Verdict
 from evalgen.evaluation.history import History
+from evalgen.inference.ranker import Ranker
 from evalgen.inference.schema import Features
 from evalgen.progress import say
 from evalgen.project import Project
@@ -93,7 +95,17 @@ def challenge(
     return check
 
 
-def declared(needed: Features, today: Features) -> bool:
+def rival_ranker(project: Project, release: str) -> Ranker | None:
+    """The ranker in a release's folder, unless it can no longer rank today's lists."""
+    try:
+        ranker = Ranker.load(project.root / release)
+    except EvalgenError as damage:
+        say(f"Warning: the new ranker is not compared with the live one. {damage}")
+        return None
+    return ranker if _declared(ranker.features, project.settings.features) else None
+
+
+def _declared(needed: Features, today: Features) -> bool:
     """Whether today's lists still carry the features that an older model needs."""
     return (
         needed.context.items() <= today.context.items()
@@ -107,7 +119,7 @@ def _incomparable(challenger: Contender, champion: Contender) -> str | None:
     except (OSError, ValueError, RuntimeError, SafetensorError):
         return "it is damaged, or was saved by another version of evalgen"
     new = challenger.model
-    if not declared(old.features, new.features):
+    if not _declared(old.features, new.features):
         return "it needs features that are no longer declared"
     if new.scrolled_only and not old.scrolled_only:
         return "it reads list length, which gives the outcome away in these logs"

@@ -28,7 +28,7 @@ from evalgen.inference.ranker import Ranker
 from evalgen.inference.release import MANIFEST, checksum
 from evalgen.progress import say
 from evalgen.project import Project
-from evalgen.releases.contest import Contender, challenge, declared
+from evalgen.releases.contest import Contender, challenge, rival_ranker
 from evalgen.releases.record import Champion, Record, now
 from evalgen.store import derive, derive_latest, discard, keep_only, remember
 
@@ -215,13 +215,13 @@ class Night:
         live = self.record.live_release
         is_live = live and live.ranker == self.ranker_checksum
         rival = self.record.previous if is_live else self.record.live
+
+        def check() -> ReleaseCheck:
+            before = rival_ranker(self.project, rival) if rival else None
+            return check_release(self.judge, self.dataset, Ranker.load(self.ranker), before)
+
         return remember(
-            self.state / "release_checks",
-            (self.ranker.name, rival),
-            ReleaseCheck,
-            lambda: check_release(
-                self.judge, self.dataset, Ranker.load(self.ranker), self._comparable(rival)
-            ),
+            self.state / "release_checks", (self.ranker.name, rival), ReleaseCheck, check
         )
 
     @cached_property
@@ -243,14 +243,3 @@ class Night:
             say(f"Warning: {damage} Writing the release again.")
             discard(copy())
         return copy()
-
-    def _comparable(self, release: str | None) -> Ranker | None:
-        """The release's ranker, unless it can no longer rank today's lists."""
-        if release is None:
-            return None
-        try:
-            ranker = Ranker.load(self.project.root / release)
-        except EvalgenError as damage:
-            say(f"Warning: the new ranker is not compared with the live one. {damage}")
-            return None
-        return ranker if declared(ranker.features, self.settings.features) else None
