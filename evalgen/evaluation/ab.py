@@ -3,12 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from evalgen.evaluation.arms import Arm, compare, summarise
+from evalgen.evaluation.arms import Arm, compare
 from evalgen.evaluation.evidence import ABResults, ArmResult, Gain
 from evalgen.evaluation.selection import CLICKED_ONLY
 from evalgen.settings.gate import GateSettings
-
-__all__ = ["analyse", "summarise"]
 
 MISMATCH_P_VALUE = 0.001
 

@@ -136,7 +136,8 @@ def check_no_worse(challenger: pl.DataFrame, champion: pl.DataFrame) -> Check:
 def gain_per_list(baseline: pl.DataFrame, proposal: pl.DataFrame) -> Gain:
     """The relative change of `predicted` per list, between two sets of scored rows."""
     totals = pl.sum("predicted"), pl.col("list_id").n_unique().alias("lists")
-    return gain_of_totals(*(rows.group_by("unit").agg(totals) for rows in (baseline, proposal)))
+    sides = (rows.group_by("unit", maintain_order=True) for rows in (baseline, proposal))
+    return gain_of_totals(*(units.agg(totals) for units in sides))
 
 
 def gain_of_totals(baseline: pl.DataFrame, proposal: pl.DataFrame) -> Gain:
