@@ -5,7 +5,6 @@
 Everything runs on one thread and one worker. The client needs a second, quiet core.
 """
 
-import json
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -24,12 +23,10 @@ from benchmarks.peers import Trees
 from benchmarks.plain import PaperMethod, TreesWithDPP
 from benchmarks.releasing import release
 from evalgen.inference.ranker import Ranker
-from evalgen.inference.search import best_lists
 from evalgen.inference.traffic import RANKED
 from evalgen.settings.training import TrainingSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs
 from evalgen.training.frames import train_and_tune
-from orchestration.commands.serve import rank
 from serving import metrics
 from serving.journal import Journal
 
@@ -143,20 +140,6 @@ def over_http(root: Path, seconds: float) -> None:
     table("The default's ms", {name: [f"{s[name]:.2f}" for s in splits] for name in splits[0]})
 
 
-def on_files(root: Path) -> None:
-    ranker, requests = evalgen.load(root).live, bodies_of(*SIZES[0], count=3000)
-    (root / "requests.jsonl").write_text("\n".join(map(json.dumps, requests)))
-    started = time.process_time()
-    rank(root / "requests.jsonl", root / "responses.jsonl", root)
-    middle, rng = time.process_time(), np.random.default_rng(0)
-    for body in requests:
-        encoded = ranker.encoder.encode(body | body["context"], body["candidates"])
-        prepared = ranker.networks.prepare(encoded, np.array([body["k"]]))
-        best_lists(prepared, ranker.manifest.search, rng)
-    ratio = (middle - started) / (time.process_time() - middle)
-    print(f"`evalgen rank` on {len(requests):,} requests: {ratio:.2f}x the bare model calls.\n")
-
-
 def endure(root: Path, seconds: float) -> None:
     """Mixed sizes, with and without rules, from eight callers."""
     requests = [*bodies_of(*SIZES[0], 2000), *bodies_of(*SIZES[1], 40), *bodies_of(*SIZES[2], 10)]
@@ -193,7 +176,6 @@ def main(
         torch.set_num_threads(1)
         if seconds:
             in_process(root, seconds)
-            on_files(root)
             over_http(root, seconds)
         if soak:
             endure(root, soak)

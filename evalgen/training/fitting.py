@@ -13,6 +13,8 @@ from evalgen.models.network import Ensemble
 from evalgen.store import flush
 from evalgen.training.optimiser import Optimiser
 
+MOST_OWED = 0.2
+
 
 class Fitting:
     """The weights being trained, their running average, and the best average so far."""
@@ -21,15 +23,25 @@ class Fitting:
         self.ensemble, self.optimiser = ensemble, optimiser
         unchanging = {id(buffer): buffer for buffer in ensemble.buffers()}  # and some are large
         self.average = copy.deepcopy(ensemble, unchanging).eval()
+        self.pairs = list(zip(self.average.parameters(), ensemble.parameters(), strict=True))
         self.kept = [p.detach().clone() for p in self.average.parameters()]
+        self.owed = 0.0
+        """The share by which the average of the large tables is behind."""
         self.best_loss = math.inf
         self.last_gain = 0
         """The step at which the loss last fell by more than a trifle."""
 
-    @torch.no_grad()
     def update_average(self, share: float) -> None:
-        for mean, now in zip(self.average.parameters(), self.ensemble.parameters(), strict=True):
-            mean.lerp_(now, share)
+        """Large tables wait until they are owed much, so that a step does not cost a table."""
+        self._move_average(share, sparse=False)
+        self.owed += (1 - self.owed) * share
+        if self.owed > MOST_OWED:
+            self.settled_average()
+
+    def settled_average(self) -> Ensemble:
+        self._move_average(self.owed, sparse=True)
+        self.owed = 0
+        return self.average
 
     def keep_if_best(self, loss: float) -> None:
         if loss < self.best_loss - 2e-4 * abs(loss):
@@ -58,6 +70,12 @@ class Fitting:
             weight.copy_(tensors[name])
         self.optimiser.restore(tensors)
         self.best_loss, self.last_gain = float(tensors["best_loss"]), int(tensors["last_gain"])
+
+    @torch.no_grad()
+    def _move_average(self, share: float, *, sparse: bool) -> None:
+        for mean, now in self.pairs:
+            if (now in self.optimiser.last_seen) == sparse:
+                mean.lerp_(now, share)
 
     def _weights(self) -> dict[str, Tensor]:
         weights = [*self.ensemble.parameters(), *self.average.parameters(), *self.kept]

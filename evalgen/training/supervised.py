@@ -48,7 +48,8 @@ def fit(
     steps = descend(fitting, train, settings, seed, last)
     for step in progress(steps, f"Training {settings.name}", last - fitting.optimiser.steps):
         if step % interval == 0 or step == last:
-            fitting.keep_if_best(held_out_loss(fitting.average, tune, settings) if tune else -step)
+            average = fitting.settled_average()
+            fitting.keep_if_best(held_out_loss(average, tune, settings) if tune else -step)
             if step - fitting.last_gain >= PATIENCE * interval:
                 break
             if checkpoint and train.team.rank == 0:
