@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 from pydantic import Field, ValidationError
 from pydantic_core import CoreSchema, SchemaValidator
 from pydantic_core import core_schema as cs
@@ -144,15 +145,24 @@ def _then(function: Callable[[Any], object], schema: CoreSchema) -> CoreSchema:
     return cs.no_info_after_validator_function(function, schema)
 
 
+def _integer(least: int | None = None, most: int | None = None) -> CoreSchema:
+    """From Python, NumPy's integers will do too."""
+    strict = cs.int_schema(strict=True, ge=least, le=most)
+    lenient = cs.no_info_before_validator_function(
+        lambda value: int(value) if isinstance(value, np.integer) else value, strict
+    )
+    return cs.json_or_python_schema(strict, lenient)
+
+
 _NUMBER = cs.float_schema(strict=True, allow_inf_nan=False)
 _BLANK = _then(lambda _: None, cs.literal_schema([""]))
-_WHOLE = _then(str, cs.int_schema(strict=True))
+_WHOLE = _then(str, _integer())
 _FLAG = _then(lambda flag: str(flag).lower(), cs.bool_schema(strict=True))
 _FRACTION = _then(lambda number: str(int(number) if number.is_integer() else number), _NUMBER)
 
 
 def _count(least: int, most: int = LARGEST_COUNT) -> CoreSchema:
-    return cs.int_schema(strict=True, ge=least, le=most)
+    return _integer(least, most)
 
 
 def _any_of(schemas: list[Any]) -> CoreSchema:

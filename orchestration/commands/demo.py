@@ -6,7 +6,6 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import tomlkit
 import typer
 
 from evalgen.errors import EvalgenError
@@ -54,6 +53,8 @@ def _refuse_real_project(folder: Path) -> None:
 
 def _make_project(folder: Path, world: "World") -> Project:
     """Write only what is missing, so that a second demo changes nothing."""
+    import tomlkit
+
     from evalgen.simulation import simulate_logs
 
     if not (folder / SETTINGS_FILE).exists():

@@ -16,7 +16,9 @@ import evalgen
 from evalgen.errors import EvalgenError
 from evalgen.progress import progress, say
 from evalgen.project import Project
+from evalgen.releases.record import Record
 from orchestration.commands.options import ProjectOption
+from orchestration.commands.status import live_line
 from orchestration.servers import LOOPBACK, check_free
 
 app = typer.Typer()
@@ -44,6 +46,7 @@ def serve(
     """Serve /rank, /score and /feedback, following the project's live release and settings."""
     found = Project.find(project)
     check_free(host, port, "--port or --host")
+    say(live_line(Record.read(found).live_release))
     environment = {"EVALGEN_PROJECT": str(found.root), "EVALGEN_WORKERS": str(workers)}
     # From the folder of our packages, so that no file of the user's can shadow them.
     os.chdir(Path(evalgen.__file__).parent.parent)

@@ -1,6 +1,7 @@
 import json
 import re
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -67,6 +68,13 @@ def test_ids_are_text_and_each_counts_once(deployment):
     sent = ["007", "7", 7, "12e3", "NA", "NA", 10**20]
     shown = ids(deployment.rank({"candidates": [{"item_id": each} for each in sent]}))
     assert sorted(shown) == ["007", str(10**20), "12e3", "7", "NA"]
+
+
+def test_from_python_numpys_values_mean_the_same(deployment):
+    item = {"item_id": np.int64(7), "price": np.float32(2), "look": np.ones(4)}
+    plain = {name: value.tolist() for name, value in item.items()}
+    found = deployment.rank({"candidates": [item], "k": np.int32(1)})
+    assert found["items"] == deployment.rank({"candidates": [plain]})["items"]
 
 
 def test_the_order_counts_candidates_as_they_were_sent(releases):
