@@ -152,13 +152,14 @@ def _seconds_and_megabytes(root: Path) -> tuple[float, float]:
 
 
 def memory(usual: Shape, memory_mb: int) -> None:
-    for lists in (2 * usual.lists, 20 * usual.lists):
-        shape = replace(usual, lists=lists)
+    print(f"Target: within 11 times the time and 1.5 times the peak, with memory_mb = {memory_mb}")
+    apart = replace(usual, layout="clicks apart")
+    for shape in (replace(s, lists=n * s.lists) for s in (usual, apart) for n in (2, 20)):
         with TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as pool:
             project = shape.project(Path(folder), memory_mb)
             shape.write(project.logs / "log.csv")
             seconds, peak = pool.submit(_seconds_and_megabytes, project.root).result()
-        print(f"{lists:,} lists with memory_mb = {memory_mb}: {seconds:.1f}s, peak {peak:.0f} MB.")
+        print(f"{shape.layout:14}{shape.lists:12,} lists{seconds:8.1f}s{peak:7.0f} MB")
 
 
 def main() -> None:

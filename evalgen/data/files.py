@@ -96,7 +96,8 @@ def scratch(memory_mb: int) -> Iterator[tuple[sql.Database, Path]]:
     """A database and a folder that last as long as the block."""
     with TemporaryDirectory() as folder, sql.connect(memory_mb=memory_mb) as db:
         db.execute(f"SET temp_directory = {sql.text(folder)}")
-        yield db, Path(folder)
+        with sql.explained(Path(folder).parent, memory_mb):
+            yield db, Path(folder)
 
 
 def _report_on(db: sql.Database, path: Path) -> None:

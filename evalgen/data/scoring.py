@@ -56,10 +56,8 @@ def _scored(pieces: Iterator[pl.DataFrame], predict: Predict) -> Iterator[pl.Dat
 
 
 def _by_line(log: LoadedLog, scored: Iterator[pl.DataFrame]) -> NDArray[np.float32]:
-    """The probability of each line of the file, kept on disk. NaN where there is none."""
-    lines = 1 + sql.one(log.db, "SELECT max(_line) FROM logged")
-    found = np.memmap(log.table.copy.file.with_name("scores"), np.float32, "w+", shape=lines)
-    found[:] = np.nan
+    """The probability of each line of the file, or NaN."""
+    found = np.full(1 + sql.one(log.db, "SELECT max(_line) FROM logged"), np.nan, np.float32)
     for rows in scored:
         found[rows["_line"].to_numpy()] = rows[PROBABILITY].to_numpy()
     repeats = "SELECT logged._line, merged._line FROM logged JOIN merged USING (list_id, position)"

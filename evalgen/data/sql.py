@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 import duckdb
 
+from evalgen.errors import EvalgenError
+
 Database: TypeAlias = duckdb.DuckDBPyConnection
 
 _MB_PER_THREAD = 192
@@ -69,3 +71,20 @@ def transaction(db: Database) -> Iterator[None]:
         db.rollback()
         raise
     db.commit()
+
+
+@contextmanager
+def explained(folder: Path, memory_mb: int) -> Iterator[None]:
+    """Say what to do when a database in `folder` runs out of memory or disk."""
+    try:
+        yield
+    except duckdb.OutOfMemoryException as error:
+        raise EvalgenError(
+            f"DuckDB ran out of room: raise training.memory_mb from {memory_mb}, or free some "
+            f"disk under {folder}. Nothing is lost. ({str(error).splitlines()[0]})"
+        ) from error
+    except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
+        raise EvalgenError(
+            f"The database in {folder} could not be read or written. If the disk is full, free "
+            f"some and run again; nothing is lost. ({error})"
+        ) from error

@@ -7,7 +7,6 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Self
 
-import duckdb
 from pydantic import AfterValidator, BaseModel
 
 from evalgen.data import sql
@@ -56,7 +55,8 @@ class Warehouse:
     def open(cls, project: Project) -> Iterator[Self]:
         """Hold the project's lock and the warehouse, brought in line with the settings."""
         warehouse = cls(project)
-        with project.locked(), _explained(project):
+        memory_mb = project.settings.training.memory_mb
+        with project.locked(), sql.explained(project.state, memory_mb):
             warehouse._connect()
             try:
                 warehouse._reload()
@@ -198,20 +198,3 @@ class Warehouse:
 
 def _now() -> datetime:
     return datetime.now(UTC).replace(tzinfo=None)
-
-
-@contextmanager
-def _explained(project: Project) -> Iterator[None]:
-    try:
-        yield
-    except duckdb.OutOfMemoryException as error:
-        budget = project.settings.training.memory_mb
-        raise EvalgenError(
-            f"The warehouse ran out of room: raise training.memory_mb from {budget}, or free "
-            f"some disk. Nothing is lost. ({str(error).splitlines()[0]})"
-        ) from error
-    except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
-        raise EvalgenError(
-            f"The warehouse in {project.state} could not be read or written. If the disk is "
-            f"full, free some and run again; nothing is lost. ({error})"
-        ) from error

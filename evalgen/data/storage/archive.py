@@ -141,14 +141,14 @@ class Archive:
         other = f"path = ? AND (digest, encoding) IS DISTINCT FROM (?, ?) AND {loaded}"
         own = version.path, version.digest, version.encoding
         older = sql.column(db, f"SELECT id FROM kept.files WHERE {other}", *own)
-        old = f"_file IN {tuple(older)}"
-        replaced = [
-            f"""SELECT _file, _line FROM {table} WHERE {old} AND (_fault IS NOT NULL
-                OR {key} IN (SELECT {key} FROM {table} WHERE _file = {file}))"""
-            for table, key in _KEYS.items()
-            if older
-        ]
+        replaced = []
         if older:
+            old = f"_file IN {tuple(older)}"
+            replaced += [
+                f"""SELECT _file, _line FROM {table} WHERE {old} AND (_fault IS NOT NULL
+                    OR {key} IN (SELECT {key} FROM {table} WHERE _file = {file}))"""
+                for table, key in _KEYS.items()
+            ]
             broken = f"list_id IN (SELECT list_id FROM faults WHERE {old})"
             replaced.append(f"SELECT _file, _line FROM logged WHERE {old} AND {broken}")
         if mends_quarantine:
