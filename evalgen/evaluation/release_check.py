@@ -28,19 +28,20 @@ TOLERANCE = 0.01
 def stored_judge(parent: Path, dataset: Dataset, settings: Settings) -> "Evaluator":
     """Trained on as many lists as there are, because a judge with few favours the logged order."""
     from evalgen.models.evaluator import Evaluator
-    from evalgen.training.evaluator import train_evaluator
+    from evalgen.training.distributed import train_as_set
 
     shared = settings.training.evaluator.model_dump(include={"width", "epochs", "scrolled_only"})
     own = EvaluatorSettings(members=1, **shared)
-    training = settings.training.model_copy(update={"evaluator": own})
+    seed = settings.training.seed + 1
+    training = settings.training.model_copy(update={"evaluator": own, "seed": seed})
+    settings = settings.model_copy(update={"training": training})
 
     def fill(folder: Path) -> None:
         say("Training the judge.")
         lists = dataset.train + dataset.gate
-        judge = train_evaluator(lists, dataset.tune, settings.features, training, seed_offset=1)
-        judge.save(folder)
+        train_as_set(lists, dataset.tune, settings, parent.with_name("checkpoints")).save(folder)
 
-    return Evaluator.load(derive_latest(parent, (dataset.folder.name, own, training.seed), fill))
+    return Evaluator.load(derive_latest(parent, (dataset.folder.name, own, seed), fill))
 
 
 def check_release(

@@ -29,28 +29,20 @@ class Contender:
 
     @classmethod
     def train(cls, project: Project, dataset: Dataset) -> Self:
-        features, training = project.settings.features, project.settings.training
-        distributed = project.settings.distributed
+        settings, checkpoints = project.settings, project.state / "checkpoints"
 
         def fill(folder: Path) -> None:
-            from evalgen.training.distributed import train_on_workers
-            from evalgen.training.evaluator import train_evaluator
+            from evalgen.training.distributed import train_as_set
 
             say(f"Training the evaluator on {dataset.split.train.lists:,} lists.")
-            (folder / "model").mkdir()
-            lesson = (dataset.train, dataset.tune, features, training)
-            if distributed.workers:
-                model = train_on_workers(*lesson, distributed, project.state / "checkpoints")
-            else:
-                model = train_evaluator(*lesson)
-            model.save(folder / "model")
+            train_as_set(dataset.train, dataset.tune, settings, checkpoints).save(folder / "model")
             (folder / "split.json").write_text(dataset.split.model_dump_json(), encoding="utf-8")
             (folder / "seen").mkdir()
             for number, shard in enumerate(dataset.train + dataset.tune):
                 lists = pl.read_parquet(shard, columns=["list_id"], glob=False)
                 lists.unique(maintain_order=True).write_parquet(folder / f"seen/{number}.parquet")
 
-        inputs = (dataset.folder.name, training.evaluator, training.seed)
+        inputs = (dataset.folder.name, settings.training.evaluator, settings.training.seed)
         return cls(derive(project.state / "evaluators", inputs, fill))
 
     @cached_property
@@ -116,7 +108,7 @@ def _declared(needed: Features, today: Features) -> bool:
 def _incomparable(challenger: Contender, champion: Contender) -> str | None:
     try:
         old = champion.model
-    except (OSError, ValueError, RuntimeError, SafetensorError):
+    except (EvalgenError, OSError, ValueError, RuntimeError, SafetensorError):
         return "it is damaged, or was saved by another version of evalgen"
     new = challenger.model
     if not _declared(old.features, new.features):

@@ -19,7 +19,7 @@ from evalgen.training.q_learning import logged_order
 
 SAMPLES = {"greedy": 1, "sampling_20": 20, "sampling_40": 40}
 """The first sample is the greedy list, so one pool serves all three."""
-BATCHES, BATCH_ROWS = 25, 200
+BATCHES, BATCH_SLOTS = 25, 200
 
 
 class Trials:
@@ -63,9 +63,9 @@ class Trials:
     def _offers(self, encoder: Encoder) -> list[Offer]:
         """The seed is fixed, so that each encoder gets the same requests."""
         lists = Lists(self.shards, encoder)
-        size = max(1, BATCH_ROWS * lists.lists // lists.rows)
-        offers = lists.offers(size, np.random.default_rng(0))
-        return [next(offers) for _ in range(np.clip(lists.lists // size, 1, BATCHES))]
+        offers = lists.offers(BATCH_SLOTS, np.random.default_rng(0))
+        in_one_pass = lists.lists // lists.requests_for(BATCH_SLOTS)
+        return [next(offers) for _ in range(np.clip(in_one_pass, 1, BATCHES))]
 
     def _variety(self, orders: Sequence[Array]) -> Variety:
         shown = []

@@ -57,6 +57,8 @@ class Lists:
         self.team, self.new_users = team, encoder.new_users
         self.offsets: list[int] = []
         self.lists = self.rows = 0
+        self.practised = 1
+        """The longest list to make a request of. The few that are longer are cut."""
         for rows in team.own_rows(shards):
             if rows.height:
                 self._append(rows, encoder)
@@ -78,16 +80,22 @@ class Lists:
         for shard, lists in self._selections(size, rng, self.new_users):
             yield [shard.batch(piece, device) for piece in shard.lists.by_length(lists)]
 
-    def offers(self, size: int, rng: np.random.Generator) -> Iterator[Offer]:
-        """Endless requests. Logs hold no candidates, so other lists' items double each list."""
+    def offers(self, slots: int, rng: np.random.Generator) -> Iterator[Offer]:
+        """Endless batches of requests, each with about so many `slots` to fill.
+
+        Logs hold no candidates, so other lists' items double each list.
+        """
         while self.lists:
-            for shard, lists in self._selections(size, rng):
-                rows, real = (part[:, :MOST_SLOTS] for part in shard.lists.rows_of(lists))
+            for shard, lists in self._selections(self.requests_for(slots), rng):
+                rows, real = (part[:, : self.practised] for part in shard.lists.rows_of(lists))
                 lengths, clicks = real.sum(axis=1), shard.clicks[rows] * real
                 offered = rng.integers(len(shard.clicks), size=(len(lists), 2 * real.shape[1]))
                 np.copyto(offered[:, : real.shape[1]], rows, where=real)
                 wanted = np.arange(offered.shape[1]) < 2 * lengths[:, None]
                 yield Offer(shard.lists.padded(lists, offered, wanted), lengths, clicks)
+
+    def requests_for(self, slots: int) -> int:
+        return max(4, slots // self.practised)
 
     def _selections(
         self, size: int, rng: np.random.Generator | None, strangers: float = 0
@@ -111,3 +119,5 @@ class Lists:
             np.save(self.file, array)
         self.lists += len(lists.lengths)
         self.rows += rows.height
+        most_are_within = int(np.quantile(lists.lengths, 0.95))
+        self.practised = max(self.practised, min(most_are_within, MOST_SLOTS))

@@ -15,16 +15,27 @@ from evalgen.errors import EvalgenError
 from evalgen.inference.schema import Features
 from evalgen.models.evaluator import Evaluator
 from evalgen.progress import say
+from evalgen.settings import Settings
 from evalgen.settings.distributed import DistributedSettings
 from evalgen.settings.training import TrainingSettings
 from evalgen.store import code_version, fingerprint, write_atomically
-from evalgen.training.evaluator import untrained_evaluator
+from evalgen.training.evaluator import train_evaluator, untrained_evaluator
 from evalgen.training.fitting import saved_step
 from evalgen.training.job import CHECKPOINT, JOB, MODEL, Job
 from evalgen.training.node import Launch
 
 GRACE_SECONDS = 5
 """After one node fails, the others have this long to say why, and then as long to end."""
+
+
+def train_as_set(
+    train: Sequence[Path], tune: Sequence[Path], settings: Settings, checkpoints: Path
+) -> Evaluator:
+    """On the workers of `[distributed]`, or without any in this process."""
+    lesson = (train, tune, settings.features, settings.training)
+    if settings.distributed.workers:
+        return train_on_workers(*lesson, settings.distributed, checkpoints)
+    return train_evaluator(*lesson)
 
 
 def train_on_workers(

@@ -15,19 +15,13 @@ from evalgen.training.supervised import fit
 
 
 def train_evaluator(
-    train: Sequence[Path],
-    tune: Sequence[Path],
-    features: Features,
-    settings: TrainingSettings,
-    *,
-    seed_offset: int = 0,
+    train: Sequence[Path], tune: Sequence[Path], features: Features, settings: TrainingSettings
 ) -> Evaluator:
     """Member `m` neither trains nor tunes on fold `m`, unless it is the only member."""
-    seed = settings.seed + seed_offset
-    torch.manual_seed(seed)
+    torch.manual_seed(settings.seed)
     evaluator = untrained_evaluator(train, features, settings.evaluator)
     lists = Lists(train, evaluator.encoder), Lists(tune, evaluator.encoder)
-    fit(evaluator.ensemble.to(best_device()), *lists, settings.evaluator, seed)
+    fit(evaluator.ensemble.to(best_device()), *lists, settings.evaluator, settings.seed)
     return evaluator.cpu()
 
 

@@ -15,8 +15,8 @@ from evalgen.training.optimiser import Optimiser
 
 RATE = 1e-2
 SAMPLES = 8
-ROWS = 320
-"""Logged rows in a batch of requests."""
+SLOTS = 320
+"""To fill in a batch of requests."""
 ENTROPY = 0.02
 
 
@@ -25,7 +25,7 @@ def reinforce(
 ) -> None:
     """Sample several lists for each request, and favour those that beat their siblings."""
     optimiser = Optimiser(policy, Learning(RATE))
-    offers = train.offers(max(4, ROWS * train.lists // train.rows), rng)
+    offers = train.offers(SLOTS, rng)
     for step in progress(range(steps), "Training the generator"):
         offer = next(offers)
         survey = survey_of(evaluator, offer.encoded, offer.lengths)

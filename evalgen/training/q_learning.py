@@ -21,8 +21,8 @@ from evalgen.training.policy_gradient import still_free
 
 RATE = 6e-3
 EPSILON = 0.2
-ROWS = 640
-"""Slots in a batch."""
+SLOTS = 640
+"""To fill in a batch."""
 MEMORY = 200
 """Batches in the replay memory."""
 TARGET_COPIES, LONGEST_TARGET_AGE = 60, 100
@@ -65,7 +65,7 @@ def simulated(
 ) -> Iterator[Episodes]:
     """The policy's own lists, rewarded by the evaluator and drawn from a replay memory."""
     memory: deque[Episodes] = deque(maxlen=MEMORY)
-    for offer in _offers(train, rng):
+    for offer in train.offers(SLOTS, rng):
         survey = survey_of(evaluator, offer.encoded, offer.lengths)
         with torch.no_grad():
             ready = prepared(evaluator, survey, policy, policy.plan(survey))
@@ -77,7 +77,7 @@ def simulated(
 
 def logged(evaluator: Evaluator, train: Lists, rng: np.random.Generator) -> Iterator[Episodes]:
     """The logged lists with their real clicks. The log itself is the replay memory."""
-    for offer in _offers(train, rng):
+    for offer in train.offers(SLOTS, rng):
         survey = survey_of(evaluator, offer.encoded, offer.lengths)
         yield _episodes(survey, logged_order(offer)[:, None], offer.clicks[:, None])
 
@@ -85,10 +85,6 @@ def logged(evaluator: Evaluator, train: Lists, rng: np.random.Generator) -> Iter
 def logged_order(offer: Offer) -> np.ndarray:
     slots = np.arange(offer.clicks.shape[1])
     return np.where(slots < offer.lengths[:, None], slots, EMPTY)
-
-
-def _offers(train: Lists, rng: np.random.Generator) -> Iterator[Offer]:
-    return train.offers(max(4, ROWS * train.lists // train.rows), rng)
 
 
 def _episodes(survey: Survey, order: np.ndarray, rewards: np.ndarray) -> Episodes:

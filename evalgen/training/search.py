@@ -10,6 +10,7 @@ from evalgen.models.blueprint import Blueprint
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator
 from evalgen.training.batches import Lists
+from evalgen.training.policy_gradient import SLOTS
 
 POLICY_TEMPERATURES = (0.5, 0.75, 1, 1.5, 2.5)
 VALUE_TEMPERATURES = (0.01, 0.02, 0.05, 0.1, 0.2)
@@ -25,7 +26,7 @@ def choose_search(generator: Generator, evaluator: Evaluator, tune: Lists) -> Se
     method = settings.search or usual.method
     lists = 1 if method == "greedy" else settings.lists or usual.lists
     search = usual.model_copy(update={"meaning": meaning, "method": method, "lists": lists})
-    offers = tune.offers(max(1, 320 * tune.lists // tune.rows), np.random.default_rng(0))
+    offers = tune.offers(SLOTS, np.random.default_rng(0))
     requests = [generator.prepare(evaluator, o.encoded, o.lengths) for o in islice(offers, 8)]
     if method == "sampling":
         temperatures = POLICY_TEMPERATURES if meaning == "logits" else VALUE_TEMPERATURES
