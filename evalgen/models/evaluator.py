@@ -10,6 +10,7 @@ from evalgen.inference.encoder import Array, Encoded, Encoder
 from evalgen.inference.schema import Features
 from evalgen.models.blueprint import Blueprint
 from evalgen.models.catalogue import build_ensemble
+from evalgen.models.hardware import one_thread
 from evalgen.models.layers import Positions, real_items, tensors
 from evalgen.models.network import Survey
 from evalgen.models.saving import Card, Model
@@ -46,6 +47,7 @@ class Evaluator(Model[EvaluatorCard]):
     def scrolled_only(self) -> bool:
         return self.card.blueprint.reach is not None
 
+    @one_thread()
     @torch.inference_mode()
     def predict(self, rows: pl.DataFrame, member: int | None = None) -> Array:
         """The click probability of each logged row, by one member or by all."""

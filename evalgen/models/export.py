@@ -17,11 +17,13 @@ from evalgen.inference.networks import Networks
 from evalgen.inference.release import CATALOGUE, ENCODER, MANIFEST, Manifest, checksum
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator, survey_of
+from evalgen.models.hardware import one_thread
 
 CHECKED_SHAPES = ((1, 1, 1, 1), (1, 20, 7, 10), (5, 9, 2, 6), (2, 70, 3, 50))
 """Requests, candidates, lists and slots. None is the traced example's."""
 
 
+@one_thread()
 def export_release(
     folder: Path, evaluator: Evaluator, generator: Generator, shards: Sequence[Path]
 ) -> None:

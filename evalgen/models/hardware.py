@@ -1,5 +1,8 @@
 """What this machine trains fastest on."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
@@ -12,6 +15,21 @@ def best_device() -> torch.device:
 
 def device_of(network: nn.Module) -> torch.device:
     return next(network.parameters()).device
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Unless `OMP_NUM_THREADS` asks for more.
+
+    The tensors are too small for threads to pay, and torch's threads spin while they wait for each
+    other, which is ruinous when the service shares their cores. Workers do use more cores well.
+    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(threads if os.environ.get("OMP_NUM_THREADS") else 1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @cache

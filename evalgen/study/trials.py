@@ -11,6 +11,7 @@ from evalgen.inference.encoder import Array, Encoder
 from evalgen.inference.search import propose
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator
+from evalgen.models.hardware import one_thread
 from evalgen.models.layers import tensors
 from evalgen.study.results import Clicks, Logged, Patterns, Trial, Variety
 from evalgen.study.variety import variety_of
@@ -30,6 +31,7 @@ class Trials:
         self.offers = self._offers(judge.encoder)
         self.requests = sum(len(offer.lengths) for offer in self.offers)
 
+    @one_thread()
     def run(self, generator: Generator, selector: Evaluator) -> Trial:
         search = generator.search.model_copy(update={"method": "sampling", "lists": 40})
         rng, offers, chosen = np.random.default_rng(0), self._offers(selector.encoder), []

@@ -8,7 +8,7 @@ import torch
 
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator
-from evalgen.models.hardware import best_device
+from evalgen.models.hardware import best_device, one_thread
 from evalgen.models.network import Ensemble, ListModel
 from evalgen.settings.training import TrainingSettings
 from evalgen.training.batches import Lists
@@ -20,6 +20,7 @@ from evalgen.training.supervised import fit
 FROM_LOGGED_CLICKS = ("mlp_sl", "grnn_sl", "set2seq_rl_logged")
 
 
+@one_thread()
 def train_generator(
     evaluator: Evaluator, train: Sequence[Path], tune: Sequence[Path], settings: TrainingSettings
 ) -> Generator:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from evalgen.models.hardware import device_of
+from evalgen.models.hardware import device_of, one_thread
 from evalgen.models.network import Batch, Ensemble
 from evalgen.progress import progress
 from evalgen.settings.training import EvaluatorSettings
@@ -24,6 +24,7 @@ CHECK_EVERY = 150
 PATIENCE = 4
 
 
+@one_thread()
 def fit(
     ensemble: Ensemble,
     train: Lists,

@@ -1,15 +1,19 @@
 """The default ranker against the simulator's truth, and the safeguards around its training."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from benchmarks.releasing import release
 from evalgen.errors import EvalgenError
 from evalgen.inference.networks import Networks
 from evalgen.inference.ranker import Ranker
 from evalgen.inference.schema import Features
+from evalgen.models.evaluator import Evaluator
 from evalgen.models.export import check_agreement, export_graphs
 from evalgen.models.generator import Generator
 from evalgen.settings.training import EvaluatorSettings, GeneratorSettings, TrainingSettings
@@ -121,3 +125,22 @@ def test_an_export_that_differs_from_torch_is_refused():
             with pytest.raises(EvalgenError, match="disagrees with torch"):
                 check_agreement(networks, evaluator, generator)
             changed -= 0.5
+
+
+@pytest.mark.parametrize(("asked", "used"), [("", 1), ("2", 2)])
+def test_training_takes_one_thread_unless_asked_for_more(monkeypatch, request, asked, used):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    monkeypatch.setenv("OMP_NUM_THREADS", asked)
+    torch.set_num_threads(2)
+    seen = set()
+    with register_optimizer_step_pre_hook(lambda *_: seen.add(torch.get_num_threads())):
+        train(simulate_logs(FEED, 100))
+    assert (seen, torch.get_num_threads()) == ({used}, 2)
+
+
+def test_a_model_of_a_later_format_is_refused(tmp_path):
+    evaluator = train(simulate_logs(FEED, 100))
+    evaluator.card = evaluator.card.model_copy(update={"format": 99})
+    evaluator.save(tmp_path)
+    with pytest.raises(EvalgenError, match=r"format 99.*Upgrade"):
+        Evaluator.load(tmp_path)
