@@ -42,6 +42,7 @@ class Keys(nn.Module):
         self.size = len(keys)
         self.first = [columns[name][0] for name, _ in keys]
         self.second = [columns[name][0] for _, name in keys]
+        self.of_user = ["user_id" in key for key in keys]
         distinct = sum(
             min(columns[a][1] * (1 if a == b else columns[b][1]), blueprint.rows) for a, b in keys
         )
@@ -108,12 +109,17 @@ class ClickCounts(nn.Module):
         return torch.cat([*lifts, *means, (expected + 1).log() / 8, (shown + 1).log() / 8], dim=1)
 
     def _own(self, keys: Tensor, batch: Batch) -> Tensor:
-        """What each key has from the list that it is in: [tallies, keys, slots, batch]."""
-        by_list = keys.mT.contiguous()
-        groups = torch.searchsorted(by_list.sort().values, by_list).mT
-        tallies = self._tallies(batch)[:, None].expand(-1, *keys.shape)
-        groups = groups.expand_as(tallies)
-        return tallies.new_zeros(tallies.shape).scatter_add_(2, groups, tallies).gather(2, groups)
+        """What each key has from the list that it is in: [tallies, keys, slots, batch].
+
+        A stranger's list was counted under another user. Taking its clicks from whatever else is
+        in the stranger's buckets would give them away.
+        """
+        of_user = torch.tensor(self.keys.of_user, device=keys.device)[:, None, None]
+        tallies = self._tallies(batch)[:, None] * ~(of_user & batch.strangers)
+        ordered, places = keys.int().sort(dim=1)
+        runs = (ordered.diff(dim=1, prepend=ordered[:, :1]) != 0).cumsum(1)
+        groups = torch.empty_like(runs).scatter_(1, places, runs).expand_as(tallies)
+        return torch.zeros_like(tallies).scatter_add_(2, groups, tallies).gather(2, groups)
 
     def _tallies(self, batch: Batch) -> Tensor:
         """[tallies, slots, batch]"""

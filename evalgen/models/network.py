@@ -18,6 +18,7 @@ class Batch(NamedTuple):
     features: Encoded[Tensor]
     clicks: Tensor  # [batch, slots]
     folds: Tensor  # [batch]
+    strangers: Tensor  # [batch], true where the user's id has been swapped for an unknown one
 
     def shares(self, members: int) -> Tensor:
         """[members, batch]: 1 where a member may learn from a list, 0 for its own A/B fold."""

@@ -23,17 +23,21 @@ class Shard(NamedTuple):
     lists: EncodedLists
     clicks: Array  # [rows]
     folds: Array  # [lists]
+    strangers: Array
 
     def batch(self, lists: Array, device: torch.device) -> Batch:
         rows, real = self.lists.rows_of(lists)
-        parts = (*self.lists.padded(lists, rows, real), self.clicks[rows] * real, self.folds[lists])
-        *features, clicks, folds = (torch.from_numpy(part).to(device) for part in parts)
-        return Batch(Encoded(*features), clicks, folds)
+        parts = (*self.lists.padded(lists, rows, real), self.clicks[rows] * real)
+        *features, clicks, folds, strangers = (
+            torch.from_numpy(part).to(device)
+            for part in (*parts, self.folds[lists], self.strangers[lists])
+        )
+        return Batch(Encoded(*features), clicks, folds, strangers)
 
     def make_strangers(self, share: float, rng: np.random.Generator) -> None:
         users, drawn = self.lists.context_codes[:, 0], rng.random(len(self.folds))
-        strangers = (drawn < share) & (users != MISSING)
-        users[strangers] = CODE_LIMIT - 1 - drawn[strangers] * 1e6
+        self.strangers[:] = (drawn < share) & (users != MISSING)
+        users[self.strangers] = CODE_LIMIT - 1 - drawn[self.strangers] * 1e6
 
 
 class Offer(NamedTuple):
@@ -104,10 +108,10 @@ class Lists:
         for offset in np.array(self.offsets, int)[shuffle(len(self.offsets))]:
             self.file.seek(offset)
             lists = EncodedLists(*(np.load(self.file) for _ in EncodedLists._fields))
-            shard = Shard(lists, np.load(self.file), np.load(self.file))
+            count = len(lists.lengths)
+            shard = Shard(lists, np.load(self.file), np.load(self.file), np.zeros(count, bool))
             if rng and strangers:
                 shard.make_strangers(strangers, rng)
-            count = len(lists.lengths)
             for selection in np.array_split(shuffle(count), max(1, round(count / size))):
                 yield shard, selection
 

@@ -74,3 +74,16 @@ def test_long_vectors_leave_room_for_fewer_items_in_the_catalogue(tmp_path, monk
     assert list(kept.columns) == ["category", "layout", "price", "extra_0"]
     assert len(kept.item_ids) == 100
     assert kept.item_ids[-1] == wide.day(0)["item_id"][-1]
+
+
+def test_a_strangers_counts_do_not_give_its_clicks_away(shards):
+    """In a crowded table, a stranger's buckets hold other users' counts."""
+    evaluator, lists = untrained(shards, members=1)
+    counts, lists.new_users = evaluator.ensemble.counts, 1.0
+    counts.totals += 50
+    batch, *_ = next(lists.batches(100, CPU, np.random.default_rng(0)))
+    clicked = batch._replace(clicks=real_items(batch.features).float())
+    differs = counts(batch.features, batch) != counts(batch.features, clicked)
+    by_key = differs.view(-1, counts.keys.size, differs.shape[-1]).any(0).any(-1)
+    assert by_key.tolist() == [not of_user for of_user in counts.keys.of_user]
+    assert sum(counts.keys.of_user) == 4
