@@ -17,7 +17,7 @@ from evalgen.training.batches import Lists
 from evalgen.training.fitting import Fitting
 from evalgen.training.optimiser import Optimiser
 
-MOST_ROWS = 2560
+USUAL_ROWS, MOST_ROWS = 2560, 10_240
 """In one worker's batch."""
 AVERAGED = 20
 CHECK_EVERY = 150
@@ -83,8 +83,13 @@ def descend(
 
 
 def _batch_size(train: Lists) -> int:
-    """Lists in one worker's batch. Small logs get small batches, and so enough steps."""
-    rows = np.clip(train.rows / 300, 512, MOST_ROWS * train.team.size) / train.team.size
+    """Lists in one worker's batch.
+
+    It is smaller than usual if a pass would have under 300 steps, and larger if over 2,000.
+    """
+    own = train.rows / train.team.size
+    usual = np.clip(USUAL_ROWS, own / 2000, own / 300)
+    rows = np.clip(usual, 512 / train.team.size, MOST_ROWS)
     return max(1, round(rows * train.lists / train.rows))
 
 
