@@ -65,10 +65,10 @@ def encode_lists(rows: pl.DataFrame, encoder: Encoder) -> EncodedLists:
 
 
 def predict_rows(
-    rows: pl.DataFrame, encoder: Encoder, clicks: Callable[[Encoded[Array]], Array]
+    rows: pl.DataFrame, encoder: Encoder, clicks: Callable[[Encoded[Array]], Array], *each: int
 ) -> Array:
-    """One value a row, from a model that predicts padded lists [batch, slots]."""
-    predicted = np.zeros(rows.height, np.float32)
+    """[rows, *each], from a model that predicts padded lists [batch, slots, *each]."""
+    predicted = np.zeros((rows.height, *each), np.float32)
     if rows.is_empty():
         return predicted
     encoded = encode_lists(rows, encoder)

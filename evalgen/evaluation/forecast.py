@@ -57,13 +57,12 @@ def totals(batches: Iterable[pl.DataFrame], model: Evaluator) -> pl.DataFrame:
     """For each group of users: its lists, and the clicks that each member and the whole predict."""
     found: list[pl.DataFrame] = []
     for rows in batches:
-        members = {
-            f"member_{m}": model.predict(rows, m).astype(float) for m in range(model.members)
-        }
+        by_member = model.predict_by_member(rows).astype(float)
+        members = {f"member_{m}": clicks for m, clicks in enumerate(by_member.T)}
         click = pl.col("click") if "click" in rows.columns else pl.lit(False)
         lists = (
             rows.select("list_id", UNIT.hash() % GROUPS, click=click, **members)
-            .with_columns(predicted=np.mean([*members.values()], axis=0))
+            .with_columns(predicted=by_member.mean(axis=1))
             .group_by("list_id", "unit")
             .sum()
         )

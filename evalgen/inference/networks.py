@@ -15,9 +15,9 @@ onnxruntime.disable_telemetry_events()
 class Graph:
     """An exported function. Inputs are named by their place, and unused ones were dropped."""
 
-    def __init__(self, model: bytes, threads: int) -> None:
+    def __init__(self, model: bytes) -> None:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
+        options.intra_op_num_threads = 1  # More cores are better spent on more requests.
         options.enable_mem_pattern = False  # It would cache a plan for every shape ever sent.
         self.session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         self.inputs = [(i.name, int(i.name.removeprefix("in"))) for i in self.session.get_inputs()]
@@ -30,9 +30,9 @@ class Graph:
 
 
 class Networks:
-    def __init__(self, models: Mapping[str, bytes], threads: int = 1) -> None:
+    def __init__(self, models: Mapping[str, bytes]) -> None:
         self.embed, self.plan, self.step, self.evaluate = (
-            Graph(models[name], threads) for name in ("embed", "plan", "step", "evaluate")
+            Graph(models[name]) for name in ("embed", "plan", "step", "evaluate")
         )
 
     def clicks(self, lists: Encoded[Array]) -> Array:

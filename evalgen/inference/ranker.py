@@ -27,18 +27,18 @@ Propose = Callable[[Prepared, Allow | None], Array]
 
 
 class Ranker:
-    def __init__(self, folder: Path, threads: int = 1) -> None:
+    def __init__(self, folder: Path) -> None:
         self.release = folder.name
         self.manifest = manifest = Manifest.read(folder)
         self.features = manifest.features
         self.encoder = Encoder.model_validate_json(manifest.verified(folder, ENCODER))
         self.catalogue = Catalogue.model_validate_json(manifest.verified(folder, CATALOGUE))
         graphs = {name: manifest.verified(folder, f"{name}.onnx") for name in GRAPHS}
-        self.networks = Networks(graphs, threads)
+        self.networks = Networks(graphs)
 
     @classmethod
-    def load(cls, folder: Path | str, threads: int = 1) -> Self:
-        return cls(Path(folder), threads)
+    def load(cls, folder: Path | str) -> Self:
+        return cls(Path(folder))
 
     @cached_property
     def parser(self) -> Parser:

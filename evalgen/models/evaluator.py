@@ -47,17 +47,22 @@ class Evaluator(Model[EvaluatorCard]):
     def scrolled_only(self) -> bool:
         return self.card.blueprint.reach is not None
 
-    @one_thread()
-    @torch.inference_mode()
     def predict(self, rows: pl.DataFrame, member: int | None = None) -> Array:
         """The click probability of each logged row, by one member or by all."""
+        by_member = self.predict_by_member(rows)
+        return by_member.mean(axis=1) if member is None else by_member[:, member]
+
+    @one_thread()
+    @torch.inference_mode()
+    def predict_by_member(self, rows: pl.DataFrame) -> Array:
+        """[rows, members]"""
 
         def clicks(encoded: Encoded[Array]) -> Array:
             features = tensors(encoded, self)
             by_member = self.ensemble.read(self.ensemble.embed(features), real_items(features))
-            return (by_member.mean(0) if member is None else by_member[member]).cpu().numpy()
+            return by_member.movedim(0, -1).cpu().numpy()
 
-        return predict_rows(rows, self.encoder, clicks)
+        return predict_rows(rows, self.encoder, clicks, self.members)
 
     def evaluate(self, rows: Tensor, order: Tensor) -> Tensor:
         """Click probabilities of proposed lists [batch, lists, slots] over embedded candidates.
