@@ -4,7 +4,8 @@
 
 FOLDER holds `adult.data.gz` and `adult.test.gz`. Each person is a list of one item. Times are
 processor seconds on one thread until the test AUC first reaches a level, without the testing.
-Ours include reading and encoding. torch-rechub's do not, and are the best of several settings.
+Each is the best of three turns. Ours include reading and encoding. torch-rechub's do not, and
+are the best of four settings.
 """
 
 import io
@@ -41,7 +42,7 @@ CATEGORIES = [name for name in COLUMNS if name not in [*NUMBERS, "fnlwgt", "inco
 FEATURES = Features(item=dict.fromkeys(CATEGORIES, "category") | dict.fromkeys(NUMBERS, "number"))
 CROSSES = [("education", "occupation"), ("country", "occupation")]
 LEVELS = (0.90, 0.905, 0.91)
-EPOCHS = 6
+EPOCHS, TURNS = 6, 3
 PEER_NUMBERS = [*NUMBERS, *(f"log_{name}" for name in NUMBERS)]
 PEER_RATES, PEER_BATCHES = (1e-3, 1e-2), (256, 1024)
 
@@ -132,12 +133,14 @@ def main(folder: Path) -> None:
         for name in ("wide", "deep", "wide_deep", "default"):
             _, auc = ours(name, EvaluatorSettings().epochs, trained, [tuned], test)
             print(f"| `{name}` | {auc:.4f} |")
-        curve = [ours("wide_deep", epochs + 1, trained, [], test) for epochs in range(EPOCHS)]
+        curve = [
+            ours("wide_deep", epochs + 1, trained, [], test) for epochs in [*range(EPOCHS)] * TURNS
+        ]
     print(f"\n| Wide & Deep | {' | '.join(f'To AUC {level}' for level in LEVELS)} | Best AUC |")
     print("|---" * (len(LEVELS) + 2) + "|")
     print_race("evalgen", [curve])
     for name, loader in {"torch-rechub": True, "torch-rechub, without its loader": False}.items():
-        tried = product(PEER_RATES, PEER_BATCHES)
+        tried = [*product(PEER_RATES, PEER_BATCHES)] * TURNS
         print_race(name, (peer(train, test, rate, batch, loader) for rate, batch in tried))
 
 
