@@ -22,7 +22,7 @@ def one_thread() -> Iterator[None]:
     """Unless `OMP_NUM_THREADS` asks for more.
 
     The tensors are too small for threads to pay, and torch's threads spin while they wait for each
-    other, which is ruinous when the service shares their cores. Workers do use more cores well.
+    other, which is ruinous when the service shares their cores.
     """
     threads = torch.get_num_threads()
     torch.set_num_threads(threads if os.environ.get("OMP_NUM_THREADS") else 1)

@@ -58,6 +58,8 @@ class GeneratorSettings(Strict):
 class TrainingSettings(Strict):
     window_days: PositiveInt = Field(60, description="How many days of the latest logs to use.")
     seed: NonNegativeInt = Field(0, description="The seed of every night's training.")
-    memory_mb: int = Field(4096, ge=256, description="The memory that DuckDB may use.")
+    memory_mb: int = Field(
+        4096, ge=256, description="For reading logs and the warehouse. A run needs about 1 GB more."
+    )
     evaluator: EvaluatorSettings = EvaluatorSettings()
     generator: GeneratorSettings = GeneratorSettings()
