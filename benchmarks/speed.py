@@ -41,7 +41,7 @@ def training() -> None:
     inputs = {name: f"{input_overhead(WORKLOADS[name]):.2f}" for name in ("short", "million")}
     table({"From shards, over tensors in memory": inputs})
     tables = {name: f"{table_overhead(name):.2f}" for name in ("default", "wide_deep")}
-    table({"A million ids, over a thousand": tables})
+    table({"The largest id tables, over small ones": tables})
     races = {}
     for lists in (20_000, 200_000):
         plain, seconds = race(Workload(lists, items=3000, users=10_000))

@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from copy import deepcopy
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -18,13 +18,14 @@ import torch
 from sklearn.metrics import log_loss
 from torch import Tensor, nn
 
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.workloads import Workload
 from evalgen.data.rows import encode_lists
-from evalgen.models.evaluator import Evaluator
+from evalgen.models.evaluator import Evaluator, EvaluatorCard
 from evalgen.models.layers import EMBEDDING_DIM
 from evalgen.models.network import Batch
 from evalgen.settings.training import EvaluatorSettings
 from evalgen.training.batches import Lists
+from evalgen.training.blueprint import MOST_EMBEDDED
 from evalgen.training.evaluator import untrained_evaluator
 from evalgen.training.supervised import descend, fit, start_fitting
 
@@ -81,18 +82,27 @@ def input_overhead(workload: Workload, epochs: int = 2) -> float:
     return min(pair[0] for pair in pairs) / min(pair[1] for pair in pairs)
 
 
-def table_overhead(name: str) -> float:
-    """A pass over lists of a million items and users, over one with a thousand of each."""
-    settings = EvaluatorSettings(name=name, epochs=1)
-    large, seconds = WORKLOADS["million"], []
-    for workload in (large, replace(large, items=1000, users=1000)):
-        with shards_of(workload) as (train, _, _):
-            evaluator = untrained_evaluator(train, workload.features, settings)
-            lists, none = Lists(train, evaluator.encoder), Lists([], evaluator.encoder)
+def table_overhead(name: str, steps: int = 300) -> float:
+    """Steps with the largest id tables that there can be, over the same steps with small ones."""
+    workload, settings = Workload(100_000, users=1000), EvaluatorSettings(name=name)
+    with shards_of(workload) as (train, _, _):
+        small = untrained_evaluator(train, workload.features, settings).card.model_dump()
+        large = deepcopy(small)
+        for side in ("context", "item"):
+            few, many = (c["blueprint"]["encoder"][side]["columns"][0] for c in (small, large))
+            few["distinct"], many["distinct"] = 30, 1_000_000  # These size the hashed tables.
+            many["vocabulary"] += map(str, range(MOST_EMBEDDED - len(many["vocabulary"])))
+
+        def seconds(card: dict) -> float:
+            evaluator = Evaluator(EvaluatorCard(**card))
+            lists = Lists(train, evaluator.encoder)
+            fitting = start_fitting(evaluator.ensemble, lists)
+            list(descend(fitting, lists, settings, seed=0, last=steps))  # Time the later steps.
             start = time.process_time()
-            fit(evaluator.ensemble, lists, none, settings, seed=0)
-            seconds.append(time.process_time() - start)
-    return seconds[0] / seconds[1]
+            list(descend(fitting, lists, settings, seed=0, last=2 * steps))
+            return time.process_time() - start
+
+        return seconds(large) / seconds(small)
 
 
 class PlainBiGRNN(nn.Module):

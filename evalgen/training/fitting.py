@@ -74,7 +74,7 @@ class Fitting:
     @torch.no_grad()
     def _move_average(self, share: float, *, sparse: bool) -> None:
         for mean, now in self.pairs:
-            if (now in self.optimiser.last_seen) == sparse:
+            if (now in self.optimiser.by_row) == sparse:
                 mean.lerp_(now, share)
 
     def _weights(self) -> dict[str, Tensor]:

@@ -26,57 +26,60 @@ class Optimiser:
                 "decoupled_weight_decay": False,
             },
         ]
-        self.parts: list[torch.optim.Optimizer] = [
-            torch.optim.Adam(groups, rate, decoupled_weight_decay=True, fused=True)
-        ]
-        self.last_seen = {t.weight: torch.zeros_like(t.weight[:, :1]) for t in tables if t.sparse}
-        if self.last_seen:
-            self.parts.append(torch.optim.SparseAdam(list(self.last_seen), rate))
+        self.adam = torch.optim.Adam(groups, rate, decoupled_weight_decay=True, fused=True)
+        self.by_row = {t.weight: t.weight.new_zeros(*t.weight.shape, 3) for t in tables if t.sparse}
+        """For each weight of a large table: Adam's two moments, and the step that last saw it."""
 
     def step(self, loss: Tensor, pace: float = 1) -> None:
         """Descend on `loss` at `pace` times the full rate."""
         loss.backward()
         self.steps += 1
-        self._pull_sparse_rows()
-        for part in self.parts:
-            for group in part.param_groups:
-                group["lr"] = self.rate * pace
-            part.step()
-            part.zero_grad()
+        for group in self.adam.param_groups:
+            group["lr"] = self.rate * pace
+        self.adam.step()
+        self.adam.zero_grad()
+        for table, memory in self.by_row.items():
+            self._step_rows(table, memory, self.rate * pace)
 
     def state(self) -> dict[str, Tensor]:
         """All that it remembers, for a checkpoint."""
         moments = {
-            f"adam.{number}.{parameter}.{name}": torch.as_tensor(value)
-            for number, part in enumerate(self.parts)
-            for parameter, values in part.state_dict()["state"].items()
+            f"adam.{parameter}.{name}": value
+            for parameter, values in self.adam.state_dict()["state"].items()
             for name, value in values.items()
         }
-        seen = {f"last_seen.{n}": steps for n, steps in enumerate(self.last_seen.values())}
-        return moments | seen | {"steps": torch.tensor(self.steps)}
+        by_row = {f"by_row.{n}": memory for n, memory in enumerate(self.by_row.values())}
+        return moments | by_row | {"steps": torch.tensor(self.steps)}
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self.steps = int(state["steps"])
-        for number, steps in enumerate(self.last_seen.values()):
-            steps.copy_(state[f"last_seen.{number}"])
-        for number, part in enumerate(self.parts):
-            moments: dict[int, dict[str, Tensor | int]] = {}
-            for key, value in state.items():
-                if key.startswith(f"adam.{number}."):
-                    parameter, name = key.split(".")[2:]
-                    saved = int(value) if name == "step" else value.clone()
-                    moments.setdefault(int(parameter), {})[name] = saved
-            part.load_state_dict(part.state_dict() | {"state": moments})
+        for number, memory in enumerate(self.by_row.values()):
+            memory.copy_(state[f"by_row.{number}"])
+        moments: dict[int, dict[str, Tensor]] = {}
+        for key, value in state.items():
+            if key.startswith("adam."):
+                _, parameter, name = key.split(".")
+                moments.setdefault(int(parameter), {})[name] = value.clone()
+        self.adam.load_state_dict(self.adam.state_dict() | {"state": moments})
 
     @torch.no_grad()
-    def _pull_sparse_rows(self) -> None:
-        """Give each row in the batch the prior's pull for all the steps that it has missed."""
-        for table, last_seen in self.last_seen.items():
-            if table.grad is not None:
-                table.grad = table.grad.coalesce()
-                rows = table.grad.indices()[0]
-                table.grad.values().add_(self.pull * (self.steps - last_seen[rows]) * table[rows])
-                last_seen[rows] = self.steps
+    def _step_rows(self, table: Tensor, memory: Tensor, rate: float) -> None:
+        """Adam on the batch's rows, each with the prior's pull for all the steps that it missed.
+
+        torch's SparseAdam takes as long for this as a dense step on millions of weights.
+        """
+        if table.grad is None:
+            return
+        rows, places = table.grad._indices()[0].unique(return_inverse=True)
+        weights = table.index_select(0, rows)
+        first, second, last_seen = memory.index_select(0, rows).unbind(-1)
+        gradient = self.pull * (self.steps - last_seen) * weights
+        gradient.scatter_add_(0, places[:, None].expand(-1, table.shape[1]), table.grad._values())
+        first, second = first.lerp(gradient, 0.1), second.lerp(gradient.square(), 0.001)
+        rate *= (1 - 0.999**self.steps) ** 0.5 / (1 - 0.9**self.steps)
+        table[rows] = weights - rate * first / (second.sqrt() + 1e-8)
+        memory[rows] = torch.stack([first, second, torch.full_like(first, self.steps)], dim=-1)
+        table.grad = None
 
 
 def _is_weight(parameter: Tensor) -> bool:
