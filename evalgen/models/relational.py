@@ -104,12 +104,8 @@ class Relational(Ensemble):
         return torch.cat(row, dim=1).transpose(1, 3)
 
     def read(self, rows: Tensor, real: Tensor) -> Tensor:
-        row, weights, filled = (
-            self._parts(rows),
-            self.around.weights(real),
-            real.T.float().contiguous(),
-        )
-        likeness = self._likeness(row)
+        row, filled = self._parts(rows), real.T.float().contiguous()
+        weights, likeness = self.around.weights(real), self._likeness(row)
         # First how each item fares in its company, then what that does to the others.
         liking = row.appeal
         for pairs, codes in self._paired(row):
@@ -119,9 +115,8 @@ class Relational(Ensemble):
         own = [row.appeal + 1, 2 * alone, 8 * (pull - alone), row.traits, row.numbers]
         itself = torch.cat(own, dim=1) * filled
         company = [itself, over_windows(weights, itself), rivalry(likeness, weights, pull)]
-        described = self.first(
-            torch.cat(company, dim=1), self.around(likeness, weights, filled)[None]
-        )
+        stated = self.around(likeness, weights, filled)
+        described = self.first(torch.cat(company, dim=1), stated[None])
         by_slot = self.positions.first(real).T.reshape(self.size, HIDDEN + 1, -1, 1)
         position, visibility = by_slot.split([HIDDEN, 1], dim=1)
         hidden = (described + position.type_as(described)).relu()
