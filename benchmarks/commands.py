@@ -1,7 +1,6 @@
 """Every command and the Python API, each as a user calls it: seconds, and peak resident memory."""
 
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -17,6 +16,7 @@ import polars as pl
 import tomlkit
 
 import evalgen
+from benchmarks.load import free_port
 from benchmarks.workloads import Workload
 from evalgen.settings import Settings
 from evalgen.training.frames import rows_of, train_on_frame
@@ -68,7 +68,7 @@ class Bench:
 
     def seconds_to_answer(self, command: str, ports: list[str], path: str) -> float:
         """From starting a server to its first answer on the first of its `ports`."""
-        options = {option: str(_free_port()) for option in ports}
+        options = {option: str(free_port()) for option in ports}
         arguments = [*EVALGEN, command, *(word for pair in options.items() for word in pair)]
         start, silent = time.perf_counter(), subprocess.DEVNULL
         with subprocess.Popen(arguments, env=self.environment, stdout=silent, stderr=silent) as up:
@@ -144,8 +144,3 @@ def timed(work: Callable[[], object]) -> tuple[float, object]:
     start = time.perf_counter()
     result = work()
     return time.perf_counter() - start, result
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
