@@ -16,12 +16,11 @@ import polars as pl
 import tomlkit
 
 import evalgen
-from benchmarks.load import free_port
+from benchmarks.load import EVALGEN, free_port
 from benchmarks.workloads import Workload
 from evalgen.settings import Settings
 from evalgen.training.frames import rows_of, train_on_frame
 
-EVALGEN = (sys.executable, "-m", "orchestration.cli")
 RUN = ("run", "--allow-unvalidated")
 REQUESTS = 500
 
