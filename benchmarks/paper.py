@@ -27,7 +27,7 @@ from evalgen.project import SETTINGS_FILE, Project
 from evalgen.reports.page import figure
 from evalgen.settings.gate import GateSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs
-from evalgen.simulation.logs import shown_rows
+from evalgen.simulation.logs import offered_rows
 from evalgen.simulation.policies import logging_policy
 from evalgen.simulation.truth import fresh_requests, served_orders
 from evalgen.study.comparison import Study
@@ -63,10 +63,8 @@ class Traffic:
     def __init__(self, world: World, visits: int, study: Study) -> None:
         self.world, self.study = world, study
         self.requests = fresh_requests(world, visits)
-        visit, candidate = np.indices(self.requests.items.shape)
-        self.offered = shown_rows(world, self.requests, candidate).with_columns(
-            list_id=visit.ravel()
-        )
+        visit = np.indices(self.requests.items.shape)[0].ravel()
+        self.offered = offered_rows(world, self.requests).with_columns(list_id=visit)
 
     def generated(self, name: str, lists: int) -> Array:
         selector, generator = self.study.evaluator("bigrnn"), self.study.generator(name, "bigrnn")

@@ -12,7 +12,8 @@ import pyversity
 from evalgen.data.rows import list_lengths
 from evalgen.inference.encoder import Array
 from evalgen.inference.schema import Features
-from evalgen.simulation.logs import shown_rows
+from evalgen.simulation.logs import offered_rows
+from evalgen.simulation.policies import by_repeats
 from evalgen.simulation.world import CATEGORIES, LAYOUTS, Requests, World
 
 FOLDS = 5
@@ -67,10 +68,9 @@ class Trees:
 
     def scores(self, world: World, requests: Requests) -> Array:
         """Each candidate's prediction [batch, candidates], averaged over the top three slots."""
-        everything = np.tile(np.arange(requests.items.shape[1]), (len(requests.users), 1))
-        rows = shown_rows(world, requests, everything)
+        rows = offered_rows(world, requests)
         by_slot = [self.predict(rows.with_columns(position=slot)) for slot in (1, 2, 3)]
-        return np.mean(by_slot, axis=0).reshape(everything.shape)
+        return np.mean(by_slot, axis=0).reshape(requests.items.shape)
 
     def matrix(self, rows: pl.DataFrame, without_part: int = -1) -> Array:
         columns = [rows["position"]]
@@ -122,6 +122,29 @@ def capped(world: World, requests: Requests, scores: Array, most: int, gap: int)
         counts, near = counts + same, same & (gap > 0)
         worth[request, taken] = -np.inf
     return np.stack(order, axis=1)
+
+
+def spread(world: World, requests: Requests, scores: Array, penalty: float) -> Array:
+    """Each item that is taken costs the others of its category the `penalty`."""
+    return by_repeats(world, scores, world.category[requests.items], -penalty)
+
+
+def best_blend(world: World, requests: Requests, rows: pl.DataFrame) -> float:
+    """The true clicks of the best sort by log(item lift) - a log(incoming place), with a rule.
+
+    The truth chooses `a`, how far lifts are shrunk, and the rule for diversity.
+    """
+    rows = rows.with_columns(expected=pl.col("click").mean().over("position"))
+    items = rows["item_id"].str.slice(1).cast(int)
+    clicks, expected = (np.bincount(items, rows[c], world.items) for c in ("click", "expected"))
+    depth = np.log(np.arange(1, requests.items.shape[1] + 1))
+    rules = [partial(spread, penalty=p) for p in (0, 0.05, 0.1, 0.2, 0.35, 0.6, 1)] + RULES["caps"]
+    blends = (
+        np.log((clicks + prior) / (expected + prior))[requests.items] - a * depth
+        for prior, a in product((3, 10, 30), (0.1, 0.2, 0.3, 0.4, 0.55, 0.7, 1, 1.5, 2.5))
+    )
+    orders = (rule(world, requests, blend) for blend in blends for rule in rules)
+    return max(float(world.expected_clicks(requests, order).mean()) for order in orders)
 
 
 def diversified(

@@ -36,7 +36,7 @@ RULES: dict[str, Callable[[str], dict[str, Any]]] = {
 
 def true_clicks(world: World, requests: Requests, orders: Sequence[Sequence[int]]) -> Array:
     """One list at a time, since rules leave them of unequal lengths."""
-    singles = (Requests(*(part[[row]] for part in requests)) for row in range(len(orders)))
+    singles = (requests.only([row]) for row in range(len(orders)))
     pairs = zip(singles, orders, strict=True)
     return np.concatenate([world.expected_clicks(one, np.array([order])) for one, order in pairs])
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from evalgen.inference.encoder import Array
 from evalgen.simulation.policies import POLICIES, logging_policy
-from evalgen.simulation.world import Requests, World
+from evalgen.simulation.world import Requests, World, named
 
 START = datetime(2026, 1, 1)
 
@@ -31,15 +31,14 @@ def simulate_logs(
     for test, visits in enumerate(np.array_split(tested, tests) if tests else []):
         policy = POLICIES[test % len(POLICIES)]
         treated = visits[(rng.random(world.users) < 0.5)[requests.users[visits]]]
-        theirs = Requests(*(part[treated] for part in requests))
-        order[treated] = policy(world, theirs, rng.uniform(0.4, 1), rng)
+        order[treated] = policy(world, requests.only(treated), rng.uniform(0.4, 1), rng)
         experiment[visits] = f"{start:%m%d}-{test + 1:02}-{policy.__name__}"
         arm[visits], arm[treated] = "control", "treatment"
     clicked, seen = world.browse(requests, order, rng)
     seconds = np.linspace(0, timedelta(days).total_seconds(), lists, endpoint=False)
     visits_table = pl.DataFrame(
         {
-            "list_id": _named(f"{start:%Y%m%d}-", np.arange(lists)),
+            "list_id": named(f"{start:%Y%m%d}-", np.arange(lists)),
             "timestamp": np.datetime64(start, "us") + seconds.astype("timedelta64[s]"),
             "experiment": pl.Series(experiment.tolist(), dtype=pl.String),
             "arm": pl.Series(arm.tolist(), dtype=pl.String),
@@ -53,20 +52,15 @@ def simulate_logs(
 def shown_rows(world: World, requests: Requests, order: Array) -> pl.DataFrame:
     """The ids, positions and features of the lists in `order` [batch, slots]."""
     users = requests.users.repeat(order.shape[1])
-    items = np.take_along_axis(requests.items, order, axis=1).ravel()
-    return pl.DataFrame(
-        {
-            "user_id": _named("u", users),
-            "position": np.tile(np.arange(1, order.shape[1] + 1), len(order)),
-            "item_id": _named("i", items),
-            "segment": _named("s", world.segment[users]),
-            "category": _named("c", world.category[items]),
-            "layout": _named("l", world.layout[items]),
-            "price": world.prices(items),
-            "score": np.take_along_axis(requests.scores, order, axis=1).ravel(),
-        }
+    rows = world.described(requests, order).with_columns(
+        user_id=named("u", users),
+        position=requests.positions.ravel(),
+        segment=named("s", world.segment[users]),
     )
+    return rows.select("user_id", "position", "item_id", *world.features.kinds)
 
 
-def _named(prefix: str, numbers: Array) -> pl.Series:
-    return prefix + pl.Series(numbers).cast(pl.String)
+def offered_rows(world: World, requests: Requests) -> pl.DataFrame:
+    """The rows of all candidates, as if each request's were shown in their incoming order."""
+    everything = np.indices(requests.items.shape)[1]
+    return shown_rows(world, requests._replace(positions=everything + 1), everything)

@@ -18,15 +18,15 @@ def logging_policy(world: World, requests: Requests) -> Array:
 
 
 def spread(world: World, requests: Requests, strength: float, rng: np.random.Generator) -> Array:
-    return _by_repeats(world, requests, world.category, -1.2 * strength)
+    return _adjusted(world, requests, world.category, -1.2 * strength)
 
 
 def cluster(world: World, requests: Requests, strength: float, rng: np.random.Generator) -> Array:
-    return _by_repeats(world, requests, world.category, 1.5 * strength)
+    return _adjusted(world, requests, world.category, 1.5 * strength)
 
 
 def one_look(world: World, requests: Requests, strength: float, rng: np.random.Generator) -> Array:
-    return _by_repeats(world, requests, world.layout, 1.5 * strength)
+    return _adjusted(world, requests, world.layout, 1.5 * strength)
 
 
 def shuffle(world: World, requests: Requests, strength: float, rng: np.random.Generator) -> Array:
@@ -40,22 +40,26 @@ def upsell(world: World, requests: Requests, strength: float, rng: np.random.Gen
 def curate(world: World, requests: Requests, strength: float, rng: np.random.Generator) -> Array:
     """Editors know which items are good and which the upstream model overrates, and mix topics."""
     boost = strength * (world.quality - world.misjudged)[requests.items]
-    return _by_repeats(world, requests, world.category, -0.8 * strength, boost)
+    return _adjusted(world, requests, world.category, -0.8 * strength, boost)
 
 
 POLICIES: list[Policy] = [spread, cluster, curate, shuffle, one_look, curate, upsell]
 
 
 def _boosted(world: World, requests: Requests, boost: Array) -> Array:
-    return _by_repeats(world, requests, world.category, 0, boost)
+    return _adjusted(world, requests, world.category, 0, boost)
 
 
-def _by_repeats(
+def _adjusted(
     world: World, requests: Requests, groups: Array, bonus: float, boost: Array | float = 0
 ) -> Array:
+    worth = logit(requests.scores.clip(1e-4, 1 - 1e-4)) + boost
+    return by_repeats(world, worth, groups[requests.items], bonus)
+
+
+def by_repeats(world: World, worth: Array, groups: Array, bonus: float) -> Array:
     """Take the best item again and again, adding `bonus` to the others of its group."""
-    worth, groups = logit(requests.scores.clip(1e-4, 1 - 1e-4)) + boost, groups[requests.items]
-    request, order = np.arange(len(worth)), []
+    worth, request, order = worth.copy(), np.arange(len(worth)), []
     for _ in range(world.population.slots):
         order.append(taken := worth.argmax(axis=1))
         worth += bonus * (groups == groups[request, taken, None])

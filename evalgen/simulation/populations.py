@@ -23,7 +23,7 @@ class Feed:
         liking[..., 1:] += pairs[shown.category[..., :-1], shown.category[..., 1:]]
         liking[..., 1:] -= 0.3 * _same_as_previous(shown.layout)
         go_on = 1 - (1 - expit(liking)) * 1.2 / self.slots
-        return Behaviour(expit(liking) * _attention(liking, 0.1), go_on, after_click=0.6)
+        return Behaviour(expit(liking) * shown.position**-0.1, go_on, after_click=0.6)
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Shelf:
 
     def behave(self, shown: Shown, pairs: Array) -> Behaviour:
         dearness = shown.log_price - shown.log_price.mean(axis=-1, keepdims=True)
-        pull = np.exp(shown.liking - 0.9 * dearness) * _attention(dearness, 0.3)
+        pull = np.exp(shown.liking - 0.9 * dearness) * shown.position**-0.3
         rivalry = 0.3 + 1.7 * _same(shown.category) * (1 - np.eye(pull.shape[-1]))
         return Behaviour(pull / (1 + 0.7 * pull + (rivalry @ pull[..., None])[..., 0]))
 
@@ -46,7 +46,7 @@ class PositionOnly:
     slots: int = 10
 
     def behave(self, shown: Shown, pairs: Array) -> Behaviour:
-        return Behaviour(expit(shown.liking) * _attention(shown.liking, 0.55))
+        return Behaviour(expit(shown.liking) * shown.position**-0.55)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Threshold:
 
     def behave(self, shown: Shown, pairs: Array) -> Behaviour:
         monotonous = _same(shown.category).sum(axis=-1).max(axis=-1, keepdims=True) > 3
-        attention = _attention(shown.liking, 0.45) * np.where(monotonous, 0.6, 1)
+        attention = shown.position**-0.45 * np.where(monotonous, 0.6, 1)
         return Behaviour(expit(shown.liking) * attention)
 
 
@@ -88,10 +88,6 @@ POPULATIONS: dict[str, Population] = {
     "threshold": Threshold(),
     "grid": Grid(),
 }
-
-
-def _attention(like: Array, decay: float) -> Array:
-    return np.arange(1, like.shape[-1] + 1) ** -decay
 
 
 def _same(values: Array) -> Array:

@@ -36,8 +36,7 @@ def climb_on_truth(world: World, requests: Requests, start: Array) -> Array:
     climbing = np.arange(len(start))
     while len(climbing):
         options = lineups[climbing][:, moves]
-        theirs = Requests(*(part[climbing] for part in requests))
-        best = world.expected_clicks(theirs, options[..., :slots]).argmax(axis=1)
+        best = world.expected_clicks(requests.only(climbing), options[..., :slots]).argmax(axis=1)
         lineups[climbing] = options[np.arange(len(climbing)), best]
         climbing = climbing[best > 0]
     return lineups[:, :slots]

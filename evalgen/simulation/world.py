@@ -1,21 +1,32 @@
 """A catalogue, its users, and the requests they make. A population says how they click."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import polars as pl
 from scipy.special import expit
 
 from evalgen.inference.encoder import Array
 from evalgen.inference.schema import Features
+from evalgen.simulation.upstreams import UPSTREAMS, Upstream
 
 CATEGORIES, LAYOUTS, SEGMENTS, TASTES = 12, 6, 6, 4
+BARGAIN = 0.99
+"""A discount above this, which 1% of candidates have, nearly doubles an item's clicks."""
 
 
 class Requests(NamedTuple):
     users: Array  # [batch]
     items: Array  # [batch, candidates], best upstream score first
     scores: Array  # the upstream model's noisy click probability
+    discounts: Array  # new in each request, from 0 to 1
+    positions: Array  # [batch, slots], the slots to fill
+
+    def only(self, chosen: Array | list[int]) -> "Requests":
+        return Requests(*(part[chosen] for part in self))
 
 
 class Shown(NamedTuple):
@@ -25,6 +36,7 @@ class Shown(NamedTuple):
     category: Array
     layout: Array
     log_price: Array
+    position: Array
 
 
 class Behaviour(NamedTuple):
@@ -49,13 +61,22 @@ class World:
     seed: int = 0
     items: int = 2000
     users: int = 5000
+    upstream: Upstream = UPSTREAMS["noisy"]
+    pages: Sequence[Sequence[int]] = ()
+    """The positions of each kind of page, if not all lists fill those from 1."""
+    discounts: bool = False
 
     features = Features(
         context={"segment": "category"},
         item={"category": "category", "layout": "category", "price": "number", "score": "number"},
     )
+    """Behind the noisy upstream ranker. Each world has those that its own logs hold."""
 
     def __post_init__(self) -> None:
+        numbers = [self.upstream.logs, "discount" if self.discounts else None]
+        item = {name: kind for name, kind in self.features.item.items() if name != "score"}
+        item |= {name: "number" for name in numbers if name}
+        self.features = Features(context=self.features.context, item=item)
         rng = np.random.default_rng([self.seed, 1])
         self.category = rng.choice(CATEGORIES, self.items, p=_zipf(CATEGORIES, 0.6))
         self.layout = rng.integers(LAYOUTS, size=self.items)
@@ -74,17 +95,27 @@ class World:
         self.activity = rng.permutation(_zipf(self.users, 0.3))
         self.pairs = rng.normal(0, 0.4, (CATEGORIES, CATEGORIES))
         np.fill_diagonal(self.pairs, 0)
+        self.rating = self.quality + self.upstream.bias * self.misjudged
 
     def requests(
         self, count: int, rng: np.random.Generator, candidates: int | None = None
     ) -> Requests:
-        """Requests with twice as many candidates as slots, unless told otherwise."""
+        """Requests with as many candidates as the upstream ranker sends, unless told otherwise."""
+        slots, upstream = self.population.slots, self.upstream
+        candidates = candidates or upstream.candidates_per_slot * slots
+        pages = np.array(self.pages or [range(1, slots + 1)])
         users = rng.choice(self.users, count, p=self.activity)
-        items = self._retrieve(count, candidates or 2 * self.population.slots, rng)
-        guess = self._liking(users, items) + self.misjudged[items] + rng.normal(0, 0.6, items.shape)
-        order = np.argsort(-guess, axis=1)
+        items = self._retrieve(count, candidates + slots * bool(self.pages), rng)
+        error = upstream.bias * self.misjudged - (not upstream.sees_quality) * self.quality
+        guess = self._liking(users, items) + error[items]
+        guess += rng.normal(0, upstream.noise, items.shape)
+        positions = pages[rng.integers(len(pages), size=count)]
+        # A later page gets what the first has left.
+        places = np.arange(candidates) + slots * (positions[:, :1] > slots)
+        order = np.take_along_axis(np.argsort(-guess, axis=1), places, axis=1)
         items, guess = (np.take_along_axis(part, order, axis=1) for part in (items, guess))
-        return Requests(users, items, expit(guess).round(4))
+        discounts = rng.random(items.shape).round(4) if self.discounts else np.zeros(items.shape)
+        return Requests(users, items, expit(guess).round(4), discounts, positions)
 
     def click_probabilities(self, requests: Requests, order: Array) -> Array:
         """The exact chance of a click in each slot of `order` [batch, ..., slots]."""
@@ -114,28 +145,34 @@ class World:
 
     def bodies(self, requests: Requests) -> list[dict[str, Any]]:
         """The requests as a caller would send them to `/rank`."""
+        everything = np.indices(requests.items.shape)[1]
+        records = self.described(requests, everything).iter_rows(named=True)
         return [
             {
                 "user_id": f"u{user}",
                 "context": {"segment": f"s{self.segment[user]}"},
-                "k": self.population.slots,
-                "candidates": list(map(self._candidate, items, scores)),
+                "candidates": list(islice(records, everything.shape[1])),
             }
-            for user, items, scores in zip(*(part.tolist() for part in requests), strict=True)
+            | ({"positions": positions.tolist()} if self.pages else {"k": len(positions)})
+            for user, positions in zip(requests.users, requests.positions, strict=True)
         ]
 
-    def prices(self, items: Array | int) -> Array:
-        prices: Array = np.exp(self.log_price[items]).round(2)
-        return prices
-
-    def _candidate(self, item: int, score: float) -> dict[str, Any]:
-        return {
-            "item_id": f"i{item}",
-            "category": f"c{self.category[item]}",
-            "layout": f"l{self.layout[item]}",
-            "price": float(self.prices(item)),
-            "score": score,
+    def described(self, requests: Requests, order: Array) -> pl.DataFrame:
+        """The id and the logged features of each item in `order` [batch, slots]."""
+        items, scores, discounts = (
+            np.take_along_axis(part, order, axis=1).ravel()
+            for part in (requests.items, requests.scores, requests.discounts)
+        )
+        known = {
+            "item_id": named("i", items),
+            "category": named("c", self.category[items]),
+            "layout": named("l", self.layout[items]),
+            "price": np.exp(self.log_price[items]).round(2),
+            "score": scores,
+            "rating": self.rating[items].round(2),
+            "discount": discounts,
         }
+        return pl.DataFrame(known).select("item_id", *self.features.item)
 
     def _retrieve(self, count: int, candidates: int, rng: np.random.Generator) -> Array:
         """Distinct items for each request: draw with repeats, and redraw the repeats."""
@@ -157,10 +194,16 @@ class World:
     def _behaviour(self, requests: Requests, order: Array) -> tuple[Array, Array, float]:
         request = np.arange(len(order)).reshape(-1, *[1] * (order.ndim - 1))
         items = requests.items[request, order]
-        liking = self._liking(requests.users, requests.items)[request, order]
-        shown = Shown(liking, self.category[items], self.layout[items], self.log_price[items])
+        liking = self._liking(requests.users, requests.items) + 0.9 * (requests.discounts > BARGAIN)
+        traits = self.category[items], self.layout[items], self.log_price[items]
+        positions = requests.positions[request, np.arange(order.shape[-1])]
+        shown = Shown(liking[request, order], *traits, positions)
         click, go_on, after_click = self.population.behave(shown, self.pairs)
         return click, np.broadcast_to(go_on, click.shape), after_click
+
+
+def named(prefix: str, numbers: Array) -> pl.Series:
+    return prefix + pl.Series(numbers).cast(pl.String)
 
 
 def _zipf(size: int, exponent: float) -> Array:
