@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
 import polars as pl
+from duckdb import DuckDBPyRelation
 
-from evalgen.data import sql
+from evalgen.data.candidates import sample_candidates, vector_lengths
 from evalgen.data.roles import assign_roles, draw, first_day
 from evalgen.data.sql import Database
 from evalgen.data.warehouse import Warehouse
@@ -26,6 +27,10 @@ SHARD_ROWS = 250_000
 SHARD_VALUES = 8_000_000
 """Wide rows make shorter shards."""
 ROLES = ("train", "tune", "gate")
+CANDIDATE_LISTS = {"train": 4_000, "gate": 500}
+"""By role, the most lists that are also stored with the candidates that they did not show."""
+CANDIDATE_SHARDS = 8
+"""Very many or very wide candidates make fewer lists."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,10 @@ class Dataset:
             for role in ROLES:
                 chosen = f"(FROM roles WHERE role = '{role}')"
                 write_shards(db, chosen, features, split.folds, folder / role)
+                if most := CANDIDATE_LISTS.get(role):
+                    most_rows = CANDIDATE_SHARDS * _shard_rows(db, features)
+                    if sample_candidates(warehouse, chosen, most, most_rows):
+                        _write_candidates(db, features, split.folds, folder / f"{role}_candidates")
             (folder / "split.json").write_text(split.model_dump_json(), encoding="utf-8")
 
         window = (first_day(health, training.window_days), health.broken_days)
@@ -70,6 +79,15 @@ class Dataset:
     def gate(self) -> list[Path]:
         return shards_in(self.folder / "gate")
 
+    @property
+    def train_candidates(self) -> list[Path]:
+        """Some of `train`, each list followed by its unshown candidates, which have no position."""
+        return shards_in(self.folder / "train_candidates")
+
+    @property
+    def gate_candidates(self) -> list[Path]:
+        return shards_in(self.folder / "gate_candidates")
+
 
 def shards_in(folder: Path) -> list[Path]:
     return sorted(folder.glob("*.parquet"))
@@ -79,18 +97,36 @@ def write_shards(
     db: Database, lists: str, features: Features, folds: Mapping[str, int], folder: Path
 ) -> None:
     """Write the rows of the `lists` (SQL) in a fixed, shuffled order, one shard at a time."""
+    rows = db.sql(f"""
+        SELECT impressions.*, _shard FROM impressions JOIN {_shuffled(db, lists, features)}
+        USING (list_id) ORDER BY _order, list_id, position""")
+    _write(rows, rows_schema(features), folds, folder)
+
+
+def _write_candidates(
+    db: Database, features: Features, folds: Mapping[str, int], folder: Path
+) -> None:
+    lists = "(SELECT list_id, count(*) AS length FROM candidates GROUP BY list_id)"
+    rows = db.sql(f"""
+        SELECT candidates.* EXCLUDE (_place), _shard
+        FROM candidates JOIN {_shuffled(db, lists, features)} USING (list_id)
+        ORDER BY _order, list_id, position NULLS LAST, _place, item_id""")
+    _write(rows, rows_schema(features).update_column("position", nullable=True), folds, folder)
+    db.execute("DROP TABLE candidates")
+
+
+def _shuffled(db: Database, lists: str, features: Features) -> str:
+    return f"""(
+        SELECT list_id, {draw("'order ' || list_id")} AS _order,
+            ((sum(length) OVER (ORDER BY _order, list_id) - length)
+                // {_shard_rows(db, features)})::INT AS _shard
+        FROM {lists})"""
+
+
+def _write(
+    rows: DuckDBPyRelation, schema: "pa.DataFrameSchema", folds: Mapping[str, int], folder: Path
+) -> None:
     folder.mkdir()
-    schema = rows_schema(features)
-    rows = db.sql(
-        f"""
-        SELECT impressions.*, _shard FROM impressions JOIN (
-            SELECT list_id, {draw("'order ' || list_id")} AS _order,
-                ((sum(length) OVER (ORDER BY _order, list_id) - length)
-                    // {_shard_rows(db, features)})::INT AS _shard
-            FROM {lists}
-        ) USING (list_id) ORDER BY _order, list_id, position
-        """
-    )
     pieces = (
         piece
         for batch in rows.to_arrow_reader(8192)
@@ -115,7 +151,8 @@ def rows_schema(features: Features) -> "pa.DataFrameSchema":
         for name, kind in features.kinds.items()
     }
     starts = pl.col("list_id").ne_missing(pl.col("list_id").shift())
-    is_new, moves_on = pl.col("list_id").is_first_distinct(), pl.col("position").diff() > 0
+    is_new, position = pl.col("list_id").is_first_distinct(), pl.col("position")
+    moves_on = position.is_null() | (position.diff() > 0).fill_null(False)  # the unshown go last
     in_order = pl.when(starts).then(is_new).otherwise(moves_on)
     return pa.DataFrameSchema(
         {
@@ -133,9 +170,7 @@ def rows_schema(features: Features) -> "pa.DataFrameSchema":
 
 
 def _shard_rows(db: Database, features: Features) -> int:
-    length = "SELECT len({0}) FROM impressions WHERE {0} IS NOT NULL LIMIT 1"
-    vectors = (sql.name(name) for name, kind in features.kinds.items() if kind == "vector")
-    values = 1 + len(features.kinds) + sum(sql.one(db, length.format(v)) or 0 for v in vectors)
+    values = 1 + len(features.kinds) + sum(vector_lengths(db, features.kinds).values())
     return int(min(SHARD_ROWS, SHARD_VALUES // values))
 
 

@@ -79,7 +79,7 @@ def load_log(
         with loading.blaming(path):
             table = Table(db, make_copy(path, folder, db, schema.logs), schema.logs)
             parts = loading.parts_of(table, "", schema, need_click=need_click)
-            loading.insert(db, schema, parts, 1)
+            loading.insert(db, schema, parts, 1, path)
             ledger.settle(db, schema, 1)
             loading.refuse_if_broken(db, parts, 1)
         _report_on(db, path)
@@ -101,7 +101,7 @@ def scratch(memory_mb: int) -> Iterator[tuple[sql.Database, Path]]:
 
 
 def _report_on(db: sql.Database, path: Path) -> None:
-    if not sql.one(db, "SELECT count(*) FROM ledger"):
+    if not sql.one(db, "SELECT count(*) FROM ledger WHERE length IS DISTINCT FROM 0"):
         raise EvalgenError(f"{path} holds no lists.")
     if broken := sql.one(db, "SELECT count(DISTINCT list_id) FROM faults"):
         line, reason = sql.one(db, "SELECT min((_line, reason)) FROM faults")

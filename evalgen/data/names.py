@@ -26,6 +26,9 @@ _USUAL: dict[Column, str] = {
     "test_name exp test",
     "arm": "arm variant variant_id variant_name variation experiment_arm experiment_variant "
     "experiment_group ab_group ab_variant test_group treatment",
+    "incoming_position": "incoming_position incoming_positions incoming_rank upstream_position "
+    "upstream_rank",
+    "surface": "surface",
 }
 USUAL_NAMES = {column: names.split() for column, names in _USUAL.items()}
 """The names that `init` recognises, best first."""

@@ -26,7 +26,7 @@ Predict = Callable[[pl.DataFrame], ArrayLike]
 def score_log(
     path: Path, settings: Settings, project: Project | None, predict: Predict
 ) -> Iterator[pl.DataFrame]:
-    """The log's own rows with `click_probability`, which is null in broken lists.
+    """The log's own rows with `click_probability`, which is null in broken lists and unshown rows.
 
     A log whose lines are events or whole lists comes back as one row per shown item.
     """
@@ -37,7 +37,10 @@ def score_log(
         else:
             counts = log.db.sql("SELECT count(COLUMNS(*)) FROM impressions").pl()
             filled = [column.name for column in counts if column.item()]
-            yield from (rows[[*filled, PROBABILITY]] for rows in scored)
+            as_logged = [pl.col("position") - pl.col("_shift")]
+            if "incoming_position" in log.schema.optional:
+                as_logged.append(pl.col("incoming_position") - pl.col("_incoming_shift"))
+            yield from (rows.with_columns(as_logged)[[*filled, PROBABILITY]] for rows in scored)
 
 
 def _scored(pieces: Iterator[pl.DataFrame], predict: Predict) -> Iterator[pl.DataFrame]:
@@ -71,7 +74,7 @@ def _own_rows(log: LoadedLog, by_line: NDArray[np.float32]) -> Iterator[pl.DataF
     kinds = {cell.sql: log.schema.rows[name] for name, cell in log.part.cells.items()}
     file, columns, uses = log.table.copy.file, [], Counter[str]()
     for n, (name, cell) in enumerate(log.table.own):
-        is_numeric = kinds.get(cell.sql) in ("position", "click", "number")
+        is_numeric = kinds.get(cell.sql) in ("position", "place", "click", "number")
         is_numeric &= cell.type == "VARCHAR"
         column = _as_numbers(file, f"c{n}") if is_numeric else pl.col(f"c{n}")
         uses[name] += 1

@@ -111,7 +111,10 @@ class Warehouse:
                 sql.one(self.db, f"SELECT sum(hash(hash(*COLUMNS(*)))) FROM {view}")
                 for view in ("impressions", "lists")
             )
-            version = fingerprint(self.schema.rows, *sums)
+            item = ", ".join(["list_id, item_id, _incoming", *map(sql.name, self.schema.item)])
+            unshown = f"""SELECT sum(DISTINCT hash(hash({item}))) FROM logged
+                WHERE position IS NULL AND _fault IS NULL"""
+            version = fingerprint(self.schema.rows, *sums, sql.one(self.db, unshown))
             self.db.execute("UPDATE meta SET version = ?", [version])
         return version
 
@@ -164,7 +167,7 @@ class Warehouse:
 
     def _reload(self) -> None:
         if files := self.archive.untried():
-            say("Reading the stored logs again, after a change of settings or an erasure.")
+            say("Reading the stored logs again, after new settings, an upgrade or an erasure.")
             for file in progress(files, "Reading stored logs"):
                 self.archive.reload(file)
             self._finish(_now())
@@ -188,11 +191,12 @@ class Warehouse:
         self.archive.sweep()
 
     def _mention_empty_columns(self) -> None:
-        logs = self.schema.logs
-        mapped = [name for name in logs.columns if name in self.schema.rows]
+        logs, stored = self.schema.logs, self.schema.optional
+        mapped = [name for name in logs.columns if name in self.schema.rows | stored]
         for name in (*mapped, *self.project.settings.features.kinds, *logs.guardrails):
-            tables = (table for table, kinds in self.schema.tables.items() if name in kinds)
-            if not any(sql.has_values(self.db, table, sql.name(name)) for table in tables):
+            column = stored.get(name, name)
+            tables = (table for table, kinds in self.schema.tables.items() if column in kinds)
+            if not any(sql.has_values(self.db, table, sql.name(column)) for table in tables):
                 say(f"No log has a value for {name!r}. Check its spelling in evalgen.toml.")
 
 

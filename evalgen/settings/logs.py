@@ -9,7 +9,7 @@ from evalgen.inference.schema import Strict
 
 Column = Literal[
     "list_id", "position", "item_id", "click", "clicked_item",
-    "timestamp", "user_id", "experiment", "arm",
+    "timestamp", "user_id", "experiment", "arm", "incoming_position", "surface",
 ]  # fmt: skip
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 Pattern = Annotated[Text, Field(pattern=r"^[^\x00]*[^\x00./][^\x00]*$")]

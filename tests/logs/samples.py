@@ -1,6 +1,7 @@
 """Small logs and projects, built by hand."""
 
 import json
+import time
 from pathlib import Path
 
 import polars as pl
@@ -25,6 +26,20 @@ def csv_of(lines, header=HEADER):
 
 def jsonl_of(events):
     return "".join(json.dumps(event) + "\n" for event in events)
+
+
+def served(list_id, minutes_ago, **more):
+    candidates = [{"item_id": item, "price": n, "category": None} for n, item in enumerate("abc")]
+    return {
+        "event": "served", "list_id": list_id,
+        "timestamp": int(time.time() - 60 * minutes_ago) * 1000,
+        "user_id": "u", "release": "v1", "experiment": None, "arm": None, "traffic": "ranked",
+        "context": {"query": "q"}, "candidates": candidates, "shown": [2, 0],
+    } | more  # fmt: skip
+
+
+def click(list_id, item_id="a"):
+    return {"event": "feedback", "list_id": list_id, "item_id": item_id, "timestamp": 0}
 
 
 class Shop:

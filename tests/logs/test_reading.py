@@ -220,7 +220,7 @@ def test_refusals_name_their_cause(name, read):
 def test_long_lists_tell_repeats_from_distinct_positions(read):
     positions = [*range(300), 299, 512, 576]
     found = read(csv_of(f"r,,u,{position},i,0,c,1" for position in positions))
-    assert found["position"].to_list() == sorted(set(positions))
+    assert found["position"].to_list() == sorted({position + 1 for position in positions})
 
 
 def test_names_and_values_stay_text(shop):

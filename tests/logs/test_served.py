@@ -1,26 +1,10 @@
 """The service's own logs."""
 
-import time
-
 import pytest
 
-from tests.logs.samples import FEATURES, csv_of, jsonl_of
+from tests.logs.samples import FEATURES, click, csv_of, jsonl_of, served
 
 HOUR = 60
-
-
-def served(list_id, minutes_ago, **more):
-    candidates = [{"item_id": item, "price": n, "category": None} for n, item in enumerate("abc")]
-    return {
-        "event": "served", "list_id": list_id,
-        "timestamp": int(time.time() - 60 * minutes_ago) * 1000,
-        "user_id": "u", "release": "v1", "experiment": None, "arm": None, "traffic": "ranked",
-        "context": {"query": "q"}, "candidates": candidates, "shown": [2, 0],
-    } | more  # fmt: skip
-
-
-def click(list_id, item_id="a"):
-    return {"event": "feedback", "list_id": list_id, "item_id": item_id, "timestamp": 0}
 
 
 @pytest.fixture
@@ -87,6 +71,33 @@ def test_the_users_own_log_says_what_was_shown_and_keeps_the_marks(own_name, sho
         ("ad", True, None, "q", "u", "b"),
     ]
     assert shop.lists.select(*marks, "release").rows() == [("t", "b", "explore", "v1")]
+
+
+def test_slots_and_incoming_places_come_from_the_record(shop):
+    record = {"surface": "search", "positions": [25, 28], "eligible": [0, 2], "late": False}
+    plain = {"surface": None, "positions": None, "eligible": None, "filled": {}}
+    events = [served("x", 90, **record), served("y", 90, **plain), served("z", 90), click("x")]
+    shop.drop("served/1.jsonl", jsonl_of([*events, served("bad", 90, positions=[1])]))
+    assert shop.ingest().rows.select(
+        "position", "incoming_position", "surface", "click"
+    ).rows() == [
+        (25, 2, "search", False),
+        (28, 1, "search", True),
+        *[(1, 3, None, False), (2, 1, None, False)] * 2,
+    ]
+    assert shop.faults["reason"].to_list() == ["positions and shown differ in length"]
+
+
+def test_a_filled_in_value_gives_way_to_the_items_table(shop):
+    shop.configure(FEATURES + '[logs]\nitems = ["items.csv"]')
+    lists = [served(name, 90, shown=[0, 1, 2], filled={"price": [1, 2]}) for name in "xy"]
+    shop.drop("served/1.jsonl", jsonl_of([*lists, click("x")]))
+    shop.drop("own.csv", "list_id,position,item_id,click,price\ny,1,a,0,\ny,2,b,0,\ny,3,c,0,7\n")
+    assert shop.ingest().rows["price"].to_list() == [0, 1, 2, 0, 1, 7]
+    shop.drop("items.csv", "item_id,price\na,10\nb,11\n")
+    assert shop.ingest().rows["price"].to_list() == [0, 11, 2, 0, 11, 7]
+    shop.drop("items.csv", "item_id,price\nb,22\nc,24\n")
+    assert shop.ingest().rows["price"].to_list() == [0, 22, 24, 0, 22, 7]
 
 
 def test_erasing_reaches_the_services_own_files(shop):

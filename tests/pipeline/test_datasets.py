@@ -11,6 +11,7 @@ from evalgen.project import Project
 from evalgen.releases.night import Night
 from evalgen.simulation import simulate_logs
 from evalgen.simulation.logs import START
+from tests.logs.samples import Shop, click, jsonl_of, served
 from tests.pipeline.helpers import configure
 
 ROWS = simulate_logs(WORLD, 3000, tests=6, days=12)
@@ -23,6 +24,10 @@ def build(folder, *files, **settings):
     for number, rows in enumerate(files):
         rows.write_parquet(folder / f"logs/{number}.parquet")
     project = configure(Project(folder), features=WORLD.features.model_dump(), **settings)
+    return dataset_of(project)
+
+
+def dataset_of(project):
     with Warehouse.open(project) as warehouse:
         warehouse.ingest()
         night = Night(project, warehouse)
@@ -39,6 +44,7 @@ def test_each_list_is_whole_in_one_shard_and_the_latest_are_held_out(tmp_path, m
     train, tune, gate = read(dataset)
     shards = [pl.read_parquet(shard) for shard in dataset.train + dataset.tune + dataset.gate]
     assert len(dataset.train) == 3
+    assert dataset.train_candidates == dataset.gate_candidates == []
     assert sum(shard["list_id"].n_unique() for shard in shards) == 3000
     assert sum(map(len, shards)) == len(ROWS)
     assert gate["list_id"].n_unique() == dataset.split.gate.lists == 150
@@ -68,6 +74,72 @@ def test_the_window_slides_past_strays_and_broken_days_and_the_history_outlives_
     dataset, history = build(tmp_path, rows, stray, training={"window_days": 5})
     assert set(read(dataset)[0].select(DAY).to_series()) == {7, 8, 10, 11}
     assert len(history.findings.counted) == 6
+
+
+def test_the_latest_lists_come_with_their_unshown_candidates(tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets, "SHARD_ROWS", 1000)
+    monkeypatch.setattr(datasets, "CANDIDATE_LISTS", {"train": 250, "gate": 20})
+    rows = ROWS.with_columns(incoming_position=10 - pl.col("position"))
+    unshown = pl.col("position") > 6
+    rows = rows.with_columns(
+        position=pl.when(~unshown).then("position"), click=pl.when(~unshown).then("click")
+    ).filter(~pl.col("item_id").is_duplicated().over("list_id"))
+    dataset, _ = build(tmp_path, rows)
+    train, _, gate = read(dataset)
+    assert len(dataset.train_candidates) == 3
+    for shards, role, lists in (
+        (dataset.train_candidates, train, 250),
+        (dataset.gate_candidates, gate, 20),
+    ):
+        found = pl.read_parquet(shards)
+        latest = role.unique("list_id").top_k(lists, by="timestamp")["list_id"].implode()
+        assert found.schema == role.schema
+        assert found.drop_nulls("position").equals(role.filter(pl.col("list_id").is_in(latest)))
+        expected = rows.filter(pl.col("list_id").is_in(latest)).with_columns(
+            pl.col("incoming_position") + 1, pl.col("click").fill_null(False)
+        )
+        expected = expected.sort("list_id", "position", "incoming_position", nulls_last=True)
+        assert found.sort("list_id", maintain_order=True)[rows.columns].equals(expected)
+
+
+def test_the_services_unshown_candidates_are_read_from_the_copies(tmp_path):
+    shop = Shop(tmp_path, """
+        logs = {items = ["items.csv"], users = ["users.csv"], guardrails = ["length"]}
+        features.context = {query = "category", town = "category"}
+        features.item = {price = "number", look = "vector"}""")  # fmt: skip
+    offer = [{"item_id": item, "price": n, "look": [n, 1]} for n, item in enumerate("abacdef")]
+    offer[5]["price"], offer[6]["look"] = None, [1, 2, 3]
+    record = {"candidates": offer, "shown": [3], "surface": "feed", "filled": {"price": [1, 3]}}
+    events = [
+        served("old", 300, candidates=offer[:4], shown=[3]),
+        served("new", 200, eligible=[0, 1, 3, 5, 6], **record),
+        served("all", 250, shown=[0, 1, 2]),
+        served("own", 100),
+    ]
+    for n, event in enumerate(events):
+        shop.drop(f"served/{n}.jsonl", jsonl_of([event, click(event["list_id"], "c")]))
+    shop.drop("own.csv", "list_id,position,item_id,click\nown,0,a,1\n")
+    shop.drop("items.csv", "item_id,price\na,10\nb,11\ne,15\n")
+    shop.drop("users.csv", "user_id,town\nu,York\n")
+    shop.ingest()
+    for file in shop.root.glob("logs/served/*"):
+        file.unlink()
+    dataset, _ = dataset_of(Project(tmp_path))
+    found = pl.read_parquet(dataset.train_candidates + dataset.gate_candidates)
+    columns = ["list_id", "position", "item_id", "incoming_position", "click", "price", "surface"]
+    assert found.sort("list_id", maintain_order=True)[columns].rows() == [
+        ("new", 1, "c", 3, True, 3, "feed"),
+        ("new", None, "a", 1, False, 0, "feed"),
+        ("new", None, "b", 2, False, 11, "feed"),
+        ("new", None, "e", 4, False, 15, "feed"),
+        ("old", 1, "c", 4, True, 3, None),
+        ("old", None, "a", 1, False, 0, None),
+        ("old", None, "b", 2, False, 1, None),
+        ("own", 1, "a", 1, True, 0, None),
+        ("own", None, "b", 2, False, 1, None),
+        ("own", None, "c", 3, False, 2, None),
+    ]
+    assert found.select("user_id", "query", "town").unique().rows() == [("u", "q", "York")]
 
 
 def test_pandera_refuses_a_shard_with_a_list_out_of_order_or_an_infinite_number():

@@ -96,7 +96,8 @@ def sample_rows(
     create_tables(db, schema)
     for number, (file, table) in enumerate(samples.items()):
         with loading.blaming(file.name):
-            loading.insert(db, schema, loading.parts_of(table, file.name, schema), number)
+            parts = loading.parts_of(table, file.name, schema)
+            loading.insert(db, schema, parts, number, file.name)
         db.execute("DROP TABLE touched")
     every = 1 + sql.one(db, "SELECT count(*) FROM logged") // SAMPLE_ROWS
     clicked = """EXISTS (FROM clicks c WHERE c.click AND c.list_id = l.list_id
@@ -104,7 +105,7 @@ def sample_rows(
     shown = f"""(
         SELECT * REPLACE (coalesce(click, false) OR {clicked} AS click) FROM (
             SELECT DISTINCT ON (list_id, position) * FROM logged
-            WHERE _fault IS NULL AND hash(list_id) % {every} = 0) l)"""
+            WHERE _fault IS NULL AND position IS NOT NULL AND hash(list_id) % {every} = 0) l)"""
     values = "".join(f", {sql.name(name)} AS text{n}" for n, name in enumerate(scopes))
     frame = db.sql(f"""
         SELECT list_id, position, item_id, click, user_id, experiment, arm {values}

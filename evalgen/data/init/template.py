@@ -9,7 +9,7 @@ import tomlkit
 from evalgen.data.init.features import Choices
 from evalgen.data.init.sample import Samples
 from evalgen.data.names import USUAL_NAMES, plain
-from evalgen.data.parsing.events import dialect_of
+from evalgen.data.parsing.events import dialect_of, event_fields
 from evalgen.settings.gate import GateSettings
 from evalgen.settings.logs import LogSettings
 
@@ -72,6 +72,15 @@ def explain_choices(samples: Samples, logs: LogSettings, choices: Choices, contr
             lines.append(f"Took {' or '.join(map(repr, found[:-1] or found))} as {column}.")
         elif column == "timestamp":
             lines.append("There is no timestamp, so lists will be split by user, not by time.")
+    fields = {
+        plain(name): name
+        for table in samples.values()
+        if (dialect := dialect_of(table))
+        for name in event_fields(table, dialect)
+    }
+    for column in ("incoming_position", "surface"):
+        if name := fields.get(plain(column)):
+            lines.append(f"Took the field {name!r} as {column}.")
     for role in ("clicks", "items", "users"):
         lines += [f"Took {pattern!r} as a table of {role}." for pattern in getattr(logs, role)]
     for scope, kinds in choices.features.model_dump().items():

@@ -5,6 +5,7 @@ from typing import Literal
 
 from evalgen.data import sql
 from evalgen.data.formats.source import check_width
+from evalgen.data.names import plain
 from evalgen.data.parsing.layouts import TOO_LONG, Part
 from evalgen.data.parsing.schema import Schema
 from evalgen.data.parsing.table import Cell, Table
@@ -16,7 +17,7 @@ _METARANK_EVENTS = ("item", "user", "ranking", "interaction")
 _KEYS: dict[Dialect, str] = {
     "metarank": "event id timestamp user item ranking type fields items",
     "served": "event list_id timestamp user_id item_id release experiment arm traffic context "
-    "candidates shown",
+    "candidates shown surface positions eligible filled",
 }
 _ITEMS = '[{"id": "JSON", "fields": [{"name": "VARCHAR", "value": "JSON"}]}]'
 
@@ -81,8 +82,8 @@ def _slots(lists: str) -> str:
             FROM ({lists}))))"""
 
 
-def _position() -> dict[str, Cell]:
-    return {"position": Cell("CASE WHEN fault IS NULL THEN slot END", "BIGINT")}
+def _position(slot: str = "slot") -> dict[str, Cell]:
+    return {"position": Cell(f"CASE WHEN fault IS NULL THEN {slot} END", "BIGINT")}
 
 
 def _metarank(events: str, schema: Schema) -> list[Part]:
@@ -105,6 +106,8 @@ def _metarank(events: str, schema: Schema) -> list[Part]:
     )
     shown |= _position() | fields("own", "experiment", "arm", *schema.context)
     shown |= fields("entry.fields", *schema.item)
+    optional = fields("entry.fields", "incoming_position") | fields("own", "surface")
+    shown |= {stored: optional[name] for name, stored in schema.optional.items()}
     outcomes = ", ".join(map(sql.text, ["click", *schema.guardrails]))
     clicks = _cells(list_id="ranking", item_id="item", click="(type = 'click')::VARCHAR")
     clicks |= {name: Cell(f"if(type = {sql.text(name)}, '1', NULL)") for name in schema.guardrails}
@@ -119,34 +122,75 @@ def _metarank(events: str, schema: Schema) -> list[Part]:
     ]
 
 
+def served_candidates(events: str, schema: Schema) -> Part:
+    """Every eligible candidate of some served events, whether it was shown or not."""
+    source = f"""(
+        SELECT * EXCLUDE (shown), unnest(shown) AS entry, generate_subscripts(shown, 1) AS slot
+        FROM ({_served_lists(events, schema, "offered")}))"""
+    cells = _candidate(schema) | _cells(list_id="list_id") | {"_incoming": Cell("slot", "BIGINT")}
+    return Part("logged", source, cells | {"position": Cell("NULL", "BIGINT")})
+
+
 def _served(events: str, schema: Schema) -> list[Part]:
-    def keys(of: str, kinds: dict[str, str]) -> dict[str, Cell]:
-        """The service writes JSON's own numbers, which leave no notation to work out."""
-        values = {name: f"struct_extract_at({of}, {n})" for n, name in enumerate(kinds, 1)}
-        return {
-            name: Cell(value, "DOUBLE") if kinds[name] == "number" else Cell(f"json_text({value})")
-            for name, value in values.items()
-        }
-
-    def record(kinds: dict[str, str]) -> dict[str, str]:
-        types = {name: "DOUBLE" if kind == "number" else "JSON" for name, kind in kinds.items()}
-        return types or {"_": "JSON"}  # DuckDB has no empty struct
-
-    item, context = {"item_id": "id"} | schema.item, schema.context
-    # A torn line was never acknowledged, so nothing is lost with it.
-    whole = f"FROM {events} WHERE _fault IS NULL"
-    lists = f"""
-        SELECT * EXCLUDE (candidates, shown, context, timestamp), NULL::VARCHAR AS problem,
-            plain_time(timestamp) AS time,
-            try(from_json(context, {sql.text(json.dumps(record(context)))})) AS own,
-            list_select(try(from_json(candidates, {sql.text(json.dumps([record(item)]))})),
-                list_transform(try_cast(shown AS INT[]), lambda n: coalesce(n + 1, 0))) AS shown
-        {whole} AND event = 'served'"""
-    shown = keys("own", context) | keys("entry", item) | {"timestamp": Cell("time", "TIMESTAMP")}
+    shown = _keys("own", schema.context) | _candidate(schema)
+    for name in (name for name in schema.context if plain(name) == "surface"):
+        sent = shown[name]
+        shown[name] = Cell(f"coalesce({sent.sql}, try_cast(surface AS {sent.type}))", sent.type)
     shown |= _cells(**{key: key for key in ("list_id", "user_id", "experiment", "arm")})
-    shown |= _cells(_release='"release"', _traffic="coalesce(traffic, 'ranked')") | _position()
+    shown |= _cells(_release='"release"', _traffic="coalesce(traffic, 'ranked')")
+    shown |= _cells(_surface="surface") | _position("if(positions IS NULL, slot, slots[slot])")
+    shown |= {
+        "timestamp": Cell("time", "TIMESTAMP"),
+        "_incoming": Cell("list_position(offered, indices[slot])", "BIGINT"),
+        "_offered": Cell("len(offered)", "BIGINT"),
+    }
     clicks = _cells(list_id="list_id", item_id="item_id", click="'1'")
+    feedback = "_fault IS NULL AND event = 'feedback' AND list_id || item_id NOT NULL"
     return [
-        Part("logged", _slots(lists), shown, "fault"),
-        Part("clicks", f"({whole} AND event = 'feedback' AND list_id || item_id NOT NULL)", clicks),
+        Part("logged", _slots(_served_lists(events, schema, "chosen")), shown, "fault"),
+        Part("clicks", f"(FROM {events} WHERE {feedback})", clicks),
     ]
+
+
+def _served_lists(events: str, schema: Schema, indices: Literal["chosen", "offered"]) -> str:
+    """Each served list, with the candidates that were `chosen` or `offered` as its `shown`."""
+    context, item = _record(schema.context), _record({"item_id": "id"} | schema.item)
+    filled = json.dumps(dict.fromkeys(schema.item or ["_"], "INT[]"))
+    # A torn line was never acknowledged, so nothing is lost with it.
+    return f"""
+        SELECT * EXCLUDE (sent), {indices} AS indices,
+            if(len(slots) <> len(chosen), 'positions and shown differ in length', NULL) AS problem,
+            list_select(sent, list_transform({indices}, lambda n: coalesce(n + 1, 0))) AS shown
+        FROM (SELECT *, coalesce(try_cast(eligible AS INT[]), range(len(sent))) AS offered FROM (
+            SELECT * EXCLUDE (candidates, shown, context, timestamp, filled),
+                plain_time(timestamp) AS time,
+                try(from_json(context, {sql.text(context)})) AS own,
+                try(from_json(candidates, {sql.text(f"[{item}]")})) AS sent,
+                try(from_json(filled, {sql.text(filled)})) AS filled,
+                try_cast(shown AS INT[]) AS chosen, try_cast(positions AS BIGINT[]) AS slots
+            FROM {events} WHERE _fault IS NULL AND event = 'served'))"""
+
+
+def _candidate(schema: Schema) -> dict[str, Cell]:
+    filled = ", ".join(
+        f"if(list_contains(struct_extract_at(filled, {n}), indices[slot]), {sql.text(name)}, NULL)"
+        for n, name in enumerate(schema.item, 1)
+    )
+    cells = _keys("entry", {"item_id": "id"} | schema.item)
+    return cells | {
+        "_filled": Cell(f"if(filled IS NULL, NULL, [{filled}]::VARCHAR[])", "VARCHAR[]")
+    }
+
+
+def _record(kinds: dict[str, str]) -> str:
+    types = {name: "DOUBLE" if kind == "number" else "JSON" for name, kind in kinds.items()}
+    return json.dumps(types or {"_": "JSON"})  # DuckDB has no empty struct
+
+
+def _keys(record: str, kinds: dict[str, str]) -> dict[str, Cell]:
+    """The service writes JSON's own numbers, which leave no notation to work out."""
+    values = {name: f"struct_extract_at({record}, {n})" for n, name in enumerate(kinds, 1)}
+    return {
+        name: Cell(value, "DOUBLE") if kinds[name] == "number" else Cell(f"json_text({value})")
+        for name, value in values.items()
+    }

@@ -7,7 +7,9 @@ from typing import Literal
 from evalgen.data import sql
 from evalgen.data.parsing.schema import Schema, Target
 from evalgen.data.parsing.table import Cell, Table
+from evalgen.errors import EvalgenError
 from evalgen.inference.schema import MAX_SLOTS
+from evalgen.progress import say
 from evalgen.settings.logs import LogSettings
 
 Role = Literal["lists", "clicks", "items", "users"]
@@ -59,8 +61,21 @@ def _found(table: Table, schema: Schema, target: Target) -> dict[str, Cell]:
     return {name: cell for name in schema.tables[target] if (cell := table.find(name))}
 
 
+def _optional(table: Table, schema: Schema) -> dict[str, Cell]:
+    """A log can do without these, so they never have a file refused."""
+    cells = {}
+    for name, stored in schema.optional.items():
+        try:
+            if cell := table.find(name):
+                cells[stored] = cell
+        except EvalgenError as error:
+            say(f"Read a file without its {name}: {error}")
+    return cells
+
+
 def _shown(table: Table, schema: Schema, need_click: bool) -> Part:
-    cells, separator = _found(table, schema, "logged"), schema.separator("item_id")
+    cells = _found(table, schema, "logged") | _optional(table, schema)
+    separator = schema.separator("item_id")
     for column in ("list_id", "item_id"):
         if column not in cells:
             raise table.lacks(
@@ -121,6 +136,10 @@ def _unpacked(part: Part, schema: Schema, clicked: Cell | None) -> Part:
     cells = {"position": Cell("slot", "BIGINT")} | part.cells
     cells |= {column: arrays[column].element(f"{own}[slot]") for column, own in alias.items()}
     selected = [f"{arrays[column].sql} AS {own}" for column, own in alias.items()]
+    if incoming := part.cells.get("_incoming"):
+        selected.append(f"{incoming.texts(separator)} AS places")
+        # Places that do not line up with the items stay whole, and so cannot be read.
+        cells["_incoming"] = Cell("if(len(places) = len(a0), places[slot], places::VARCHAR)")
     if clicked:
         items = replace(arrays["item_id"], sql="a0").texts(separator)
         selected.append(f"""list_transform(

@@ -5,19 +5,25 @@ from dataclasses import dataclass
 from typing import Literal
 
 from evalgen.data import sql
+from evalgen.data.names import plain
 from evalgen.errors import EvalgenError
 from evalgen.settings import Settings
 from evalgen.settings.logs import LogSettings
 
 Target = Literal["logged", "clicks", "item_facts", "user_facts"]
-"""The tables of parsed rows: shown items, clicks logged apart, and what is known of an id."""
+"""The tables of parsed rows: items of lists, clicks logged apart, and what is known of an id."""
 
 SQL_TYPES = {
     "id": "VARCHAR", "category": "VARCHAR", "position": "BIGINT", "click": "BOOLEAN",
     "timestamp": "TIMESTAMP", "number": "DOUBLE", "tags": "VARCHAR[]", "vector": "DOUBLE[]",
+    "place": "BIGINT",
 }  # fmt: skip
 _SLOT = {"list_id": "id", "position": "position", "item_id": "id", "click": "click"}
 _LIST = {"timestamp": "timestamp", "user_id": "id", "experiment": "id", "arm": "id"}
+_OPTIONAL = {"incoming_position": "_incoming", "surface": "_surface"}
+"""Columns whose names a feature or guardrail may take, and the names that they are stored under."""
+_SERVED = {"_release": "id", "_traffic": "id", "_offered": "place"}
+"""What only the service knows of a list. `_offered` counts its eligible candidates."""
 
 
 @dataclass(frozen=True)
@@ -50,14 +56,31 @@ class Schema:
         return ["click", *map(sql.name, self.guardrails)]
 
     @property
+    def optional(self) -> dict[str, str]:
+        """The stored name of each optional column that is not declared as something else."""
+        declared = set(map(plain, self.context | self.item | self.guardrails))
+        return {name: stored for name, stored in _OPTIONAL.items() if plain(name) not in declared}
+
+    @property
     def rows(self) -> dict[str, str]:
-        """The kind of each column of `impressions`."""
-        return _SLOT | _LIST | self.context | self.item | self.guardrails
+        """The kind of each stored column of a row. `_filled` names the features not sent."""
+        own = {"_incoming": "place", "_surface": "id", "_filled": "tags"}
+        return _SLOT | _LIST | own | self.context | self.item | self.guardrails
+
+    @property
+    def impressions(self) -> str:
+        """SQL for the columns of `impressions`, from a stored row and its shifts."""
+        values = {"_incoming": "_incoming + _incoming_shift", "_surface": "_surface"}
+        return ", ".join([
+            "list_id, position + _shift AS position, item_id, click", *_LIST,
+            *(f"{values[stored]} AS {name}" for name, stored in self.optional.items()),
+            *map(sql.name, self.context | self.item | self.guardrails),
+        ])  # fmt: skip
 
     @property
     def tables(self) -> dict[Target, dict[str, str]]:
         return {
-            "logged": self.rows | {"_release": "id", "_traffic": "id"},
+            "logged": self.rows | _SERVED,
             "clicks": _SLOT | self.guardrails,
             "item_facts": {"item_id": "id", "timestamp": "timestamp"} | self.item,
             "user_facts": {"user_id": "id", "timestamp": "timestamp"} | self.context,

@@ -24,6 +24,12 @@ class _Rule:
     valid: str = "@ IS NOT NULL"
     value: str = "@"
 
+    def of(self, first: str) -> str:
+        return f"(CASE WHEN {self.valid} THEN {self.value} END)".replace("@", first)
+
+
+UNREADABLE = -1
+"""Stands for an incoming position that cannot be read."""
 
 _RULES = {
     "position": _Rule("a whole number", "@ = trunc(@) AND @ BETWEEN 0 AND 9e15"),
@@ -50,16 +56,18 @@ def typed_rows(db: sql.Database, part: Part, schema: Schema) -> str:
     source = f"(SELECT _line, {part.fault} AS malformed, {cells} FROM {part.source})"
     read = read_notation(db, f"(FROM {source} WHERE malformed IS NULL)", raw, kinds, schema.logs)
     firsts, values, faults = [], [], ["WHEN malformed IS NOT NULL THEN malformed"]
+    unshown = _is_unshown(raw)
     for n, (column, cell) in enumerate(raw.items()):
         kind, needed = kinds[column], column in _NEEDED[part.target]
         firsts.append(f"{read.get(column) or _read(cell, kind, schema.separator(column))} AS v{n}")
-        value = f"v{n}"
+        rule, spared = _RULES.get(kind), unshown if kind in ("position", "click") else "false"
+        value = rule.of(f"v{n}") if rule else f"v{n}"
         if needed:
-            faults.append(f"WHEN v{n} IS NULL AND {cell.text} IS NULL THEN '{column} is empty'")
-        if rule := _RULES.get(kind):
-            valid = rule.valid.replace("@", value)
-            value = f"(CASE WHEN {valid} THEN {rule.value.replace('@', value)} END)"
-            present = "true" if needed else f"NOT is_missing({cell.text})"
+            empty = f"v{n} IS NULL AND {cell.text} IS NULL AND NOT {spared}"
+            faults.append(f"WHEN {empty} THEN '{column} is empty'")
+        if rule:
+            valid = rule.valid.replace("@", f"v{n}")
+            present = f"NOT ({spared if needed else 'true'} AND is_missing({cell.text}))"
             cause = sql.text(f"{column} is not {rule.expected}: ")
             faults.append(f"""WHEN CASE WHEN {valid} THEN false ELSE {present} END
                 THEN {cause} || to_json(left({cell.text}, 60))""")
@@ -69,7 +77,21 @@ def typed_rows(db: sql.Database, part: Part, schema: Schema) -> str:
         FROM (SELECT *, {", ".join(firsts)} FROM {source})"""
 
 
+def _is_unshown(raw: dict[str, Cell]) -> str:
+    """Whether a row is a candidate that was not shown, which needs no position and no click."""
+    if "_incoming" not in raw:
+        return "false"
+    first = {column: f"v{n}" for n, column in enumerate(raw)}
+    clicked = _RULES["click"].of(first.get("click", "0"))
+    return f"""(coalesce({first["_incoming"]} >= 0, false)
+        AND is_missing({raw["position"].text}) AND {clicked} IS NOT TRUE)"""
+
+
 def _read(cell: Cell, kind: str, separator: str) -> str:
+    if kind == "place":
+        number = f"{cell.sql}::DOUBLE" if cell.is_number else f"try_cast({cell.text} AS DOUBLE)"
+        unreadable = f"if(is_missing({cell.text}), NULL, {UNREADABLE})"
+        return f"coalesce({_RULES['position'].of(number)}, {unreadable})"
     if kind == "tags":
         return cell.texts(separator)
     if kind == "vector":

@@ -73,7 +73,7 @@ class Archive:
         if not parts:
             self._forget(file)
             return
-        loading.insert(db, self.schema, parts, file)
+        loading.insert(db, self.schema, parts, file, path)
         if earlier:
             overlap = f"_file = {earlier[-1]} AND _line >= {first_line}"
             self._drop_lines([f"SELECT _file, _line FROM {t} WHERE {overlap}" for t in _KEYS])
@@ -98,7 +98,7 @@ class Archive:
             table = self._without_erased(file, path)
             with sql.transaction(db):
                 parts = loading.parts_of(table, path, self.schema)
-                loading.insert(db, self.schema, parts, file)
+                loading.insert(db, self.schema, parts, file, path)
                 self._settle(file)
                 if accepted != settings and dialect_of(table) != "served":
                     loading.refuse_if_broken(db, parts, file)
@@ -187,6 +187,7 @@ class Archive:
         return copy
 
     def _forget(self, file: int) -> None:
-        self.db.execute(
-            f"DELETE FROM kept.files WHERE id = {file}; DELETE FROM tried WHERE _file = {file}"
-        )
+        self.db.execute(f"""
+            DELETE FROM kept.files WHERE id = {file};
+            DELETE FROM tried WHERE _file = {file};
+            DELETE FROM lowest WHERE _file = {file}""")

@@ -7,15 +7,17 @@ from evalgen.data.parsing.schema import SQL_TYPES, Schema
 from evalgen.errors import EvalgenError
 from evalgen.store import fingerprint, flush
 
-FORMAT = 2
+FORMAT = 3
 """Raise it when the tables or the rules of reading change."""
+_CHECKS = 2
+"""Raise it only to have stored files judged again, which may refuse some that were accepted."""
 
 
 def settings_id(schema: Schema) -> str:
     """Names the settings that decide how a copy is read."""
     unrelated = {"paths", "encoding", "click_wait_minutes", "known_before_click"}
     return fingerprint(
-        FORMAT, schema.logs.model_dump(exclude=unrelated), schema.context, schema.item
+        _CHECKS, schema.logs.model_dump(exclude=unrelated), schema.context, schema.item
     )
 
 
@@ -42,13 +44,19 @@ def create_tables(db: sql.Database, schema: Schema) -> None:
     for table, kinds in schema.tables.items():
         columns = ", ".join(f"{sql.name(name)} {SQL_TYPES[kind]}" for name, kind in kinds.items())
         db.execute(f"CREATE TABLE {table} (_file INTEGER, _line BIGINT, _fault VARCHAR, {columns})")
-    rows = ", ".join(map(sql.name, schema.rows))
+    rows = ", ".join(["_file, _line, _shift, _incoming_shift", *map(sql.name, schema.rows)])
     db.execute(f"""
-        CREATE TABLE merged AS SELECT _file, _line, {rows} FROM logged;
+        CREATE VIEW with_shifts AS
+            SELECT logged.*, coalesce(_shift, 0) AS _shift,
+                coalesce(_incoming_shift, 0) AS _incoming_shift
+            FROM logged LEFT JOIN shifts ON logged._file = shifts._file
+                AND logged._surface IS NOT DISTINCT FROM shifts._surface;
+        CREATE TABLE merged AS SELECT {rows} FROM with_shifts;
         CREATE TABLE outcomes AS SELECT list_id, position, {", ".join(schema.outcomes)} FROM clicks;
         CREATE VIEW sound AS
-            SELECT _file, _line, {rows}
-            FROM logged ANTI JOIN (FROM ledger WHERE state <> 'plain') USING (list_id)
+            SELECT {rows}
+            FROM with_shifts ANTI JOIN (FROM ledger WHERE state <> 'plain') USING (list_id)
+            WHERE position IS NOT NULL
             UNION ALL FROM merged;
         CREATE VIEW shown AS FROM sound ANTI JOIN (FROM ledger WHERE waiting) USING (list_id);
         INSERT INTO meta VALUES ({FORMAT}, NULL, NULL, 0)""")
@@ -58,7 +66,7 @@ def create_tables(db: sql.Database, schema: Schema) -> None:
 def define_impressions(db: sql.Database, schema: Schema) -> None:
     """Shown rows, with the clicks logged apart and the features that only tables hold.
 
-    Only the tables that have rows are joined. `traced` has each row's line too.
+    Only the tables that have rows are joined. `traced` has each row's line and shifts too.
     """
     rows = "(SELECT * EXCLUDE (_file) REPLACE (coalesce(click, false) AS click) FROM shown)"
     if sql.has_values(db, "outcomes", "list_id"):
@@ -67,8 +75,11 @@ def define_impressions(db: sql.Database, schema: Schema) -> None:
             SELECT r.* REPLACE ({joined})
             FROM {rows} r LEFT JOIN outcomes o USING (list_id, position))"""
     db.execute(f"""
-        CREATE OR REPLACE VIEW traced AS FROM {with_facts(db, rows, schema)};
-        CREATE OR REPLACE VIEW impressions AS SELECT * EXCLUDE (_line) FROM traced""")
+        CREATE OR REPLACE VIEW traced AS
+            SELECT _line, _shift, _incoming_shift, {schema.impressions}
+            FROM {with_facts(db, rows, schema)};
+        CREATE OR REPLACE VIEW impressions AS
+            SELECT * EXCLUDE (_line, _shift, _incoming_shift) FROM traced""")
 
 
 def with_facts(db: sql.Database, rows: str, schema: Schema) -> str:
@@ -78,14 +89,18 @@ def with_facts(db: sql.Database, rows: str, schema: Schema) -> str:
     ):
         if not sql.has_values(db, table, key):
             continue
-        known = [name for name in map(sql.name, features) if sql.has_values(db, table, name)]
+        known = [name for name in features if sql.has_values(db, table, sql.name(name))]
         if known:
             rows = _joined(db, rows, table, key, known)
     return rows
 
 
-def _joined(db: sql.Database, rows: str, table: str, key: str, features: list[str]) -> str:
-    """Each feature as it stood when the list was shown. Of equal times, the later file wins."""
+def _joined(db: sql.Database, rows: str, table: str, key: str, known: list[str]) -> str:
+    """Each feature as it stood when the list was shown. Of equal times, the later file wins.
+
+    A row's own value stands, unless the service filled it in from an older release's catalogue.
+    """
+    features = {sql.name(name): sql.text(name) for name in known}
     latest = ", ".join(f"max_by({name}, (_file, {name})) AS {name}" for name in features)
     facts = f"""(
         SELECT {key}, coalesce(timestamp, '-infinity') AS _since, {latest}
@@ -99,12 +114,17 @@ def _joined(db: sql.Database, rows: str, table: str, key: str, features: list[st
             SELECT {key}, _since, {carried} FROM {facts}
             WINDOW w AS (PARTITION BY {key} ORDER BY _since)) f
             ON r.{key} = f.{key} AND coalesce(r.timestamp, '9999-01-01') >= f._since"""
-    filled = ", ".join(f"coalesce(r.{name}, f.{name}) AS {name}" for name in features)
+    filled = ", ".join(
+        f"""if(list_contains(r._filled, {text}),
+            coalesce(f.{name}, r.{name}), coalesce(r.{name}, f.{name})) AS {name}"""
+        for name, text in features.items()
+    )
     return f"(SELECT r.* REPLACE ({filled}) FROM {rows} r {join})"
 
 
 def _derived_from(db: sql.Database, schema: Schema) -> str:
-    return f"{settings_id(schema)} {sql.one(db, 'SELECT count(*) FROM kept.erased_users')}"
+    erasures = sql.one(db, "SELECT count(*) FROM kept.erased_users")
+    return f"{FORMAT} {settings_id(schema)} {erasures}"
 
 
 def _replace(file: Path, schema: Schema) -> None:

@@ -11,7 +11,8 @@ CREATE TABLE meta (
 CREATE TABLE tried (_file INTEGER, refusal VARCHAR);
 
 -- Every list id that has been logged. The rows of a 'plain' list are in `logged` as they stand,
--- those of a 'merged' list are in `merged`, and a 'broken' list is in quarantine.
+-- those of a 'merged' list are in `merged`, and a 'broken' list is in quarantine. A list
+-- of which only unshown candidates are logged has length 0.
 CREATE TABLE ledger (
     list_id VARCHAR,
     timestamp TIMESTAMP,
@@ -35,6 +36,12 @@ CREATE TABLE faults (
 
 CREATE TABLE first_shown (item_id VARCHAR, _file INTEGER);
 
+-- The lowest position and incoming position of each surface in each of the user's own files.
+CREATE TABLE lowest (_file INTEGER, _surface VARCHAR, position BIGINT, _incoming BIGINT);
+
+-- What makes them count from 1, where either counts from 0.
+CREATE TABLE shifts (_file INTEGER, _surface VARCHAR, _shift TINYINT, _incoming_shift TINYINT);
+
 CREATE VIEW lists AS
 SELECT list_id, timestamp, user_id, experiment, arm, length, clicks, release, traffic
-FROM ledger WHERE state <> 'broken' AND NOT waiting;
+FROM ledger WHERE state <> 'broken' AND length > 0 AND NOT waiting;

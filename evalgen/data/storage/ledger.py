@@ -3,6 +3,7 @@
 from evalgen.data import sql
 from evalgen.data.parsing.schema import Schema
 from evalgen.data.storage.merging import merge
+from evalgen.data.storage.shifts import update_shifts
 from evalgen.inference.schema import MAX_SLOTS
 
 _CELLS_PER_MERGE = 2_000_000
@@ -15,6 +16,7 @@ def settle(db: sql.Database, schema: Schema, changed_file: int) -> None:
     One cheap pass finds the plain lists, which need nothing more. Rows are stored in the order of
     their files, so the filters on `_file` skip all history before the oldest touched list.
     """
+    update_shifts(db, changed_file)
     known = sql.one(db, "SELECT min(first_file) FROM ledger SEMI JOIN touched USING (list_id)")
     first = min(changed_file, known or changed_file)
     if known:
@@ -24,7 +26,7 @@ def settle(db: sql.Database, schema: Schema, changed_file: int) -> None:
             DELETE FROM merged WHERE _file >= {first} AND {ids};
             DELETE FROM outcomes WHERE {ids};
             DELETE FROM faults WHERE {ids}""")
-    recent = f"(FROM logged WHERE _file >= {first})"
+    recent = f"(FROM with_shifts WHERE _file >= {first})"
     _enter_plain_lists(db, schema, recent)
     _merge_irregular_lists(db, schema, recent)
     if sql.has_values(db, "clicks", "list_id"):
@@ -34,7 +36,7 @@ def settle(db: sql.Database, schema: Schema, changed_file: int) -> None:
 
 
 def _merge_irregular_lists(db: sql.Database, schema: Schema, rows: str) -> None:
-    cells = len(schema.rows) * sql.one(db, "SELECT coalesce(sum(length), 0) FROM irregular")
+    cells = len(schema.rows) * sql.one(db, "SELECT coalesce(sum(size), 0) FROM irregular")
     if not cells:
         return
     shares = 1 + cells // _CELLS_PER_MERGE
@@ -58,24 +60,25 @@ def _distinct_positions(db: sql.Database, rows: str) -> str:
 
 def _enter_plain_lists(db: sql.Database, schema: Schema, rows: str) -> None:
     """A plain list has sound rows at distinct positions that agree, and no broken click."""
-    context = ", ".join(["0", *map(sql.name, schema.context)])
+    context = ", ".join(["_surface, _shift, _incoming_shift", *map(sql.name, schema.context)])
     db.execute(f"""
         CREATE TEMP TABLE summary AS
         SELECT list_id, timestamp, user_id, experiment, arm,
-            count(*) AS length, count(*) FILTER (click) AS clicks, count(click) = 0 AS clicks_apart,
+            count(*) AS size, count(position) AS length, count(*) FILTER (click) AS clicks,
+            count(position) > 0 AND count(click) FILTER (position NOT NULL) = 0 AS clicks_apart,
             _release AS release, _traffic AS traffic, min(_file) AS first_file,
             count(_fault) = 0 AND min(hash({context})) = max(hash({context}))
-                AND count(*) <= {MAX_SLOTS}
-                AND count(*) = {_distinct_positions(db, rows)} AS is_plain
+                AND count(position) <= {MAX_SLOTS}
+                AND count(position) = {_distinct_positions(db, rows)} AS is_plain
         FROM {rows} SEMI JOIN touched USING (list_id) GROUP BY ALL;
 
         CREATE TEMP TABLE irregular AS
-        SELECT list_id, sum(length) AS length FROM summary GROUP BY list_id
+        SELECT list_id, sum(size) AS size FROM summary GROUP BY list_id
         HAVING count(*) > 1 OR NOT bool_and(is_plain)
             OR list_id IN (SELECT list_id FROM clicks WHERE _fault IS NOT NULL);
 
         INSERT INTO ledger BY NAME
-        SELECT * EXCLUDE (is_plain), 'plain' AS state,
+        SELECT * EXCLUDE (size, is_plain), 'plain' AS state,
             traffic IS NOT NULL AS needs_feedback, clicks_apart AS waiting
         FROM summary ANTI JOIN irregular USING (list_id);
         DROP TABLE summary""")

@@ -9,8 +9,10 @@ from evalgen.data.parsing.events import dialect_of, event_parts
 from evalgen.data.parsing.layouts import Part, role_of, table_part
 from evalgen.data.parsing.schema import Schema
 from evalgen.data.parsing.table import Table
-from evalgen.data.parsing.values import typed_rows
+from evalgen.data.parsing.values import UNREADABLE, typed_rows
+from evalgen.data.storage.shifts import note_lowest
 from evalgen.errors import EvalgenError
+from evalgen.progress import say
 
 MAX_BROKEN_SHARE = 0.05
 _FEW_DISPUTES = 10
@@ -33,7 +35,7 @@ def parts_of(table: Table, path: str, schema: Schema, *, need_click: bool = True
     return [table_part(table, schema, role_of(PurePath(path), schema.logs), need_click=need_click)]
 
 
-def insert(db: sql.Database, schema: Schema, parts: list[Part], file: int) -> None:
+def insert(db: sql.Database, schema: Schema, parts: list[Part], file: int, name: object) -> None:
     """Add the parts' rows, and name the lists that they bear on in the table `touched`."""
     for part in parts:
         # A row without a list id is quarantined as a list of its own.
@@ -45,6 +47,8 @@ def insert(db: sql.Database, schema: Schema, parts: list[Part], file: int) -> No
         _break_odd_vectors(db, schema, part, file)
         if part.target in ("item_facts", "user_facts") and len(parts) == 1:
             _break_rival_facts(db, schema, part, file)
+    _empty_unreadable_places(db, file, name)
+    note_lowest(db, file)
     db.execute(f"""
         CREATE TEMP TABLE touched AS
         SELECT list_id FROM logged WHERE _file = {file}
@@ -85,6 +89,17 @@ def _main_cause(db: sql.Database, faults: str) -> str:
     )
     hint = " (within this file or between files; a list_id must name one list shown once)"
     return f"line {line}: {reason}{hint if ' differ in ' in reason else ''}"
+
+
+def _empty_unreadable_places(db: sql.Database, file: int, name: object) -> None:
+    """A list is sound without its incoming positions, so a bad one does not cost the list."""
+    unreadable = f"WHERE _file = {file} AND _incoming = {UNREADABLE}"
+    if line := sql.one(db, f"SELECT min(_line) FROM logged {unreadable}"):
+        db.execute(f"UPDATE logged SET _incoming = NULL {unreadable}")
+        say(
+            f"In {name}, incoming_position counts as empty where it is not one whole number from "
+            f"0 or 1 for each item, first on line {line}."
+        )
 
 
 def _break_odd_vectors(db: sql.Database, schema: Schema, part: Part, file: int) -> None:

@@ -6,6 +6,7 @@ from evalgen.data.parsing.schema import Schema
 from evalgen.inference.schema import MAX_SLOTS
 
 _SCRATCH = ("origins", "copies", "slots", "heads", "found")
+_SHIFTS = ("_shift", "_incoming_shift")
 
 
 def merge(db: sql.Database, schema: Schema, rows: str) -> None:
@@ -14,6 +15,8 @@ def merge(db: sql.Database, schema: Schema, rows: str) -> None:
         CREATE TEMP TABLE copies AS SELECT *, _traffic IS NOT NULL AS _served FROM {rows};
         CREATE TEMP TABLE origins AS SELECT list_id, min(_file) AS _file FROM copies GROUP BY 1""")
     _drop_mended_rows(db)
+    _shift_alike(db)
+    db.execute("DELETE FROM copies WHERE position IS NULL AND _fault IS NULL")  # not shown
     if sql.one(db, "SELECT bool_or(_served) AND NOT bool_and(_served) FROM copies"):
         _prefer_own_log(db, schema)
     _combine_copies(db, schema)
@@ -27,32 +30,46 @@ def _drop_mended_rows(db: sql.Database) -> None:
         DELETE FROM copies WHERE rowid IN (
             SELECT broken.rowid FROM copies broken JOIN copies sound USING (list_id)
             WHERE broken._fault IS NOT NULL AND sound._fault IS NULL AND sound._file > broken._file
-                AND coalesce(sound.position = broken.position, sound.item_id = broken.item_id, true)
+                AND CASE WHEN sound.position IS NULL
+                    THEN broken.position IS NULL AND sound.item_id = broken.item_id
+                    ELSE coalesce(
+                        sound.position = broken.position, sound.item_id = broken.item_id, true) END
         )""")
+
+
+def _shift_alike(db: sql.Database) -> None:
+    """A list counts from 0 if any of its files does. What the service fills in counts from 1."""
+    db.execute(f"""
+        UPDATE copies SET _shift = own._shift,
+            _incoming_shift = if(_incoming IS NULL, 0, own._incoming_shift)
+        FROM (SELECT list_id, {sql.each("max", _SHIFTS)} FROM copies GROUP BY list_id) own
+        WHERE copies.list_id = own.list_id AND NOT _served
+            AND own._shift + own._incoming_shift > 0""")
 
 
 def _prefer_own_log(db: sql.Database, schema: Schema) -> None:
     """The user's log says what was shown. The served record gives its marks and fills gaps."""
     marks = ["experiment", "arm", "_release", "_traffic"]
-    of_list = ["timestamp", "user_id", *map(sql.name, schema.context)]
-    _fill_from_served(db, ["list_id"], [*marks, *of_list], winning=marks)
-    if schema.item:
-        _fill_from_served(db, ["list_id", "item_id"], [*map(sql.name, schema.item)], winning=[])
+    of_list = ["timestamp", "user_id", "_surface", *map(sql.name, schema.context)]
+    winning = {mark: f"coalesce(s.{mark}, own.{mark})" for mark in marks}
+    _fill_from_served(db, ["list_id"], _gaps(of_list) | winning)
+    lacking = ", ".join(f"if(own.{sql.name(n)} IS NULL, {sql.text(n)}, NULL)" for n in schema.item)
+    filled = {"_filled": f"list_intersect(s._filled, [{lacking}]::VARCHAR[])"}
+    of_item = ["_incoming", *map(sql.name, schema.item)]
+    _fill_from_served(db, ["list_id", "item_id"], _gaps(of_item) | filled)
     db.execute("""
         DELETE FROM copies
         WHERE _served AND list_id IN (SELECT list_id FROM copies WHERE NOT _served)""")
 
 
-def _fill_from_served(
-    db: sql.Database, keys: list[str], columns: list[str], winning: list[str]
-) -> None:
-    values = (
-        f"{c} = coalesce(s.{c}, own.{c})" if c in winning else f"{c} = coalesce(own.{c}, s.{c})"
-        for c in columns
-    )
+def _gaps(columns: list[str]) -> dict[str, str]:
+    return {column: f"coalesce(own.{column}, s.{column})" for column in columns}
+
+
+def _fill_from_served(db: sql.Database, keys: list[str], values: dict[str, str]) -> None:
     db.execute(f"""
-        UPDATE copies AS own SET {", ".join(values)}
-        FROM (SELECT {", ".join(keys)}, {sql.each("min", columns)} FROM copies
+        UPDATE copies AS own SET {", ".join(f"{c} = {value}" for c, value in values.items())}
+        FROM (SELECT {", ".join(keys)}, {sql.each("min", values)} FROM copies
             WHERE _served GROUP BY ALL) s
         WHERE NOT own._served AND {" AND ".join(f"own.{key} = s.{key}" for key in keys)}""")
 
@@ -65,12 +82,13 @@ def _combine_copies(db: sql.Database, schema: Schema) -> None:
     db.execute(f"""
         CREATE TEMP TABLE slots AS
         SELECT list_id, position, {sql.each("min", map(sql.name, of_slot))},
-            {sql.each("max", schema.outcomes)}, min(_line) AS _line,
+            {sql.each("min", ["_line", "_incoming", "_filled"])},
+            {sql.each("max", [*schema.outcomes, *_SHIFTS])},
             {_clash(of_slot, "rows at one position")} AS _clash, {across}
         FROM copies WHERE _fault IS NULL GROUP BY list_id, position;
 
         CREATE TEMP TABLE heads AS
-        SELECT list_id, bool_and(_served) AS _served,
+        SELECT list_id, bool_and(_served) AS _served, min(_surface) AS _surface,
             {sql.each("min", ["timestamp", "_release", "_traffic", *map(sql.name, of_list)])},
             {_clash(of_list, "rows of one list")} AS _clash, {across}
         FROM copies WHERE _fault IS NULL GROUP BY list_id""")
@@ -101,7 +119,7 @@ def _find_faults(db: sql.Database) -> None:
 def _store(db: sql.Database, schema: Schema) -> None:
     of_list = ["timestamp", "user_id", "experiment", "arm", *map(sql.name, schema.context)]
     columns = [
-        "list_id, origins._file, slots.* EXCLUDE (list_id, _clash, _across)",
+        "list_id, origins._file, _surface, slots.* EXCLUDE (list_id, _clash, _across)",
         *(f"heads.{name}" for name in of_list),
     ]
     sound = "slots ANTI JOIN found USING (list_id)"
