@@ -74,8 +74,8 @@ def transaction(db: Database) -> Iterator[None]:
 
 
 @contextmanager
-def explained(folder: Path, memory_mb: int) -> Iterator[None]:
-    """Say what to do when a database in `folder` runs out of memory or disk."""
+def explained(folder: Path, memory_mb: int, cure: str = "") -> Iterator[None]:
+    """Say what to do when a database in `folder` runs out of memory or disk, or is unreadable."""
     try:
         yield
     except duckdb.OutOfMemoryException as error:
@@ -83,8 +83,11 @@ def explained(folder: Path, memory_mb: int) -> Iterator[None]:
             f"DuckDB ran out of room: raise training.memory_mb from {memory_mb}, or free some "
             f"disk under {folder}. Nothing is lost. ({str(error).splitlines()[0]})"
         ) from error
-    except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
+    except duckdb.Error as error:
+        of_files = (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException)
+        if type(error) not in (*of_files, duckdb.Error):  # a wrong checksum has no class of its own
+            raise
         raise EvalgenError(
             f"The database in {folder} could not be read or written. If the disk is full, free "
-            f"some and run again; nothing is lost. ({error})"
+            f"some and run again; nothing is lost. {cure} ({error})"
         ) from error

@@ -15,7 +15,7 @@ from evalgen.data.parsing.schema import Schema
 from evalgen.data.sources import LogFile, find_logs
 from evalgen.data.storage import ledger
 from evalgen.data.storage.archive import Archive
-from evalgen.data.storage.database import open_database
+from evalgen.data.storage.database import COPIES, DATABASE_FILE, UNLISTED, open_database
 from evalgen.data.storage.intake import changed_files, take_in
 from evalgen.data.storage.waiting import admit_lists
 from evalgen.errors import EvalgenError
@@ -56,7 +56,11 @@ class Warehouse:
         """Hold the project's lock and the warehouse, brought in line with the settings."""
         warehouse = cls(project)
         memory_mb = project.settings.training.memory_mb
-        with project.locked(), sql.explained(project.state, memory_mb):
+        cure = (
+            f"If another program has {warehouse._folder / DATABASE_FILE} open, close that. If the "
+            "file is damaged, move it out of the project: it is rebuilt from the stored copies."
+        )
+        with project.locked(), sql.explained(project.state, memory_mb, cure):
             warehouse._connect()
             try:
                 warehouse._reload()
@@ -70,8 +74,7 @@ class Warehouse:
         stored = (
             "SELECT path, refusal FROM kept.files JOIN tried ON id = _file WHERE refusal NOT NULL"
         )
-        for name, reason in self.db.execute(stored).fetchall():
-            report.refused[name] = f"{reason} Its rows are kept until the settings fit them again."
+        report.refused.update(self.db.execute(stored).fetchall())
         for path in self.schema.logs.paths:
             if not (self.project.root / path).exists():
                 say(f"There is nothing at {path} (logs.paths). Any rows read from it are kept.")
@@ -144,6 +147,7 @@ class Warehouse:
             self.db.execute(f"DELETE FROM kept.seen WHERE {digests}", [name])
             if not sql.one(self.db, f"DELETE FROM kept.withdrawn WHERE {digests}", name):
                 raise EvalgenError(f"{name} has not been withdrawn.")
+        self.archive.sweep()
 
     def erase(self, users: list[str]) -> int:
         """Remove these users' rows for good, also from files read later. Counts the lists."""
@@ -156,18 +160,20 @@ class Warehouse:
         self._connect()
         self._reload()
         blank_served_lists(self.project, set(users))
+        if any((self._folder / UNLISTED).glob("*")):
+            say(f"The copies in {self._folder / UNLISTED} may still hold their rows. Delete them.")
         return lists
 
     def _connect(self) -> None:
-        (self._folder / "copies").mkdir(parents=True, exist_ok=True)
+        (self._folder / COPIES).mkdir(parents=True, exist_ok=True)
         memory_mb = self.project.settings.training.memory_mb
-        self.db = open_database(self._folder / "warehouse.duckdb", self.schema, memory_mb)
-        self.archive = Archive(self.db, self._folder / "copies", self.schema)
+        self.db = open_database(self._folder, self.schema, memory_mb)
+        self.archive = Archive(self.db, self._folder / COPIES, self.schema)
         self.archive.sweep()
 
     def _reload(self) -> None:
         if files := self.archive.untried():
-            say("Reading the stored logs again, after new settings, an upgrade or an erasure.")
+            say("Rebuilding the warehouse from its stored copies of the logs.")
             for file in progress(files, "Reading stored logs"):
                 self.archive.reload(file)
             self._finish(_now())

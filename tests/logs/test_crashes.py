@@ -45,6 +45,14 @@ def test_sigkill_after_each_step(half_loaded, clean):
     assert len(list((shop.root / "state/warehouse/copies").iterdir())) == 3
 
 
+@pytest.mark.parametrize("step", ["take_in", "save_index"])
+def test_sigkill_and_then_the_loss_of_the_database(step, half_loaded, clean):
+    ended = subprocess.run([sys.executable, "-c", DOOMED, half_loaded.root, step], check=False)
+    assert ended.returncode == -signal.SIGKILL
+    (half_loaded.root / "state/warehouse/warehouse.duckdb").unlink()
+    assert (half_loaded.ingest().totals, half_loaded.version) == (clean.totals, clean.version)
+
+
 @pytest.mark.parametrize("largest_file", [1000, 4000])
 def test_writes_that_fail(largest_file, half_loaded, clean):
     ended = subprocess.run(

@@ -78,6 +78,45 @@ def test_a_name_that_is_reused_keeps_the_earlier_lists(shop, clean):
     assert shop.ingest().version == clean.version
 
 
+@pytest.mark.parametrize(
+    "day_two",
+    [
+        clean_frame().with_columns(pl.col("timestamp").str.replace("2026-03", "2026-04")),
+        clean_frame().with_columns(pl.col("item_id", "user_id") + "0"),
+        clean_frame().drop("timestamp", "user_id").with_columns(pl.col("item_id") + "0"),
+    ],
+)
+def test_list_ids_that_restart_do_not_replace_the_day_before(day_two, shop, clean):
+    shop.drop("export.csv", CLEAN)
+    file = shop.ingest().drop("export.csv", day_two.head(60).write_csv())
+    assert "reuses the list ids of its earlier version" in shop.ingest().refused["logs/export.csv"]
+    assert shop.version == clean.version
+    shop.drop("export.csv", day_two.with_columns(list_id="2-" + pl.col("list_id")).write_csv())
+    assert (shop.ingest().totals.lists, shop.refused) == (80, {})
+    shop.drop("export.csv", day_two.write_csv())
+    with shop.open() as warehouse:
+        warehouse.withdraw(file)
+        warehouse.restore(file)
+    assert (shop.ingest().totals.lists, shop.refused) == (40, {})
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        pl.col("timestamp").str.replace("Z", "-08:00"),
+        pl.col("item_id") + ".0",
+        pl.col("user_id") + "?",
+        (pl.col("click") + 1) % 2,
+        pl.col("price") * 100,
+    ],
+)
+def test_a_whole_column_can_be_mended_in_place(mistake, shop, clean):
+    shop.drop("export.csv", clean_frame().with_columns(mistake).write_csv())
+    assert shop.ingest().version != clean.version
+    shop.drop("export.csv", CLEAN)
+    assert (shop.ingest().version, shop.refused) == (clean.version, {})
+
+
 def test_files_may_gain_a_column(shop):
     shop.drop("a.csv", clean_frame().head(60).drop("price").write_csv())
     shop.drop("b.csv", clean_frame().tail(63).write_csv())

@@ -35,14 +35,20 @@ def old(shop):
     shop.ingest()
     shutil.rmtree(shop.root / "logs")
     folder = shop.root / "state/warehouse"
+    (folder / "index.json").unlink()
     new = (folder / "warehouse.duckdb").rename(shop.root / "new.duckdb")
     with duckdb.connect(folder / "warehouse.duckdb") as db:
         db.execute(f"ATTACH '{new}' AS new; {FORMAT_2}")
     return shop
 
 
-def test_rows_erasures_and_withdrawals_are_kept(old):
+@pytest.mark.parametrize("then_lost", [False, True])
+def test_rows_erasures_and_withdrawals_are_kept(then_lost, old):
     totals = old.totals
+    if then_lost:
+        with old.open():
+            pass
+        (old.root / "state/warehouse/warehouse.duckdb").unlink()
     old.drop("again.csv", csv_of(LINES[:6]))
     old.drop("c again.csv", WITHDRAWN)
     assert (old.ingest().totals, old.refused, totals.lists) == (totals, {}, 36)

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from evalgen.data import sql
 from evalgen.data.erasure import erased_lines
 from evalgen.data.formats.copies import Copy
@@ -10,7 +13,9 @@ from evalgen.data.parsing.events import dialect_of
 from evalgen.data.parsing.schema import Schema
 from evalgen.data.parsing.table import REASON_COLUMN, Table
 from evalgen.data.storage import ledger, loading
-from evalgen.data.storage.database import define_impressions, settings_id
+from evalgen.data.storage.database import DATABASE_FILE, define_impressions, settings_id
+from evalgen.data.storage.index import save_index
+from evalgen.data.storage.versions import refuse_restarted_ids
 from evalgen.errors import EvalgenError
 
 _KEYS = {
@@ -95,6 +100,16 @@ class Archive:
             db, "SELECT (path, accepted_under) FROM kept.files WHERE id = ?", file
         )
         try:
+            pq.read_metadata(self.table_of(file).copy.file)
+        except (FileNotFoundError, pa.ArrowInvalid):
+            self._refuse(
+                file,
+                f"its stored copy {self.table_of(file).copy.file} is missing or damaged. Put it "
+                f"back and delete {DATABASE_FILE}. Or `evalgen withdraw` the log file, and then "
+                "`evalgen restore` it if you still have it.",
+            )
+            return
+        try:
             table = self._without_erased(file, path)
             with sql.transaction(db):
                 parts = loading.parts_of(table, path, self.schema)
@@ -106,7 +121,7 @@ class Archive:
                     "UPDATE kept.files SET accepted_under = ? WHERE id = ?", [settings, file]
                 )
         except EvalgenError as error:
-            db.execute("INSERT INTO tried VALUES (?, ?)", [file, str(error)])
+            self._refuse(file, f"{error} Its rows are kept until the settings fit them again.")
 
     def remove(self, files: list[int]) -> None:
         """Take whole files out. The caller holds a transaction."""
@@ -118,11 +133,14 @@ class Archive:
         define_impressions(self.db, self.schema)
 
     def sweep(self) -> None:
-        """Delete the copies that were replaced, refused or cut short by a crash."""
-        kept = set(sql.column(self.db, "SELECT copy FROM kept.files"))
+        """Save the index, then delete the copies that were replaced, refused or cut short."""
+        kept = save_index(self.db, self.folder.parent).copies
         for file in self.folder.iterdir():
             if file.name not in kept:
                 file.unlink()
+
+    def _refuse(self, file: int, reason: str) -> None:
+        self.db.execute("INSERT INTO tried VALUES (?, ?)", [file, reason])
 
     def _settle(self, file: int) -> None:
         ledger.settle(self.db, self.schema, file)
@@ -144,6 +162,7 @@ class Archive:
         replaced = []
         if older:
             old = f"_file IN {tuple(older)}"
+            refuse_restarted_ids(db, old, file)
             replaced += [
                 f"""SELECT _file, _line FROM {table} WHERE {old} AND (_fault IS NOT NULL
                     OR {key} IN (SELECT {key} FROM {table} WHERE _file = {file}))"""

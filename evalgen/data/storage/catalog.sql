@@ -1,4 +1,4 @@
--- What cannot be derived again, and so outlives a change of settings.
+-- What cannot be derived again, and so outlives a change of settings and is saved in index.json.
 CREATE SCHEMA kept;
 
 -- One row for each stored copy. A higher id was read later. A file that has grown has several

@@ -1,12 +1,16 @@
 """Opens the warehouse's file, and starts its derived tables afresh when they are out of date."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 from evalgen.data import sql
 from evalgen.data.parsing.schema import SQL_TYPES, Schema
+from evalgen.data.storage.index import INDEX_FILE, Index
 from evalgen.errors import EvalgenError
+from evalgen.progress import say
 from evalgen.store import fingerprint, flush
 
+DATABASE_FILE, COPIES, UNLISTED = "warehouse.duckdb", "copies", "unlisted"
 FORMAT = 3
 """Raise it when the tables or the rules of reading change."""
 _CHECKS = 2
@@ -21,21 +25,25 @@ def settings_id(schema: Schema) -> str:
     )
 
 
-def open_database(file: Path, schema: Schema, memory_mb: int) -> sql.Database:
+def open_database(folder: Path, schema: Schema, memory_mb: int) -> sql.Database:
+    """The database says what is kept, unless it is missing or older than the saved index."""
+    file, index = folder / DATABASE_FILE, Index.read(folder)
     if not file.exists():
-        _replace(file, schema)
-    db = sql.connect(file, memory_mb)
-    found = sql.one(db, "SELECT format FROM meta")
-    if found > FORMAT:
-        db.close()
-        raise EvalgenError(
-            f"{file} has format {found}, and this evalgen reads up to format {FORMAT}. "
-            "Upgrade evalgen; the warehouse has not been changed."
-        )
-    if sql.one(db, "SELECT derived_from FROM meta") == _derived_from(db, schema):
-        return db
-    db.execute("CHECKPOINT").close()
-    _replace(file, schema)
+        _set_aside_unlisted(folder, index)
+    else:
+        with ExitStack() as closing:
+            db = closing.enter_context(sql.connect(file, memory_mb))
+            _refuse_newer(db, file)
+            own = Index.of(db)
+            if index is None or index.saves > own.saves:
+                _set_aside_unlisted(folder, index or own)
+            if index is None or index.saves <= own.saves:
+                index = own
+                if sql.one(db, "SELECT derived_from FROM meta") == _derived_from(db, schema):
+                    closing.pop_all()
+                    return db
+            db.execute("CHECKPOINT")
+    _replace(file, schema, index or Index())
     return sql.connect(file, memory_mb)
 
 
@@ -59,7 +67,7 @@ def create_tables(db: sql.Database, schema: Schema) -> None:
             WHERE position IS NOT NULL
             UNION ALL FROM merged;
         CREATE VIEW shown AS FROM sound ANTI JOIN (FROM ledger WHERE waiting) USING (list_id);
-        INSERT INTO meta VALUES ({FORMAT}, NULL, NULL, 0)""")
+        INSERT INTO meta VALUES ({FORMAT}, NULL, NULL, 0, 0)""")
     define_impressions(db, schema)
 
 
@@ -122,27 +130,50 @@ def _joined(db: sql.Database, rows: str, table: str, key: str, known: list[str])
     return f"(SELECT r.* REPLACE ({filled}) FROM {rows} r {join})"
 
 
+def _refuse_newer(db: sql.Database, file: Path) -> None:
+    if (found := sql.one(db, "SELECT format FROM meta")) > FORMAT:
+        raise EvalgenError(
+            f"{file} has format {found}, and this evalgen reads up to format {FORMAT}. "
+            "Upgrade evalgen; the warehouse has not been changed."
+        )
+
+
+def _set_aside_unlisted(folder: Path, index: Index | None) -> None:
+    """With one of the two records lost, a copy that the other lacks may not be a leftover."""
+    listed = index.copies if index else set()
+    unlisted = [copy for copy in (folder / COPIES).iterdir() if copy.name not in listed]
+    if not unlisted:
+        return
+    if index is None:
+        raise EvalgenError(
+            f"{folder} holds copies of logs, but no {DATABASE_FILE} or sound {INDEX_FILE} to say "
+            "what they are. Nothing has been deleted. Put either file back, from a backup if need "
+            "be. Or move the whole folder away to start afresh from the log files that you still "
+            "have, and then repeat any `evalgen erase` and `evalgen withdraw`."
+        )
+    (folder / UNLISTED).mkdir(exist_ok=True)
+    for copy in unlisted:
+        copy.rename(folder / UNLISTED / copy.name)
+    say(
+        f"Moved {len(unlisted):,} copies that no finished ingest accounts for to "
+        f"{folder / UNLISTED}. They are not read; delete them if no logs are missing."
+    )
+
+
 def _derived_from(db: sql.Database, schema: Schema) -> str:
     erasures = sql.one(db, "SELECT count(*) FROM kept.erased_users")
-    return f"{FORMAT} {settings_id(schema)} {erasures}"
+    return f"{settings_id(schema)} {erasures} {FORMAT}"
 
 
-def _replace(file: Path, schema: Schema) -> None:
-    """Swap in a new file with the old catalogue. Unlike DELETE, that leaves no erased bytes."""
+def _replace(file: Path, schema: Schema, index: Index) -> None:
+    """Swap in a new file with only what is kept. Unlike DELETE, that leaves no erased bytes."""
     aside = file.with_suffix(".partial")
-    for leftover in (aside, aside.with_suffix(".partial.wal")):
+    for leftover in (aside, Path(f"{aside}.wal"), Path(f"{file}.wal")):
         leftover.unlink(missing_ok=True)
     with sql.connect(aside) as db:
         with sql.transaction(db):
             create_tables(db, schema)
-        if file.exists():
-            tables = sql.column(
-                db, "SELECT table_name FROM duckdb_tables WHERE schema_name = 'kept'"
-            )
-            db.execute(f"ATTACH {sql.text(file)} AS old (READ_ONLY)")
-            for table in tables:
-                db.execute(f"INSERT INTO kept.{table} BY NAME FROM old.kept.{table}")
-            db.execute("DETACH old")
+            index.load_into(db)
         db.execute("UPDATE meta SET derived_from = ?", [_derived_from(db, schema)])
         db.execute("CHECKPOINT")
     aside.replace(file)

@@ -4,7 +4,8 @@ CREATE TABLE meta (
     format INTEGER,
     derived_from VARCHAR,
     version VARCHAR,            -- NULL until someone asks for it
-    items_known_below INTEGER   -- first_shown is right for the files below this id
+    items_known_below INTEGER,  -- first_shown is right for the files below this id
+    saves INTEGER               -- of index.json
 );
 
 -- The files that have been tried under the present settings.
