@@ -43,7 +43,7 @@ def file_overheads(workload: Workload, project: Path) -> dict[str, str]:
 def _search(ranker: Ranker, bodies: list[dict]) -> None:
     rng = np.random.default_rng(0)
     for body in bodies:
-        encoded = ranker.encoder.encode(body | body["context"], body["candidates"])
+        encoded = ranker.encoder.encode(body | body["context"], body["candidates"], body["k"])
         prepared = ranker.networks.prepare(encoded, np.array([body["k"]]))
         best_lists(prepared, ranker.manifest.search, rng)
 

@@ -60,8 +60,10 @@ def serve(deployment: Deployment, world: World, requests: Requests, day: int) ->
 def logged(
     world: World, requests: Requests, order: Array, day: int, rng: np.random.Generator
 ) -> pl.DataFrame:
+    """As the warehouse holds what the service logged."""
     return shown_rows(world, requests, order).with_columns(
         click=world.browse(requests, order, rng)[0].ravel(),
+        incoming_position=order.ravel() + 1,
         list_id=pl.format(f"{day}-{{}}", pl.int_range(pl.len()) // order.shape[1]),
         timestamp=START + timedelta(day),
     )

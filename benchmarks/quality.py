@@ -136,6 +136,12 @@ def summarise(runs: pl.DataFrame) -> list[pl.DataFrame]:
     ]
 
 
+def print_tables(*tables: pl.DataFrame) -> None:
+    with pl.Config(tbl_formatting="MARKDOWN", tbl_rows=-1, tbl_cols=-1, tbl_width_chars=300):
+        pl.Config.set_float_precision(4).set_tbl_hide_column_data_types()
+        print(*tables, sep="\n\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--populations", nargs="+", choices=POPULATIONS, default=list(POPULATIONS))
@@ -152,9 +158,7 @@ def main() -> None:
                 figures = measure(population, lists, seed, contender, keep)
                 run |= {f"{contender}_{name}": value for name, value in figures.items()}
                 run[contender] = figures["clicks"]
-    with pl.Config(tbl_formatting="MARKDOWN", tbl_rows=-1, tbl_cols=-1, tbl_width_chars=200):
-        pl.Config.set_float_precision(4).set_tbl_hide_column_data_types()
-        print(*summarise(pl.DataFrame(runs)), sep="\n\n")
+    print_tables(*summarise(pl.DataFrame(runs)))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 
 from benchmarks.peers import Trees
 from evalgen.data.init import create_project
-from evalgen.data.rows import list_lengths, rerank
+from evalgen.data.requests import as_offered, rerank
+from evalgen.data.rows import list_lengths
 from evalgen.data.warehouse import Warehouse
 from evalgen.inference.encoder import Array
 from evalgen.inference.ranker import Ranker
@@ -76,7 +77,12 @@ def ranklens(logs: Logs, folder: Path) -> None:
     evaluator = train_evaluator(*logs.shards, logs.features, TrainingSettings())
     generator = train_generator(evaluator, *logs.shards, TrainingSettings())
     export_release(folder, evaluator, generator, logs.shards[0])
-    orders = {"logged order": logs.test, "default": rerank(logs.test, Ranker.load(folder))}
+    # Candidates come in a new random order: the logged one would give its position bias away.
+    shuffled = logs.test.with_columns(
+        incoming_position=pl.col("position").shuffle(0).over("list_id")
+    )
+    ranked = rerank(as_offered(shuffled, evaluator.encoder), Ranker.load(folder))
+    orders = {"logged order": logs.test, "default": ranked}
     for name, (trees, test) in logs.lightgbm("lambdarank").items():
         scores = pl.Series(trees.predict(test.with_columns(position=test["position"].min())))
         orders[name] = test.sort(pl.col("list_id").rle_id(), -scores)

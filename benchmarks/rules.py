@@ -52,7 +52,9 @@ def compare(name: str, lists: int) -> None:
         bodies = [
             b | {"rules": rules(b["candidates"][-1]["item_id"])} for b in world.bodies(requests)
         ]
-        offers = [offer_to_rank(body, ranker.catalogue, body["k"]) for body in bodies]
+        offers = [
+            offer_to_rank(body, ranker.catalogue, ranker.manifest.length_on) for body in bodies
+        ]
         sorted_by_trees = [offer.arranged(row) for offer, row in zip(offers, scores, strict=True)]
         theirs = true_clicks(world, requests, sorted_by_trees)
         ours = true_clicks(world, requests, [ranker.rank(body).order for body in bodies])

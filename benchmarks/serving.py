@@ -94,10 +94,9 @@ def stages(root: Path, size: tuple[int, int], seconds: float) -> dict[str, float
     deployment, journal = evalgen.load(root), Journal(root / "logs")
     sent = [to_json(body) for body in bodies_of(*size)]
     answers = [deployment.answer(deployment.parser.request(body), RANKED, "id") for body in sent]
-    encode = deployment.live.encoder.encode
     calls = {
         "parsing": lambda i: deployment.parser.request(sent[i]),
-        "encoding": lambda i: encode(answers[i].offer.context, answers[i].offer.items),
+        "encoding": lambda i: answers[i].offer.encoded(deployment.live.encoder),
         "search": lambda i: deployment.serve(sent[i], logged=False),
         "logging": lambda i: journal.served(answers[i]),
         "metrics": lambda i: metrics.count(answers[i]),

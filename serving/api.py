@@ -66,11 +66,11 @@ class Api:
 
     def rank(self, body: bytes) -> Body:
         source = self.source()
-        answer = source.deployment.serve(body, logged=bool(source.journal))
-        if source.journal and answer.ranking.order:
-            self._log(source.journal.served, answer)
-        metrics.count(answer)
-        return answer.response()
+        decision = source.deployment.serve(body, logged=bool(source.journal))
+        if source.journal and decision.ranking.order:
+            self._log(source.journal.served, decision)
+        metrics.count(decision)
+        return decision.response()
 
     def score(self, body: bytes) -> Body:
         return self.source().deployment.score(body)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
-from evalgen.inference.deployment import Answer
+from evalgen.inference.decision import Decision
 from evalgen.inference.request import Body
 from evalgen.store import flush
 
@@ -31,11 +31,8 @@ class Journal:
         self.writer = secrets.token_hex(6)
         self.unflushed: set[Path] = set()
 
-    def served(self, answer: Answer) -> None:
-        context = dict(answer.offer.context)
-        shown = {"candidates": answer.offer.candidates, "shown": answer.ranking.order}
-        asked = {"user_id": context.pop("user_id"), "context": context}
-        self._append("served", answer.marks() | asked | shown)
+    def served(self, decision: Decision) -> None:
+        self._append("served", decision.record())
 
     def clicked(self, feedback: Body) -> None:
         self._append("feedback", feedback)

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from evalgen.inference.deployment import Answer
+from evalgen.inference.decision import Decision
 from evalgen.inference.encoder import Category, Side
 from evalgen.inference.request import Body
 
 SECONDS = (0.0005, 0.001, 0.002, 0.003, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
 
 latency = Histogram(
-    "evalgen_request_seconds", "Time to answer.", ["endpoint", "status"], buckets=SECONDS
+    "evalgen_request_seconds", "Time to decision.", ["endpoint", "status"], buckets=SECONDS
 )
 live = Gauge(
     "evalgen_release", "Workers that serve a release.", ["release"], multiprocess_mode="livesum"
@@ -23,14 +23,15 @@ unknown = Counter("evalgen_unknown_values", "Ids and categories that were not le
 faults = Counter("evalgen_faults", "Missed deadlines, failed logs and refused changes.", ["kind"])
 
 
-def count(answer: Answer) -> None:
-    marks = answer.marks()
+def count(decision: Decision) -> None:
+    marks = decision.marks()
     lists.labels(*(marks[name] or "" for name in ("release", "traffic", "experiment", "arm"))).inc()
-    if answer.late:
+    if decision.late:
         faults.labels("deadline").inc()
-    if answer.ranker:
-        _count_values(answer.ranker.encoder.context, [answer.offer.context])
-        _count_values(answer.ranker.encoder.item, answer.offer.candidates)
+    if decision.ranker:
+        context = {"surface": decision.offer.surface} | decision.offer.context
+        _count_values(decision.ranker.encoder.context, [context])
+        _count_values(decision.ranker.encoder.item, decision.offer.candidates)
 
 
 def _count_values(side: Side, records: Sequence[Body]) -> None:

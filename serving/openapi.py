@@ -41,6 +41,7 @@ REFUSALS = {
 class Item(BaseModel):
     item_id: str
     position: int
+    incoming_position: int
     click_probability: float | None
 
 

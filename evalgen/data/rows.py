@@ -1,16 +1,16 @@
 """Rows, the frame that all parts exchange: one row per shown item, each list's rows together
-and in order. This turns them into arrays for a network, and into requests for a ranker."""
+and in order. This turns them into arrays for a network."""
 
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from evalgen.data.slots import laid_out, locate
 from evalgen.inference.encoder import MISSING, Array, Column, Encoded, Encoder, Number, Side
 from evalgen.inference.ranker import Ranker
-from evalgen.inference.schema import Features
 
 PREDICTED_ROWS = 4096
 """Rows in a batch that is only predicted: few enough to stay in the processor's cache."""
@@ -26,6 +26,8 @@ class EncodedLists(NamedTuple):
     context_numbers: Array
     item_codes: Array  # [rows, columns]
     item_numbers: Array
+    places: Array  # [rows]
+    slots: Array
     starts: Array
 
     def by_length(self, lists: Array, most_rows: int = sys.maxsize) -> Iterator[Array]:
@@ -50,7 +52,8 @@ class EncodedLists(NamedTuple):
         codes = self.item_codes.take(rows, axis=0)
         codes[~real] = MISSING
         context = self.context_codes.take(lists, axis=0), self.context_numbers.take(lists, axis=0)
-        return Encoded(*context, codes, self.item_numbers.take(rows, axis=0))
+        others = (part.take(rows, axis=0) for part in (self.item_numbers, self.places, self.slots))
+        return Encoded(*context, codes, *others)
 
 
 def list_lengths(rows: pl.DataFrame) -> Array:
@@ -60,8 +63,13 @@ def list_lengths(rows: pl.DataFrame) -> Array:
 def encode_lists(rows: pl.DataFrame, encoder: Encoder) -> EncodedLists:
     lengths = list_lengths(rows)
     starts = lengths.cumsum() - lengths
-    contexts, items = _encode(rows[starts], encoder.context), _encode(rows, encoder.item)
-    return EncodedLists(lengths, *contexts, *items, starts)
+    where = locate(laid_out(rows, encoder.features), encoder)
+    firsts = rows[starts]
+    if encoder.adds_surface:
+        firsts = firsts.with_columns(where["surface"].gather(starts))
+    contexts, items = _encode(firsts, encoder.context), _encode(rows, encoder.item)
+    places, slots = (where[name].to_numpy().astype(np.int64) for name in ("place", "slot"))
+    return EncodedLists(lengths, *contexts, *items, places, slots, starts)
 
 
 def predict_rows(
@@ -81,31 +89,6 @@ def predict_rows(
 def predict(rows: pl.DataFrame, ranker: Ranker) -> Array:
     """The click probability of each row under a release."""
     return predict_rows(rows, ranker.encoder, ranker.networks.clicks)
-
-
-def requests_of(rows: pl.DataFrame, features: Features) -> Iterator[dict[str, Any]]:
-    """For each list, the `/rank` request that would offer its items again."""
-    declared = [name for name in ["user_id", *features.kinds] if name in rows.columns]
-    records = iter(rows.select("item_id", *declared).iter_rows(named=True))
-    for length in list_lengths(rows).tolist():
-        shown = [next(records) for _ in range(length)]
-        yield {
-            "user_id": shown[0].get("user_id"),
-            "context": {name: shown[0].get(name) for name in features.context},
-            "candidates": [{n: row.get(n) for n in ["item_id", *features.item]} for row in shown],
-            "k": length,
-        }
-
-
-def rerank(rows: pl.DataFrame, ranker: Ranker) -> pl.DataFrame:
-    """The same lists in the ranker's order. Second showings of an item go last."""
-    numbers: list[int] = []
-    for request in requests_of(rows, ranker.features):
-        shown = [candidate["item_id"] for candidate in request["candidates"]]
-        firsts = [shown.index(item_id) for item_id in ranker.rank(request).item_ids]
-        order = firsts + sorted(set(range(len(shown))) - set(firsts))
-        numbers += [len(numbers) + place for place in order]
-    return rows[numbers].with_columns(rows["position"])
 
 
 def _encode(rows: pl.DataFrame, side: Side) -> tuple[Array, Array]:

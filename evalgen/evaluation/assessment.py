@@ -1,15 +1,19 @@
 """All that is asked of one evaluator: offline measures and checks, and the A/B gate."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from evalgen.data.datasets import Dataset
 from evalgen.evaluation import offline
 from evalgen.evaluation.evidence import Assessment
 from evalgen.evaluation.history import History
 
+if TYPE_CHECKING:
+    from evalgen.models.evaluator import Evaluator
+
 
 def assess(
-    model: offline.ClickModel, folds: Mapping[str, int], dataset: Dataset, history: History
+    model: "Evaluator", folds: Mapping[str, int], dataset: Dataset, history: History
 ) -> Assessment:
     """`folds` are those that the model was trained with."""
     baseline = offline.PositionOnly.fit(dataset.train)
@@ -24,5 +28,8 @@ def assess(
             offline.check_beats_position(measures, position_only),
             offline.check_calibration(scored),
         ],
-        gate=history.gate(model, folds, baseline),
+        gate=history.gate(model, folds, baseline, model.predict_alone),
+        surfaces={
+            name: offline.measure_surface(rows) for name, rows in offline.by_surface(scored).items()
+        },
     )

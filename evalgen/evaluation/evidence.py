@@ -124,6 +124,8 @@ class Gate(Strict):
     lists_per_test_needed: int | None = None
     points: list[Point] = []
     left_out: dict[str, str] = {}
+    coverage: list[Check] = []
+    """The kinds of effect that the tests do and do not vouch for."""
 
     def summary(self) -> Self:
         """Without what it says of single tests."""
@@ -146,6 +148,14 @@ class PositionRate(Strict):
     predicted: float
 
 
+class SurfaceMeasures(Strict):
+    lists: int
+    observed: float
+    """Clicks per list, as are those `predicted`."""
+    predicted: float
+    measures: Measures
+
+
 class Assessment(Strict):
     """An evaluator on the held-out lists and on the A/B history."""
 
@@ -154,6 +164,7 @@ class Assessment(Strict):
     calibration: list[PositionRate]
     checks: list[Check]
     gate: Gate
+    surfaces: dict[str, SurfaceMeasures] = {}
 
 
 class ReleaseCheck(Strict):
@@ -162,8 +173,14 @@ class ReleaseCheck(Strict):
     passed: bool
     reason: str
     lists: int
+    whole_sets: bool = False
+    """Whether the lists' candidates were the real ones."""
     over_logged: Gain
+    """Over the incoming order."""
+    at_worst: Gain | None = None
+    """The same, on the reading of the logs that is least kind to the ranker."""
     over_live: Gain | None
+    surfaces: dict[str, Gain] = {}
 
 
 class LiveGain(Strict):

@@ -1,20 +1,23 @@
 """The A/B history: its results, its lists, and an evaluator's predictions of it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import polars as pl
 
 from evalgen.data import sql
 from evalgen.data.datasets import shards_in, write_shards
+from evalgen.data.parsing.schema import Schema
 from evalgen.data.roles import draw, first_day, healthy_lists
 from evalgen.data.sql import Database
 from evalgen.data.warehouse import Warehouse
 from evalgen.evaluation.ab import analyse
 from evalgen.evaluation.arms import summarise, with_guardrails
+from evalgen.evaluation.coverage import coverage
 from evalgen.evaluation.evidence import ABResults, ArmResult, Gate, Health
 from evalgen.evaluation.folds import NO_FOLD, blind_member, rerun_groups
 from evalgen.evaluation.gate import decide, point_of
@@ -31,6 +34,11 @@ NOT_BLIND = (
     "there are two members or more, and 30% of the training lists remain)"
 )
 SAMPLED_USERS = 2_000
+_PLACED = """SELECT experiment FROM impressions WHERE experiment IS NOT NULL GROUP BY experiment
+    HAVING count_if(incoming_position <> position) > count(*) / 50 ORDER BY experiment"""
+
+Predict = Callable[[pl.DataFrame, int | None], np.ndarray]
+"""From rows and a member to click probabilities."""
 
 
 class Findings(Strict):
@@ -42,6 +50,8 @@ class Findings(Strict):
     groups: dict[str, str]
     control: str
     clicks_per_list: float
+    placed: list[str]
+    """The tests whose logs say that items were shown away from their incoming places."""
 
     @property
     def counted(self) -> list[ArmResult]:
@@ -60,7 +70,7 @@ class History:
         gate = _with_served_tests(settings)
 
         def fill(folder: Path) -> None:
-            findings = _find(db, health, gate, settings.logs.guardrails)
+            findings = _find(db, health, gate, warehouse.schema)
             tests = ", ".join(sql.text(arm.experiment) for arm in findings.counted) or "NULL"
             lists = f"(FROM {healthy_lists(health)} WHERE experiment IN ({tests}))"
             write_shards(db, lists, settings.features, {}, folder / "lists")
@@ -74,8 +84,17 @@ class History:
     def findings(self) -> Findings:
         return Findings.model_validate_json((self.folder / "findings.json").read_bytes())
 
-    def gate(self, model: ClickModel, folds: Mapping[str, int], baseline: PositionOnly) -> Gate:
-        """The verdict on a model trained with `folds`. No member predicts a test that it saw."""
+    def gate(
+        self,
+        model: ClickModel,
+        folds: Mapping[str, int],
+        baseline: PositionOnly,
+        alone: Predict | None = None,
+    ) -> Gate:
+        """The verdict on a model trained with `folds`. No member predicts a test that it saw.
+
+        Given the model's predictions for items `alone`, it also says what the tests vouch for.
+        """
         found = self.findings
         members = {
             arm.experiment: blind_member(arm.experiment, folds, found.groups)
@@ -83,35 +102,37 @@ class History:
         }
         seen = {test: NOT_BLIND for test, member in members.items() if member == NO_FOLD}
         blind = {test: member for test, member in members.items() if test not in seen}
-        totals = self._predict(model, blind, baseline)
-        points = []
-        for arm in found.counted:
-            if arm.experiment in blind:
-                treated, control = (totals[arm.experiment, a] for a in (arm.arm, found.control))
-                scale = arm.control_lists / arm.lists
-                gains = (scale * t / c - 1 for t, c in zip(treated, control, strict=True))
-                points.append(point_of(arm, *gains))
-        return decide(points, found.left_out | seen, found.clicks_per_list)
+        arms = [arm for arm in found.counted if arm.experiment in blind]
+        gains = self._gains(arms, blind, [baseline.predict, model.predict, *filter(None, [alone])])
+        points = [point_of(arm, each[1], each[0]) for arm, each in zip(arms, gains, strict=True)]
+        gate = decide(points, found.left_out | seen, found.clicks_per_list)
+        if alone is None:
+            return gate
+        list_blind = [g[2] - g[0] for p, g in zip(points, gains, strict=True) if p in gate.points]
+        placed = len({point.experiment for point in gate.points} & {*found.placed})
+        return gate.model_copy(update={"coverage": coverage(gate, list_blind, placed)})
 
-    def _predict(
-        self, model: ClickModel, members: Mapping[str, int | None], baseline: PositionOnly
-    ) -> dict[tuple[str, str], tuple[float, float]]:
-        """The clicks that the model and the baseline expect of each test's arms."""
+    def _gains(
+        self, arms: list[ArmResult], members: Mapping[str, int | None], models: list[Predict]
+    ) -> list[list[float]]:
+        """For each arm, the gain over its control that each model expects."""
         sums = []
         for shard in map(read_shard, shards_in(self.folder / "lists")):
             for member in sorted(set(members.values()), key=str):
                 tests = [test for test in members if members[test] == member]
                 rows = shard.filter(pl.col("experiment").is_in(tests))
                 if not rows.is_empty():
-                    predicted = rows.select(
-                        "experiment",
-                        "arm",
-                        model=pl.Series(model.predict(rows, member), dtype=pl.Float64),
-                        baseline=baseline.predict(rows),
-                    )
+                    clicks = (predict(rows, member).astype(float) for predict in models)
+                    columns = (pl.Series(str(n), each) for n, each in enumerate(clicks))
+                    predicted = rows.select("experiment", "arm", *columns)
                     sums.append(predicted.group_by("experiment", "arm").sum())
-        totals = pl.concat(sums).group_by("experiment", "arm").sum().rows() if sums else []
-        return {(test, arm): (clicks, plain) for test, arm, clicks, plain in totals}
+        summed = pl.concat(sums).group_by("experiment", "arm").sum().rows() if sums else []
+        totals = {(test, arm): np.array(clicks) for test, arm, *clicks in summed}
+        gains = []
+        for arm in arms:
+            treated, control = (totals[arm.experiment, a] for a in (arm.arm, self.findings.control))
+            gains.append((arm.control_lists / arm.lists * treated / control - 1).tolist())
+        return gains
 
 
 def _with_served_tests(settings: Settings) -> GateSettings:
@@ -120,7 +141,8 @@ def _with_served_tests(settings: Settings) -> GateSettings:
     return settings.gate.model_copy(update={"planned_splits": splits})
 
 
-def _find(db: Database, health: Health, gate: GateSettings, guardrails: list[str]) -> Findings:
+def _find(db: Database, health: Health, gate: GateSettings, schema: Schema) -> Findings:
+    guardrails = schema.logs.guardrails
     tested = f"(FROM {healthy_lists(health)} WHERE experiment IS NOT NULL)"
     tests = summarise(db, with_guardrails(f"FROM {tested}", guardrails), len(guardrails))
     if health.clicked_only:
@@ -141,6 +163,7 @@ def _find(db: Database, health: Health, gate: GateSettings, guardrails: list[str
         groups=rerun_groups(_sampled_assignments(db)),
         control=gate.control,
         clicks_per_list=health.clicks / max(health.lists, 1),
+        placed=sql.column(db, _PLACED) if "incoming_position" in schema.optional else [],
     )
 
 

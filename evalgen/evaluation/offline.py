@@ -8,10 +8,12 @@ from typing import Protocol, Self
 import numpy as np
 import polars as pl
 
-from evalgen.evaluation.evidence import Check, Gain, Measures, PositionRate
+from evalgen.evaluation.evidence import Check, Gain, Measures, PositionRate, SurfaceMeasures
+from evalgen.inference.surfaces import MOST_SURFACES
 
 CALIBRATION_TOLERANCE = 0.2
 LOG_LOSS_TOLERANCE = 0.005
+NAMELESS = "(no surface)"
 MOST_EXCUSED = 0.01
 """The most of a challenger's higher log loss that is put down to chance."""
 UNIT = pl.coalesce("user " + pl.col("user_id"), "list " + pl.col("list_id")).alias("unit")
@@ -24,27 +26,32 @@ class ClickModel(Protocol):
 
 @dataclass(frozen=True)
 class PositionOnly:
-    """The click rate of each logged position, drawn a little towards the overall rate."""
+    """The click rate of each surface's positions, drawn a little towards the overall rate."""
 
-    rates: dict[int, float]
+    rates: pl.DataFrame
     overall: float
 
     @classmethod
     def fit(cls, shards: Sequence[Path]) -> Self:
+        rows = pl.scan_parquet(list(shards), glob=False)
         counts = (
-            pl.scan_parquet(list(shards), glob=False)
-            .group_by("position")
+            rows.group_by(_surface(rows.collect_schema()), "position")
             .agg(pl.col("click").cast(pl.Int64).sum(), pl.len().cast(pl.Int64))
             .collect(engine="streaming")
         )
         overall = (int(counts["click"].sum()) + 1) / (int(counts["len"].sum()) + 2)
-        rates = {
-            position: (clicks + 5 * overall) / (n + 5) for position, clicks, n in counts.rows()
-        }
-        return cls(rates, overall)
+        rate = (pl.col("click") + 5 * overall) / (pl.col("len") + 5)
+        return cls(counts.select("surface", "position", rate=rate), overall)
 
     def predict(self, rows: pl.DataFrame, member: int | None = None) -> np.ndarray:
-        return rows["position"].replace_strict(self.rates, default=self.overall).to_numpy()
+        slots = rows.select("position", _surface(rows.schema))
+        found = slots.join(self.rates, slots.columns, "left", maintain_order="left")
+        return found["rate"].fill_null(self.overall).to_numpy()
+
+
+def _surface(schema: pl.Schema) -> pl.Expr:
+    named = pl.col("surface") if schema.get("surface") == pl.String else pl.lit(None, pl.String)
+    return named.fill_null(NAMELESS).alias("surface")
 
 
 def score(model: ClickModel, shards: Sequence[Path]) -> pl.DataFrame:
@@ -58,7 +65,23 @@ def read_shard(shard: Path) -> pl.DataFrame:
 
 def with_predictions(rows: pl.DataFrame, model: ClickModel) -> pl.DataFrame:
     predicted = pl.Series(model.predict(rows), dtype=pl.Float64).clip(1e-7, 1 - 1e-7)
-    return rows.select("list_id", UNIT, "position", "click", predicted=predicted)
+    surface = _surface(rows.schema).first().over("list_id")
+    return rows.select("list_id", UNIT, surface, "position", "click", predicted=predicted)
+
+
+def by_surface(scored: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """The rows of each of the commonest surfaces. Nothing, if there is only one."""
+    parts = {name: rows for (name,), rows in scored.group_by("surface", maintain_order=True)}
+    commonest = sorted(parts, key=lambda name: (-parts[name].height, name))[:MOST_SURFACES]
+    return {name: parts[name] for name in commonest} if len(parts) > 1 else {}
+
+
+def measure_surface(scored: pl.DataFrame) -> SurfaceMeasures:
+    lists = scored["list_id"].n_unique()
+    observed, predicted = (float(scored[name].sum()) / lists for name in ("click", "predicted"))
+    return SurfaceMeasures(
+        lists=lists, observed=observed, predicted=predicted, measures=measure(scored)
+    )
 
 
 def measure(scored: pl.DataFrame) -> Measures:

@@ -5,13 +5,13 @@ import os
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from evalgen.errors import EvalgenError
+from evalgen.inference.decision import Decision
 from evalgen.inference.encoder import Array
 from evalgen.inference.first_fit import first_fit
 from evalgen.inference.offer import Offer, Ranking, offer_to_rank, offer_to_score
@@ -27,37 +27,6 @@ GRACE = 0.05
 """Seconds past the deadline in which the lists that were begun may be finished within the rules."""
 
 
-class Answer(NamedTuple):
-    list_id: str
-    ranker: Ranker | None
-    treatment: Treatment
-    offer: Offer
-    ranking: Ranking
-    late: bool = False
-    """Whether the deadline passed."""
-
-    def marks(self) -> Body:
-        """What the response and the log both say of the list."""
-        _, traffic, experiment, arm = self.treatment
-        return {
-            "list_id": self.list_id,
-            "release": self.ranker and self.ranker.release,
-            "experiment": experiment,
-            "arm": arm,
-            "traffic": traffic,
-        }
-
-    def response(self) -> Body:
-        shown = zip_longest(self.ranking.item_ids, self.ranking.click_probabilities)
-        return self.marks() | {
-            "expected_clicks": self.ranker and float(self.ranking.expected_clicks),
-            "items": [
-                {"item_id": item_id, "position": position, "click_probability": chance}
-                for position, (item_id, chance) in enumerate(shown, 1)
-            ],
-        }
-
-
 class Deployment:
     def __init__(self, plan: Plan, releases: Path, before: Self | None = None) -> None:
         """Load the plan's releases from the folder `releases`, unless `before` already has."""
@@ -68,9 +37,9 @@ class Deployment:
             name: loaded.get(name) or Ranker(releases / name) for name in plan.releases
         }
         self.live = self.rankers[plan.live] if plan.live else None
-        self.catalogue, self.usual_length = Catalogue(), MAX_SLOTS
+        self.catalogue, self.usual_length = Catalogue(), _every_candidate
         if self.live:
-            self.catalogue, self.usual_length = self.live.catalogue, self.live.manifest.usual_length
+            self.catalogue, self.usual_length = self.live.catalogue, self.live.manifest.length_on
         elif plan.previous:
             self._remember(releases / plan.previous)
 
@@ -88,11 +57,13 @@ class Deployment:
         if ranker:
             self.parser.narrow(request, ranker.features)
         offer = offer_to_score(request, self.catalogue, MAX_SLOTS)
-        ranking = _predicted(ranker, offer, np.arange(offer.length))
-        return Answer(_new_id(), ranker, RANKED, offer, ranking).response()
+        ranking = (
+            ranker.predict_as_given(offer) if ranker else offer.ranking(np.arange(offer.length))
+        )
+        return Decision(_new_id(), request, ranker, RANKED, offer, ranking).response()
 
-    def serve(self, body: bytes | Mapping[str, Any], logged: bool) -> Answer:
-        """Answer live traffic. Only `logged` traffic is worth a holdout, a test or exploration."""
+    def serve(self, body: bytes | Mapping[str, Any], logged: bool) -> Decision:
+        """Decision live traffic. Only `logged` traffic gets a holdout, a test or exploration."""
         deadline = time.monotonic() + self.settings.deadline_ms / 1000
         request, list_id, treatment = self.parser.request(body), _new_id(), RANKED
         if logged:
@@ -101,7 +72,7 @@ class Deployment:
 
     def answer(
         self, request: Body, treatment: Treatment, list_id: str, deadline: float = math.inf
-    ) -> Answer:
+    ) -> Decision:
         policy = treatment.policy
         ranker = self.rankers[policy.release] if policy.release else self.live
         if ranker:
@@ -111,7 +82,7 @@ class Deployment:
         offer = offer.spaced(policy).until(deadline + GRACE)
         try:
             if ranker and treatment.traffic == "explore":
-                ranking = ranker.explore(offer, _chance(list_id))
+                ranking = ranker.explore(offer, _chance(list_id), deadline)
             elif ranker and policy.order == "ranked":
                 ranking = ranker.search(offer, deadline)
             else:
@@ -121,7 +92,8 @@ class Deployment:
             assert offer.rules
             wanted = preference(policy, offer.items, _chance(list_id))
             ranking = _predicted(ranker, offer, first_fit(offer.rules, wanted))
-        return Answer(list_id, ranker, treatment, offer, ranking, time.monotonic() > deadline)
+        late, source = time.monotonic() > deadline, ranker.release if ranker else self.plan.previous
+        return Decision(list_id, request, ranker, treatment, offer, ranking, late, source)
 
     def warm_up(self) -> None:
         """Pay for the first call of each network, and for the tables built on first use."""
@@ -133,8 +105,12 @@ class Deployment:
         """After a rollback to the incoming order, callers still count on `k` and the catalogue."""
         with suppress(EvalgenError):  # Damage may be the very reason for the rollback.
             manifest = Manifest.read(folder)
-            self.usual_length = manifest.usual_length
+            self.usual_length = manifest.length_on
             self.catalogue = Catalogue.model_validate_json(manifest.verified(folder, CATALOGUE))
+
+
+def _every_candidate(surface: str | None) -> int:
+    return MAX_SLOTS
 
 
 def _predicted(ranker: Ranker | None, offer: Offer, chosen: Array) -> Ranking:

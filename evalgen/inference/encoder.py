@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from evalgen.inference.schema import Features, Strict
+from evalgen.inference.schema import MAX_SLOTS, Features, Strict
+from evalgen.inference.surfaces import Surface
 
 Array = NDArray[Any]
 T = TypeVar("T")
@@ -27,6 +28,8 @@ class Encoded(NamedTuple, Generic[T]):
     context_numbers: T
     item_codes: T  # [batch, candidates, columns]
     item_numbers: T
+    places: T  # [batch, candidates], in the incoming order, from 0
+    slots: T  # [batch, slots], as `Surface` numbers them
 
 
 class Coded(Strict):
@@ -147,18 +150,48 @@ class Encoder(Strict):
     item: Side
     new_users: float = 0
     """The share of coming requests whose user the training lists will not hold."""
+    surfaces: list[Surface] = []
+    """The commonest first. Without any, as in format 1, the slots of every list count from 1."""
+    adds_surface: bool = False
+    """Whether the last of the context's columns is the surface, which no one declared."""
 
     @cached_property
     def features(self) -> Features:
+        declared = self.context.columns[1 : -1 if self.adds_surface else None]
         return Features(
-            context={column.name: column.kind for column in self.context.columns[1:]},
+            context={column.name: column.kind for column in declared},
             item={column.name: column.kind for column in self.item.columns[1:]},
         )
 
-    def encode(self, context: dict[str, Any], items: Sequence[dict[str, Any]]) -> Encoded[Array]:
+    def surface(self, name: str | None) -> Surface:
+        """One that was not learnt is taken for the nameless one, or else for the commonest."""
+        named = self._surfaces
+        return named.get(name) or named.get(None) or self.surfaces[0]
+
+    @cached_property
+    def _surfaces(self) -> dict[str | None, Surface]:
+        return {surface.name: surface for surface in self.surfaces or [_ANY_SURFACE]}
+
+    def encode(
+        self,
+        context: dict[str, Any],
+        items: Sequence[dict[str, Any]],
+        length: int,
+        surface: str | None = None,
+        positions: Sequence[int] | None = None,
+    ) -> Encoded[Array]:
         """One request as a batch of one. `context` holds the `user_id` too."""
-        codes, numbers = self.item.encode(_from_records(items))
-        return Encoded(*self.context.encode(_from_records([context])), codes[None], numbers[None])
+        where = self.surface(surface)
+        slots = where.first_slots(length)
+        if positions and self.surfaces:
+            slots = where.slots_at(positions[:length])
+        if self.adds_surface or self.features.context.get("surface") == "category":
+            context = context | {"surface": where.name if self.adds_surface else surface}
+        listed = (*self.item.encode(_from_records(items)), np.arange(len(items)), slots)
+        return Encoded(*self.context.encode(_from_records([context])), *(a[None] for a in listed))
+
+
+_ANY_SURFACE = Surface(name=None, usual_length=MAX_SLOTS, positions=[*range(1, MAX_SLOTS + 1)])
 
 
 def _from_records(records: Sequence[dict[str, Any]]) -> Callable[[Column], Array]:

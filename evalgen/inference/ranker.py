@@ -10,8 +10,9 @@ from zlib import crc32
 
 import numpy as np
 
-from evalgen.inference.decoding import EMPTY, Allow, Steps, decode, epsilon_greedy
+from evalgen.inference.decoding import EMPTY, Allow, Steps
 from evalgen.inference.encoder import Array, Encoded, Encoder
+from evalgen.inference.exploration import explore
 from evalgen.inference.networks import Networks
 from evalgen.inference.offer import Offer, Ranking, offer_to_rank, offer_to_score
 from evalgen.inference.release import CATALOGUE, ENCODER, GRAPHS, Catalogue, Manifest
@@ -19,8 +20,6 @@ from evalgen.inference.request import Fields, Parser
 from evalgen.inference.schema import MAX_SLOTS
 from evalgen.inference.search import Prepared, Search, propose, select
 
-EXPLORED_SLOTS = 0.3
-"""The share of an exploring list's slots that go to a random candidate."""
 NOTHING = Ranking([], [], [])
 
 Propose = Callable[[Prepared, Allow | None], Array]
@@ -47,19 +46,25 @@ class Ranker:
     def rank(self, body: Mapping[str, Any]) -> Ranking:
         """The best list for the body of a `/rank` request."""
         request = self.parser.request(body)
-        return self.search(offer_to_rank(request, self.catalogue, self.manifest.usual_length))
+        return self.search(offer_to_rank(request, self.catalogue, self.manifest.length_on))
 
     def score(self, body: Mapping[str, Any]) -> Ranking:
         """The click probabilities of the body's candidates, in the order given."""
-        offer = offer_to_score(self.parser.request(body), self.catalogue, MAX_SLOTS)
-        return self.predict(offer, np.arange(offer.length))
+        request = self.parser.request(body)
+        return self.predict_as_given(offer_to_score(request, self.catalogue, MAX_SLOTS))
 
-    def predict(self, offer: Offer, chosen: Array) -> Ranking:
+    def predict_as_given(self, offer: Offer) -> Ranking:
+        """Each candidate came in where it stands, unless it names its `incoming_position`."""
+        order = np.arange(offer.length)
+        return self.predict(offer, order, np.array(offer.stated_places or order))
+
+    def predict(self, offer: Offer, chosen: Array, places: Array | None = None) -> Ranking:
         """The click probabilities of a list that something else has chosen."""
         if not len(chosen):
             return NOTHING
-        items = offer.items
-        encoded = self.encoder.encode(offer.context, [items[index] for index in chosen])
+        shown = offer._replace(eligible=[offer.eligible[i] for i in chosen], length=len(chosen))
+        came_in = chosen if places is None else places
+        encoded = shown.encoded(self.encoder)._replace(places=came_in[None])
         return offer.ranking(chosen, self.networks.clicks(encoded)[0])
 
     def search(self, offer: Offer, deadline: float = math.inf) -> Ranking:
@@ -67,7 +72,7 @@ class Ranker:
         if not offer.length:
             return NOTHING
         offer, encoded = self._encode(offer)
-        rng = np.random.default_rng(crc32(b"".join(part.tobytes() for part in encoded)))
+        rng = np.random.default_rng(crc32(b"".join(part.tobytes() for part in encoded[:4])))
 
         def generate(prepared: Prepared, allow: Allow | None) -> Array:
             prepared = prepared._replace(steps=_until(deadline, prepared.steps))
@@ -75,37 +80,29 @@ class Ranker:
 
         prepared, pool = self._pool(offer, encoded, generate)
         if time.monotonic() > deadline:  # No time to compare: take one of the longest.
-            pool = pool[:, [(pool[0] != EMPTY).sum(axis=-1).argmax()]]
+            lengths = (pool[0] != EMPTY).sum(axis=-1)
+            return _best(offer, prepared, pool[:, [lengths.argmax()]])
         return _best(offer, prepared, pool, self.manifest.search)
 
-    def explore(self, offer: Offer, rng: np.random.Generator) -> Ranking:
-        """The generator's greedy list, with some slots given to chance."""
-        if not offer.length:
-            return NOTHING
+    def explore(self, offer: Offer, rng: np.random.Generator, deadline: float) -> Ranking:
+        """The best list, with some slots given to chance."""
+        best = self.search(offer, deadline)
+        if not (explored := explore(offer, np.searchsorted(offer.eligible, best.order), rng)):
+            return best
+        chosen, chances = explored
+        return self.predict(offer, chosen)._replace(chances=chances)
 
-        def wander(prepared: Prepared, allow: Allow | None) -> Array:
-            choose, free = epsilon_greedy(EXPLORED_SLOTS, rng), prepared.free[:, None]
-            return decode(prepared.steps, choose, free, prepared.lengths, allow)
-
-        offer, encoded = self._encode(offer, rng)
-        return _best(offer, *self._pool(offer, encoded, wander))
-
-    def _encode(
-        self, offer: Offer, wildcards: np.random.Generator | None = None
-    ) -> tuple[Offer, Encoded[Array]]:
-        """Of many candidates, keep those that do best alone and, to explore, as many by chance."""
-        encoded = self.encoder.encode(offer.context, offer.items)
-        count = len(offer.places)
-        size = max(self.manifest.search.shortlist or count, 2 * offer.length)
+    def _encode(self, offer: Offer) -> tuple[Offer, Encoded[Array]]:
+        """Of many candidates, keep those that do best alone."""
+        encoded, search = offer.encoded(self.encoder), self.manifest.search
+        count = len(offer.eligible)
+        size = max(search.shortlist or count, 2 * offer.length)
         if count <= size:
             return offer, encoded
-        alone = np.arange(count)[None, :, None]
-        clicks = self.networks.evaluate(*self.networks.embed(*encoded), alone)[0][0, :, 0]
-        kept = offer.shortlist(clicks, size)
-        if wildcards:
-            kept = np.union1d(kept, wildcards.choice(count, size))
-        codes, numbers = encoded.item_codes[:, kept], encoded.item_numbers[:, kept]
-        return offer.among(kept), encoded._replace(item_codes=codes, item_numbers=numbers)
+        alone = self.networks.clicks_alone(encoded)[0]
+        kept = offer.shortlist(alone, size, incoming=search.incoming_margin is not None)
+        fewer = {f: getattr(encoded, f)[:, kept] for f in ("item_codes", "item_numbers", "places")}
+        return offer.among(kept), encoded._replace(**fewer)
 
     def _pool(self, offer: Offer, encoded: Encoded[Array], make: Propose) -> tuple[Prepared, Array]:
         """Lists to choose from. The longest of them keep every rule."""

@@ -10,7 +10,7 @@ from evalgen.errors import EvalgenError
 from evalgen.inference.schema import Features, Strict
 from evalgen.inference.search import Search
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, ENCODER, CATALOGUE = "manifest.json", "encoder.json", "catalogue.json"
 GRAPHS = ("embed", "plan", "step", "evaluate")
 
@@ -21,6 +21,8 @@ class Manifest(Strict):
     generator: str
     features: Features
     usual_length: int
+    usual_lengths: dict[str, int] = {}
+    """Of the surfaces that have their own."""
     search: Search
     checksums: dict[str, str]
 
@@ -36,6 +38,9 @@ class Manifest(Strict):
             return cls.model_validate(fields)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise _damaged(folder, MANIFEST) from error
+
+    def length_on(self, surface: str | None) -> int:
+        return self.usual_lengths.get(surface or "", self.usual_length)
 
     def verified(self, folder: Path, name: str) -> bytes:
         """The bytes of one of the release's files, if they are what was released."""

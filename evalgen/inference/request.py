@@ -1,6 +1,7 @@
 """What a request may say. Bodies are checked straight from JSON, and stay plain dicts."""
 
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -73,7 +74,11 @@ class Parser:
         }
 
     def request(self, body: bytes | Mapping[str, Any]) -> Body:
-        return _checked(self._requests, body)
+        request = _checked(self._requests, body)
+        if "incoming_position" not in self.fields.item:  # If it is a feature, it is only that.
+            stated = [each.pop("incoming_position", None) for each in request["candidates"]]
+            request["incoming_positions"] = stated if any(stated) else None
+        return request
 
     def feedback(self, body: bytes | Mapping[str, Any]) -> Body:
         return _checked(self._clicks, body)
@@ -93,7 +98,7 @@ class Parser:
             {name: _any_of([*map(self._value, forms)]) for name, forms in side.items()}
             for side in (self.fields.context, self.fields.item)
         )
-        candidate = _record({"item_id": self._id()}, item)
+        candidate = _record({"item_id": self._id()}, {"incoming_position": _count(1)} | item)
         comparable = self.fields.comparable
         rules = {
             "pin": cs.dict_schema(self._id(), _count(1), max_length=MAX_PINS),
@@ -102,12 +107,15 @@ class Parser:
             "min_gap": _record({}, dict.fromkeys(comparable, _count(0))),
         }
         most = self.limits.candidates
+        positions = cs.list_schema(_count(1), min_length=1, max_length=MAX_SLOTS, fail_fast=True)
         return _record(
             {"candidates": cs.list_schema(candidate, max_length=most, fail_fast=True)},
             {
                 "user_id": self._text(_BLANK, _WHOLE),
                 "context": _record({}, context),
+                "surface": self._value(Form("category")),
                 "k": _count(1, MAX_SLOTS),
+                "positions": _then(_rising, positions),
                 "rules": _record({}, rules),
             },
         )
@@ -163,6 +171,12 @@ _FRACTION = _then(lambda number: str(int(number) if number.is_integer() else num
 
 def _count(least: int, most: int = LARGEST_COUNT) -> CoreSchema:
     return _integer(least, most)
+
+
+def _rising(positions: list[int]) -> list[int]:
+    if any(later <= earlier for earlier, later in pairwise(positions)):
+        raise ValueError("each should be greater than the one before")
+    return positions
 
 
 def _any_of(schemas: list[Any]) -> CoreSchema:

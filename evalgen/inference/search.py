@@ -39,8 +39,16 @@ class Search(Strict):
     margin: float = 0
     """How much better than a plain list the generator's must look. Some of its lead is always
     the evaluator's error, which it was trained to seek out and a plain list was not."""
+    incoming_margin: float | None = None
+    """The same for the incoming order, which competes in every release after format 1."""
     shortlist: int | None = None
     """A generator that weighs every pair of candidates is given only so many."""
+
+    @property
+    def margins(self) -> Array:
+        """For each list that `propose` makes."""
+        incoming = [] if self.incoming_margin is None else [self.incoming_margin]
+        return np.array([0] * self.lists + [self.margin] * len(self.caps) + incoming)
 
     def chooser(self, rng: np.random.Generator) -> Choose:
         if self.method == "greedy":
@@ -58,6 +66,7 @@ class Prepared(NamedTuple):
     free: Array  # [batch, candidates], false for padding
     lengths: Array  # [batch]
     codes: Array  # [batch, candidates, columns]
+    places: Array  # [batch, candidates]
     appeal: Array  # [batch, candidates], the evaluator's log-odds for each on its own
     steps: Steps
     evaluate: Callable[[Array], Array]
@@ -70,20 +79,37 @@ def propose(
     """The generator's lists and then the plain ones: [batch, lists, slots]."""
     free = prepared.free[:, None].repeat(search.lists, axis=1)
     pool = decode(prepared.steps, search.chooser(rng), free, prepared.lengths, allow)
-    if not search.caps:
+    preferences = [_capped(prepared, search.caps)] if search.caps else []
+    preferences += [-prepared.places[:, None]] * (search.incoming_margin is not None)
+    if not preferences:
         return pool
-    return np.concatenate([pool, plain_lists(prepared, search.caps, allow)], axis=1)
+    plain = _sorted(prepared, np.concatenate(preferences, axis=1), allow)
+    return np.concatenate([pool, plain], axis=1)
 
 
 def plain_lists(prepared: Prepared, caps: Sequence[Cap], allow: Allow | None = None) -> Array:
     """A sort by appeal for each cap, [batch, lists, slots]. Items over the cap come last."""
+    return _sorted(prepared, _capped(prepared, caps), allow)
+
+
+def incoming_lists(prepared: Prepared) -> Array:
+    """The top of each request's incoming order, [batch, slots]."""
+    return _sorted(prepared, -prepared.places[:, None], None)[:, 0]
+
+
+def _capped(prepared: Prepared, caps: Sequence[Cap]) -> Array:
     columns, shares = map(list, zip(*caps, strict=True))
     appeal = np.where(prepared.free, prepared.appeal, -np.inf)[:, None]
     codes = prepared.codes[..., columns].transpose(0, 2, 1)
     alike = (codes[..., None] == codes[..., None, :]) & (codes != MISSING)[..., None]
     ahead = (alike & (appeal[..., None] < appeal[..., None, :])).sum(axis=-1)
     most = np.maximum(1, np.rint(prepared.lengths[:, None] * shares))[..., None]
-    preference = appeal - 100 * np.maximum(0, ahead + 1 - most)
+    preference: Array = appeal - 100 * np.maximum(0, ahead + 1 - most)
+    return preference
+
+
+def _sorted(prepared: Prepared, preference: Array, allow: Allow | None) -> Array:
+    preference = np.where(prepared.free[:, None], preference, -np.inf)
     if allow:
         return decode(fixed(preference), greedy, preference > -np.inf, prepared.lengths, allow)
     slots = np.arange(prepared.lengths.max())
@@ -99,7 +125,7 @@ def select(prepared: Prepared, pool: Array, search: Search | None = None) -> tup
     clicks = prepared.evaluate(pool)
     worth, lengths = clicks.sum(axis=-1), (pool != EMPTY).sum(axis=-1)
     if search:
-        worth[:, search.lists :] *= 1 + search.margin
+        worth[:, : len(search.margins)] *= 1 + search.margins
     best = np.where(lengths == lengths.max(axis=1, keepdims=True), worth, -1).argmax(axis=1)
     requests = np.arange(len(pool))
     return pool[requests, best], clicks[requests, best]

@@ -1,7 +1,48 @@
 """What a network must know about the logs before it is built."""
 
-from evalgen.inference.encoder import Encoder
+import numpy as np
+
+from evalgen.inference.encoder import Array, Encoder
 from evalgen.inference.schema import Strict
+
+DOUBLINGS = 10
+PLACES = 2**DOUBLINGS
+"""Deeper incoming places count as the last of these."""
+PRIOR_SPREAD = 0.2
+"""How far a `PlacePrior` may be off, in log-odds for each doubling of the place."""
+
+
+def by_doubling(places: Array) -> Array:
+    """[..., DOUBLINGS]: how much of the way from 1 to 2, from 2 to 4 and so on each has gone."""
+    way: Array = (np.log2(places + 1)[..., None] - np.arange(DOUBLINGS)).clip(0, 1)
+    return way
+
+
+class PlacePrior(Strict):
+    """What the incoming place is worth on one page, until lists in which items moved say more."""
+
+    logged: list[float] = [0]
+    """Log-odds against the first place, as deep as lists are shown."""
+    deep_slope: float = 0
+    """How they fall from there on, against the logarithm of the place."""
+    beyond_score: float = 1
+    """The part of that which is left once the upstream score is known."""
+    doubt: list[float] = [0.0] * DOUBLINGS
+    """For each doubling of the place, by what part the fall may be steeper than this says."""
+
+    def curves(self) -> Array:
+        """[with and without the score, PLACES]"""
+        places, depth = np.arange(PLACES), len(self.logged)
+        deep = self.deep_slope * np.log((places + 1) / depth).clip(min=0)
+        curve = np.take(self.logged, places, mode="clip") - deep
+        return np.outer([self.beyond_score, 1], curve)
+
+    def doubts(self) -> Array:
+        """What to add to the curves if all of the fall that is in doubt is relevance."""
+        places = np.arange(PLACES)
+        doubt = np.take(self.doubt, np.log2(places.clip(min=1)).astype(int))
+        doubt *= places < len(self.logged)  # Deeper down, the curves already take all of it.
+        return np.cumsum(np.diff(self.curves(), prepend=0) * doubt, axis=1)
 
 
 class Blueprint(Strict):
@@ -9,7 +50,7 @@ class Blueprint(Strict):
     rows: int
     """How many shown items there are to train on."""
     click_rates: list[float]
-    """By slot, up to the longest logged list."""
+    """By slot."""
     usual_length: int
     even_lengths: bool = False
     """Whether nearly all lists are about that long."""
@@ -17,6 +58,19 @@ class Blueprint(Strict):
     """Item numbers that change from request to request, as an upstream model's score does."""
     reach: list[float] | None = None
     """For logs that hold only what users scrolled to: the share of users who get to each slot."""
+    place_priors: list[PlacePrior] = [PlacePrior()]
+    """For each surface, that of its first page and that of its later ones."""
+    sorter: str | None = None
+    """The item number that comes closest to giving the incoming order."""
+
+    @property
+    def pages(self) -> Array:
+        """For a list that starts at each slot, the number of its `PlacePrior`."""
+        pages = [
+            2 * number + surface.is_later_page(surface.first_slots(len(surface.positions)))
+            for number, surface in enumerate(self.encoder.surfaces)
+        ]
+        return np.concatenate(pages or [[0]])
 
     @property
     def slots(self) -> int:

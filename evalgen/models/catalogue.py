@@ -45,7 +45,7 @@ def build_ensemble(blueprint: Blueprint, settings: EvaluatorSettings) -> Ensembl
             f"its clicks away to {settings.name!r}, which looks ahead. Log whole lists, or set "
             f'training.evaluator.name = "default".'
         )
-    return Ensemble(members)
+    return Ensemble(blueprint, members)
 
 
 def build_policy(name: str, blueprint: Blueprint, width: int) -> Policy:

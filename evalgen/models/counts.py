@@ -1,6 +1,6 @@
 """Click counts for every category value, and for crosses of the context's with the item's."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import product
 
 import torch
@@ -15,6 +15,7 @@ from evalgen.models.network import Batch
 MOST_CROSSES = 24
 MOST_BUCKETS = 2**22
 PRIME = 2**31 - 1
+BANDS = 3
 
 
 class Keys(nn.Module):
@@ -28,7 +29,9 @@ class Keys(nn.Module):
         blueprint: Blueprint,
         crosses: Sequence[tuple[str, str]] | None,
         most_buckets: int = MOST_BUCKETS,
+        only: Collection[str] | None = None,
     ) -> None:
+        """`only` names the categories to take on their own, if not all."""
         super().__init__()
         columns = _categories(blueprint.encoder)
         if crosses is None:
@@ -38,7 +41,7 @@ class Keys(nn.Module):
                 f"training.evaluator.crosses names {min(unknown)!r}, which is not a category. "
                 f"The categories are: {', '.join(columns)}."
             )
-        keys = [(name, name) for name in columns] + list(crosses)
+        keys = [(name, name) for name in only or columns] + list(crosses)
         self.size = len(keys)
         self.first = [columns[name][0] for name, _ in keys]
         self.second = [columns[name][0] for _, name in keys]
@@ -59,28 +62,19 @@ class Keys(nn.Module):
         return (mixed % PRIME % self.buckets).view(self.size, *codes.shape[1:])
 
 
-class ClickCounts(nn.Module):
-    """How each key's clicks compare with what its slots usually get, and on how much evidence.
+class Counts(nn.Module):
+    """Sums by key over the training lists. Each member counts only those that it may learn from.
 
     One pass of counting learns what gradient descent would need many epochs for, and it works
-    for ids too rare to have an embedding. A key's mean upstream score is kept too: it is far less
-    noisy than its clicks, or than the score of one request. Each member counts only the lists
-    that it may learn from.
+    for ids too rare to have an embedding.
     """
 
-    totals: Tensor  # [buckets, tallies, members]: clicks, expected clicks, showings, each score
+    totals: Tensor  # [buckets, tallies, members]
 
-    def __init__(
-        self, blueprint: Blueprint, members: int, crosses: Sequence[tuple[str, str]] | None
-    ) -> None:
+    def __init__(self, blueprint: Blueprint, keys: Keys, tallies: int, members: int) -> None:
         super().__init__()
-        side = blueprint.encoder.item
-        self.scores = [side.span(c).start for c in side.numeric if c.name in blueprint.scores]
-        tallies = 3 + len(self.scores)
-        self.keys = Keys(blueprint, crosses, MOST_BUCKETS * 2 // tallies)
-        self.dim = (tallies + 1) * self.keys.size
-        self.rates = Positions.fixed(blueprint.click_rates)
-        self.register_buffer("totals", torch.zeros(self.keys.buckets, tallies, members))
+        self.keys, self.rates = keys, Positions.fixed(blueprint.click_rates)
+        self.register_buffer("totals", torch.zeros(keys.buckets, tallies, members))
 
     def count(self, batches: Iterable[Batch]) -> None:
         """Each list is added once, to its fold. A member then gets all the folds but its own."""
@@ -88,7 +82,7 @@ class ClickCounts(nn.Module):
         by_fold = self.totals.new_zeros(buckets, 1 + members, tallies, dtype=torch.float64)
         for batch in batches:
             folds = (1 + batch.folds) * (batch.folds < members)
-            cells = (self.keys(batch.features) * (1 + members) + folds).flatten(1)
+            cells = (self._keys(batch.features) * (1 + members) + folds).flatten(1)
             counted = self._tallies(batch).flatten(1).T.contiguous().double()
             for of_key in cells:
                 by_fold.view(-1, tallies).index_add_(0, of_key, counted)
@@ -96,17 +90,14 @@ class ClickCounts(nn.Module):
         for member in range(members):
             self.totals[..., member] = everything - by_fold[:, 1 + member] * (members > 1)
 
-    def forward(self, features: Encoded[Tensor], counted: Batch | None = None) -> Tensor:
-        """[members, dim, candidates * batch]. `counted` lists do not see themselves."""
-        keys = self.keys(features)
+    def _totals(self, features: Encoded[Tensor], counted: Batch | None) -> Tensor:
+        """[tallies, members, keys, candidates * batch]. `counted` lists do not see themselves."""
+        keys = self._keys(features)
         found = self.totals.flatten(1).index_select(0, keys.flatten())
         totals = found.T.contiguous().view(*self.totals.shape[1:], self.keys.size, -1)
         if counted is not None:
             totals -= self._own(keys, counted).flatten(2)[:, None]
-        clicks, expected, shown = totals[:3].relu().unbind()
-        lifts = [((clicks + prior) / (expected + prior)).log() for prior in (1, 10)]
-        means = (totals[3:] * (3 * shown.sign() / (shown + 3))).unbind() if self.scores else ()
-        return torch.cat([*lifts, *means, (expected + 1).log() / 8, (shown + 1).log() / 8], dim=1)
+        return totals
 
     def _own(self, keys: Tensor, batch: Batch) -> Tensor:
         """What each key has from the list that it is in: [tallies, keys, slots, batch].
@@ -121,12 +112,78 @@ class ClickCounts(nn.Module):
         groups = torch.empty_like(runs).scatter_(1, places, runs).expand_as(tallies)
         return torch.zeros_like(tallies).scatter_add_(2, groups, tallies).gather(2, groups)
 
+    def _keys(self, features: Encoded[Tensor]) -> Tensor:
+        keys: Tensor = self.keys(features)
+        return keys
+
     def _tallies(self, batch: Batch) -> Tensor:
         """[tallies, slots, batch]"""
+        raise NotImplementedError
+
+
+class ClickCounts(Counts):
+    """How each key's clicks compare with what its slots usually get, and on how much evidence.
+
+    The tallies are clicks, expected clicks, showings and each upstream score. A key's mean score
+    is far less noisy than its clicks, or than the score of one request.
+    """
+
+    def __init__(
+        self, blueprint: Blueprint, members: int, crosses: Sequence[tuple[str, str]] | None
+    ) -> None:
+        side = blueprint.encoder.item
+        scores = [side.span(c).start for c in side.numeric if c.name in blueprint.scores]
+        tallies = 3 + len(scores)
+        keys = Keys(blueprint, crosses, MOST_BUCKETS * 2 // tallies)
+        super().__init__(blueprint, keys, tallies, members)
+        self.scores, self.dim = scores, (tallies + 1) * keys.size
+
+    def forward(self, features: Encoded[Tensor], counted: Batch | None = None) -> Tensor:
+        """[members, dim, candidates * batch]"""
+        totals = self._totals(features, counted)
+        clicks, expected, shown = totals[:3].relu().unbind()
+        lifts = [((clicks + prior) / (expected + prior)).log() for prior in (1, 10)]
+        means = (totals[3:] * (3 * shown.sign() / (shown + 3))).unbind() if self.scores else ()
+        return torch.cat([*lifts, *means, (expected + 1).log() / 8, (shown + 1).log() / 8], dim=1)
+
+    def _tallies(self, batch: Batch) -> Tensor:
         real = real_items(batch.features)
-        counts = [batch.clicks, self.rates.first(real)[:, 0].expand_as(real), real.float()]
+        counts = [batch.clicks, self.rates.at(batch.features.slots)[..., 0], real.float()]
         scores = [batch.features.item_numbers[..., column] for column in self.scores]
         return (torch.stack(counts + scores) * real).mT.contiguous()
+
+
+class DepthCounts(Counts):
+    """How far down the list each value of the context's categories is clicked.
+
+    The tallies are clicks and expected clicks in each band of slots.
+    """
+
+    def __init__(self, blueprint: Blueprint, members: int) -> None:
+        names = [c.name for c in blueprint.encoder.context.coded if isinstance(c, Category)]
+        keys = Keys(blueprint, [], MOST_BUCKETS // 8, only=names)
+        super().__init__(blueprint, keys, 2 * BANDS, members)
+        self.dim = 2 * BANDS * keys.size
+
+    def forward(self, features: Encoded[Tensor], counted: Batch | None = None) -> Tensor:
+        """[members, dim, batch]"""
+        clicks, expected = self._totals(features, counted).relu().split(BANDS)
+        lifts = [((clicks + prior) / (expected + prior)).log() for prior in (1, 10)]
+        return torch.cat(lifts).transpose(0, 1).flatten(1, 2)
+
+    def _keys(self, features: Encoded[Tensor]) -> Tensor:
+        return super()._keys(features._replace(item_codes=features.item_codes[:, :1]))
+
+    def _tallies(self, batch: Batch) -> Tensor:
+        expected = self.rates.at(batch.features.slots)[..., 0] * real_items(batch.features)
+        by_band = torch.stack([batch.clicks, expected]) @ bands(batch.clicks)
+        return by_band.mT.flatten(0, 1)[:, None]
+
+
+def bands(like: Tensor) -> Tensor:
+    """[slots, BANDS] for lists like [batch, slots]: the first slot, the next two, and the rest."""
+    slots = torch.arange(like.shape[1], device=like.device)
+    return torch.stack([slots == 0, (slots > 0) & (slots < 3), slots >= 3], dim=1).float()
 
 
 def _categories(encoder: Encoder) -> dict[str, tuple[int, int]]:

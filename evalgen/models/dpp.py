@@ -44,7 +44,7 @@ class DeepDPP(ListModel):
         log_odds = self.log_odds(items + user).clamp(-15, 15)
         return torch.cat([log_odds, features.item_codes.float()], dim=-1)
 
-    def read(self, rows: Tensor, real: Tensor) -> Tensor:
+    def read(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
         """Each item's chance of being in the draw: the diagonal of L (L + I)⁻¹."""
         alone = rows[..., 0].sigmoid() * real
         identity, scale = _identity(real), alone.clamp(min=1e-12).sqrt()
@@ -53,13 +53,13 @@ class DeepDPP(ListModel):
         lost = -(_inverse(identity + coupling, identity) * coupling).sum(-1)
         return (alone - (1 - alone) * lost).clamp(1e-7, 1 - 1e-7)
 
-    def losses(self, batch: Batch, loss: str) -> Tensor:
+    def losses(self, batch: Batch, displacement: Tensor, loss: str) -> Tensor:
         """Its cross-entropy is that of the whole clicked subset."""
         if loss != "cross_entropy":
-            return super().losses(batch, loss)
-        return -self.log_chance(
-            self.embed(batch.features), real_items(batch.features), batch.clicks
-        )
+            return super().losses(batch, displacement, loss)
+        rows = self.embed(batch.features)
+        moved = rows + nn.functional.pad(displacement[..., None], (0, rows.shape[-1] - 1))
+        return -self.log_chance(moved, real_items(batch.features), batch.clicks)
 
     def log_chance(self, rows: Tensor, real: Tensor, clicks: Tensor) -> Tensor:
         """log det(L of the clicked items) - log det(L + I), for each list."""

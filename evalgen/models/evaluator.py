@@ -49,22 +49,26 @@ class Evaluator(Model[EvaluatorCard]):
 
     def predict(self, rows: pl.DataFrame, member: int | None = None) -> Array:
         """The click probability of each logged row, by one member or by all."""
-        by_member = self.predict_by_member(rows)
-        return by_member.mean(axis=1) if member is None else by_member[:, member]
+        return _of_member(self.predict_by_member(rows), member)
+
+    def predict_alone(self, rows: pl.DataFrame, member: int | None = None) -> Array:
+        """The same without list effects: each row in its own slot, with no other item."""
+        return _of_member(self.predict_by_member(rows, alone=True), member)
 
     @one_thread()
     @torch.inference_mode()
-    def predict_by_member(self, rows: pl.DataFrame) -> Array:
+    def predict_by_member(self, rows: pl.DataFrame, alone: bool = False) -> Array:
         """[rows, members]"""
+        read = self.ensemble.read_alone if alone else self.ensemble.read
 
         def clicks(encoded: Encoded[Array]) -> Array:
             features = tensors(encoded, self)
-            by_member = self.ensemble.read(self.ensemble.embed(features), real_items(features))
+            by_member = read(self.ensemble.embed(features), real_items(features), features.slots)
             return by_member.movedim(0, -1).cpu().numpy()
 
         return predict_rows(rows, self.encoder, clicks, self.members)
 
-    def evaluate(self, rows: Tensor, order: Tensor) -> Tensor:
+    def evaluate(self, rows: Tensor, order: Tensor, slots: Tensor) -> Tensor:
         """Click probabilities of proposed lists [batch, lists, slots] over embedded candidates.
 
         Unlike a logged row, a proposed slot may never be scrolled to.
@@ -74,10 +78,15 @@ class Evaluator(Model[EvaluatorCard]):
         real = (order != EMPTY).flatten(0, 1)
         listed = rows.flatten(1, 2).index_select(1, picks)
         listed = listed.view(self.members, -1, order.shape[2], rows.shape[3])
-        clicks = self.ensemble.read(listed, real).mean(0)
-        return (clicks * real * self.reach.first(real)[:, 0]).view_as(order)
+        clicks = self.ensemble.read(listed, real, slots[:, None].expand_as(order).flatten(0, 1))
+        reach = self.reach.at(slots).transpose(1, 2)
+        return (clicks.mean(0) * real).view_as(order) * (reach / reach[..., :1])
 
     def survey(self, features: Encoded[Tensor], rows: Tensor, wanted: Tensor) -> Survey:
-        return Survey(
-            features, wanted, rows, self.ensemble.appeal(rows), self.ensemble.relations(rows)
-        )
+        ensemble = self.ensemble
+        views = ensemble.standing(rows), ensemble.appeal(rows, features.slots)
+        return Survey(features, wanted, rows, *views, ensemble.relations(rows))
+
+
+def _of_member(by_member: Array, member: int | None) -> Array:
+    return by_member.mean(axis=1) if member is None else by_member[:, member]

@@ -13,7 +13,7 @@ from evalgen.data.catalogue import build_catalogue
 from evalgen.errors import EvalgenError
 from evalgen.inference.decoding import decode, sampling
 from evalgen.inference.encoder import Array, Encoded, Encoder, Side
-from evalgen.inference.networks import Networks
+from evalgen.inference.networks import Networks, named_tables
 from evalgen.inference.release import CATALOGUE, ENCODER, MANIFEST, Manifest, checksum
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator, survey_of
@@ -36,7 +36,8 @@ def export_release(
         evaluator=evaluator.card.settings.name,
         generator=generator.card.settings.name,
         features=evaluator.features,
-        usual_length=evaluator.card.blueprint.usual_length,
+        usual_length=evaluator.encoder.surface(None).usual_length,
+        usual_lengths={s.name: s.usual_length for s in evaluator.encoder.surfaces if s.name},
         search=generator.search,
         checksums={name: checksum(content) for name, content in files.items()},
     )
@@ -69,11 +70,15 @@ def export_graphs(evaluator: Evaluator, generator: Generator) -> dict[str, bytes
     order = torch.arange(5).repeat(3, 4, 1)
     states = state.repeat_interleave(4, dim=1)
     networks = nn.ModuleList([evaluator, generator])
+    features, rows = survey.features._asdict(), survey.rows
+    stepping = {"filled": slots[:, 0], "to_fill": slots[:, 1], "state": states}
+    stepping |= {"taken": order[..., 0], **named_tables(tables)}
+    lists = {"rows": rows, "order": order, "slots": survey.features.slots}
     return {
-        "embed": _trace(networks, embed, *survey.features),
-        "plan": _trace(networks, plan, *survey.features, survey.rows, survey.wanted),
-        "step": _trace(networks, step, slots[:, 0], slots[:, 1], states, order[..., 0], *tables),
-        "evaluate": _trace(networks, evaluator.evaluate, survey.rows, order),
+        "embed": _trace(networks, embed, features),
+        "plan": _trace(networks, plan, features | {"rows": rows, "wanted": survey.wanted}),
+        "step": _trace(networks, step, stepping),
+        "evaluate": _trace(networks, evaluator.evaluate, lists),
     }
 
 
@@ -114,7 +119,10 @@ def random_requests(
     codes, numbers = draw(encoder.item, batch, candidates)
     fewer = np.arange(batch)
     codes *= (np.arange(candidates) < candidates - fewer[:, None])[..., None]
-    return Encoded(*draw(encoder.context, batch), codes, numbers), slots - fewer
+    places = rng.integers(3 * candidates, size=(batch, candidates))
+    logged = sum(len(surface.positions) for surface in encoder.surfaces)
+    shown = rng.integers(logged or slots, size=(batch, slots))
+    return Encoded(*draw(encoder.context, batch), codes, numbers, places, shown), slots - fewer
 
 
 class _Function(nn.Module):
@@ -126,17 +134,23 @@ class _Function(nn.Module):
         return self.function(*inputs)
 
 
-def _trace(networks: nn.Module, function: Callable[..., object], *example: Tensor) -> bytes:
+def _trace(
+    networks: nn.Module, function: Callable[..., object], example: dict[str, Tensor]
+) -> bytes:
     """Export with the tracer: the newer exporter can freeze a GRU's length."""
-    names = [f"in{place}" for place in range(len(example))]
     axes = {
         name: {axis: f"{name}_{axis}" for axis in range(tensor.dim() - tensor.is_floating_point())}
-        for name, tensor in zip(names, example, strict=True)
+        for name, tensor in example.items()
     }
     # The tracer warns of sizes that it might freeze; `check_agreement` finds out.
     with tempfile.NamedTemporaryFile() as file, warnings.catch_warnings(action="ignore"):
         module = _Function(networks, function).eval()
         torch.onnx.export(
-            module, example, file.name, input_names=names, dynamic_axes=axes, dynamo=False
+            module,
+            (*example.values(),),
+            file.name,
+            input_names=[*example],
+            dynamic_axes=axes,
+            dynamo=False,
         )
         return file.read()

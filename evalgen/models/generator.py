@@ -42,11 +42,13 @@ class Generator(Model[GeneratorCard]):
 
     @classmethod
     def untrained(cls, evaluator: Evaluator, settings: GeneratorSettings) -> Self:
-        survey = survey_of(evaluator, evaluator.encoder.encode({}, [{"item_id": ""}]), np.ones(1))
+        survey = survey_of(
+            evaluator, evaluator.encoder.encode({}, [{"item_id": ""}], 1), np.array([1])
+        )
         card = GeneratorCard(
             blueprint=evaluator.card.blueprint,
             settings=settings,
-            row_dim=evaluator.members * survey.rows.shape[-1],
+            row_dim=evaluator.members * (survey.rows.shape[-1] - 1),
             relations=survey.relations.shape[-1],
         )
         return cls(card)
@@ -65,7 +67,7 @@ class Generator(Model[GeneratorCard]):
 
 @torch.no_grad()
 def survey_of(evaluator: Evaluator, encoded: Encoded[Array], lengths: Array) -> Survey:
-    features = tensors(encoded, evaluator)
+    features = tensors(encoded._replace(slots=encoded.slots[:, : lengths.max()]), evaluator)
     wanted = torch.as_tensor(np.arange(lengths.max()) < lengths[:, None])
     rows = evaluator.ensemble.embed(features)
     return evaluator.survey(features, rows, wanted.to(rows.device))
@@ -73,6 +75,7 @@ def survey_of(evaluator: Evaluator, encoded: Encoded[Array], lengths: Array) -> 
 
 def prepared(evaluator: Evaluator, survey: Survey, policy: Policy, plan: Plan) -> Prepared:
     """Hand the networks to the NumPy search. No gradient flows through it."""
+    features = survey.features
 
     def tensor(array: Array) -> Tensor:
         return torch.as_tensor(array, device=plan.state.device)
@@ -85,11 +88,11 @@ def prepared(evaluator: Evaluator, survey: Survey, policy: Policy, plan: Plan) -
 
     @torch.no_grad()
     def evaluate(order: Array) -> Array:
-        return _array(evaluator.evaluate(survey.rows, tensor(order)))
+        return _array(evaluator.evaluate(survey.rows, tensor(order), features.slots))
 
     steps = Steps(_array(policy.first_scores(plan)), _array(plan.state), step)
-    free, lengths = real_items(survey.features), survey.wanted.sum(1)
-    arrays = map(_array, (free, lengths, survey.features.item_codes, survey.appeal))
+    free, lengths = real_items(features), survey.wanted.sum(1)
+    arrays = map(_array, (free, lengths, features.item_codes, features.places, survey.appeal))
     return Prepared._make((*arrays, steps, evaluate))
 
 

@@ -51,7 +51,7 @@ class Table(nn.Embedding):
 
 
 class Positions(nn.Embedding):
-    """One vector for each slot. Slots past the longest logged list share the last."""
+    """One vector for each slot. Slots past the last that was logged share its vector."""
 
     def __init__(self, slots: int, dim: int) -> None:
         super().__init__(slots, dim)
@@ -64,10 +64,9 @@ class Positions(nn.Embedding):
         positions.weight.copy_(torch.tensor(values)[:, None])
         return positions
 
-    def first(self, like: Tensor) -> Tensor:
-        """[slots, dim] for as many slots as `like` [batch, slots] has."""
-        slots = torch.arange(like.shape[1], device=like.device)
-        return super().forward(slots.clamp(max=self.num_embeddings - 1))
+    def at(self, slots: Tensor) -> Tensor:
+        """[batch, slots, dim]"""
+        return self.forward(slots.clamp(max=self.num_embeddings - 1))
 
 
 class Dense(nn.Module):

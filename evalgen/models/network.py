@@ -1,6 +1,6 @@
 """The two interfaces that every evaluator network and every generator network fills."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -9,7 +9,9 @@ from torch.nn import functional
 
 from evalgen.inference.decoding import Meaning
 from evalgen.inference.encoder import Encoded
+from evalgen.models.blueprint import Blueprint
 from evalgen.models.layers import real_items
+from evalgen.models.places import PlaceEffects, first_place
 
 
 class Batch(NamedTuple):
@@ -35,6 +37,11 @@ def list_losses(predicted: Tensor, batch: Batch, loss: str) -> Tensor:
     return (measure(predicted, clicks, reduction="none") * real).sum(-1)
 
 
+def shifted(chances: Tensor, log_odds: Tensor) -> Tensor:
+    raised = chances * log_odds.exp()
+    return raised / (1 - chances + raised)
+
+
 class Learning(NamedTuple):
     """What suits a network in training."""
 
@@ -55,51 +62,81 @@ class ListModel(nn.Module):
         """Rows [batch, candidates, dim], each holding all that `read` needs of a candidate."""
         raise NotImplementedError
 
-    def read(self, rows: Tensor, real: Tensor) -> Tensor:
-        """Click probabilities [batch, slots] for rows in list order, padded at the end."""
+    def read(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
+        """Click probabilities [batch, slots] for rows in list order, padded at the end.
+
+        They are for a list in its incoming order. The ensemble allows for items that moved.
+        """
         raise NotImplementedError
 
-    def losses(self, batch: Batch, loss: str) -> Tensor:
-        predicted = self.read(self.embed(batch.features), real_items(batch.features))
-        return list_losses(predicted, batch, loss)
+    def losses(self, batch: Batch, displacement: Tensor, loss: str) -> Tensor:
+        features = batch.features
+        predicted = self.read(self.embed(features), real_items(features), features.slots)
+        return list_losses(shifted(predicted, displacement), batch, loss)
 
 
 class Ensemble(nn.Module):
-    """All members of an evaluator. The methods are `ListModel`'s, with `members` as first axis."""
+    """All members of an evaluator. The methods are `ListModel`'s, with `members` as first axis.
 
-    def __init__(self, members: Sequence[ListModel] = ()) -> None:
+    The last column of a row is the code of the candidate's incoming place.
+    """
+
+    def __init__(self, blueprint: Blueprint, members: Sequence[ListModel], size: int = 0) -> None:
+        """A subclass that runs all members in one network gives their number as `size`."""
         super().__init__()
+        self.size = size or len(members)
+        self.places = PlaceEffects(blueprint, self.size)
         self.members = list(members)
         self.registered = nn.ModuleList(members)
-
-    @property
-    def size(self) -> int:
-        return len(self.members)
 
     @property
     def learning(self) -> Learning:
         return self.members[0].learning
 
-    def penalty(self) -> Tensor | float:
+    def penalty(self) -> Tensor:
         """What training adds to the loss summed over all lists and members."""
-        return 0.0
+        return self.places.penalty()
 
-    def count(self, batches: Iterable[Batch]) -> None:
+    def count(self, batches: Callable[[], Iterable[Batch]]) -> None:
         """Take from the training lists whatever is counted, not learnt by gradient."""
 
-    def embed(self, features: Encoded[Tensor]) -> Tensor:
-        return torch.stack([member.embed(features) for member in self.members])
+    def settle(self) -> bool:
+        """Freeze the parts that overfit first, and say whether others would gain from going on."""
+        return False
 
-    def read(self, rows: Tensor, real: Tensor) -> Tensor:
-        return torch.stack([member.read(rows[m], real) for m, member in enumerate(self.members)])
+    def embed(self, features: Encoded[Tensor]) -> Tensor:
+        rows = torch.stack([member.embed(features) for member in self.members])
+        codes = self.places.codes(features).float()[..., None]
+        return torch.cat([rows, codes.expand_as(rows[..., :1])], dim=-1)
+
+    def read(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
+        read = [
+            member.read(rows[m, ..., :-1], real, slots) for m, member in enumerate(self.members)
+        ]
+        return shifted(torch.stack(read), self.places.displacement(rows[0, ..., -1].long()))
+
+    def read_alone(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
+        """As `read`, with each item as a list of its own."""
+        codes = rows[..., -1:]
+        unmoved = torch.cat([rows[..., :-1], first_place(codes)], dim=-1).flatten(1, 2)
+        clicks = self.read(unmoved[:, :, None], real.reshape(-1, 1), slots.reshape(-1, 1))
+        moves = self.places.displacement(codes[0, ..., 0].long())
+        return shifted(clicks.view_as(moves), moves)
 
     def losses(self, batch: Batch, loss: str) -> Tensor:
-        return torch.stack([member.losses(batch, loss) for member in self.members])
+        moves = self.places.displacement(self.places.codes(batch.features))
+        return torch.stack(
+            [each.losses(batch, moves[m], loss) for m, each in enumerate(self.members)]
+        )
 
-    def appeal(self, rows: Tensor) -> Tensor:
+    def standing(self, rows: Tensor) -> Tensor:
+        """The log-odds that each candidate's incoming place gives it, [batch, candidates]."""
+        return self.places.standing(rows[0, ..., -1].long()).mean(0)
+
+    def appeal(self, rows: Tensor, slots: Tensor) -> Tensor:
         """Each candidate's log-odds of a click on its own, [batch, candidates]."""
-        alone = rows.flatten(1, 2)[:, :, None]
-        clicks = self.read(alone, torch.ones_like(alone[0, :, :, 0], dtype=torch.bool))
+        first = slots[:, :1].expand_as(rows[0, :, :, 0]).reshape(-1, 1)
+        clicks = self.read(rows.flatten(1, 2)[:, :, None], first >= 0, first)
         return clicks.mean(0).view_as(rows[0, :, :, 0]).logit(1e-6)
 
     def relations(self, rows: Tensor) -> Tensor:
@@ -125,6 +162,7 @@ class Survey(NamedTuple):
     features: Encoded[Tensor]
     wanted: Tensor  # [batch, slots], true for each slot to fill
     rows: Tensor  # the evaluator's, [members, batch, candidates, dim]
+    standing: Tensor  # the part of its appeal that each candidate owes to its incoming place
     appeal: Tensor
     relations: Tensor
 

@@ -49,7 +49,7 @@ class Pointer(Policy):
             4 * (stated * better[..., None]).sum(1) / length[..., None],
         ]
         # Rows may hold codes as well as embeddings; bounding them makes those harmless.
-        rows = survey.rows.clamp(-3, 3).permute(1, 2, 0, 3).flatten(2)
+        rows = survey.rows[..., :-1].clamp(-3, 3).permute(1, 2, 0, 3).flatten(2)
         pair_dims = LEARNT_RELATIONS * PAIR_DIM
         own, gives, feels = self.from_rows(rows).split([HIDDEN, pair_dims, pair_dims], dim=-1)
         learnt = [

@@ -31,7 +31,7 @@ class PaperModel(ListModel):
 
     def __init__(self, blueprint: Blueprint, width: int, head_inputs: int | None = None) -> None:
         super().__init__()
-        self.width = width
+        self.width, self.click_rate = width, blueprint.click_rate
         self.describe = Descriptors(blueprint, width)
         self.positions = Positions(blueprint.slots, width)
         click = nn.Linear(width, 1)
@@ -63,21 +63,24 @@ class PaperPolicy(PaperModel, Policy):
 
     def plan(self, survey: Survey) -> Plan:
         items, user = self.describe(survey.features)
-        slots = self.positions.first(survey.wanted).expand(items.shape[0], -1, -1)
-        return Plan((items,), slots, user.tanh())
+        tables = items, survey.standing[:, None, :, None]
+        return Plan(tables, self.positions.at(survey.features.slots), user.tanh())
 
-    def worth(self, hidden: Tensor) -> Tensor:
-        return self.clicks(hidden) if self.meaning == "clicks" else self.logits(hidden)
+    def worth(self, hidden: Tensor, standing: Tensor) -> Tensor:
+        """[batch, lists, candidates]. The paper's networks do not read the incoming place."""
+        if self.meaning == "clicks":
+            return (self.logits(hidden) + standing[..., 0]).sigmoid()
+        return self.logits(hidden) + self.click_rate * standing[..., 0]
 
 
 class MLP(PaperPolicy):
-    def read(self, rows: Tensor, real: Tensor) -> Tensor:
+    def read(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
         items, user = self.split(rows)
-        return self.clicks((items + user.tanh() + self.positions.first(real)).relu())
+        return self.clicks((items + user.tanh() + self.positions.at(slots)).relu())
 
     def scores(self, tables: Tables, slot: Tensor, state: Tensor) -> Tensor:
-        scores = self.worth((tables[0] + state[:, :1] + slot[:, None]).relu())
-        return scores[:, None].expand(-1, state.shape[1], -1)
+        hidden = (tables[0] + state[:, :1] + slot[:, None]).relu()
+        return self.worth(hidden[:, None], tables[1]).expand(-1, state.shape[1], -1)
 
     def advance(self, tables: Tables, slot: Tensor, state: Tensor, taken: Tensor) -> Tensor:
         return state
@@ -88,13 +91,13 @@ class GRNN(PaperPolicy):
         super().__init__(blueprint, width)
         self.gru = nn.GRU(width, width, batch_first=True)
 
-    def read(self, rows: Tensor, real: Tensor) -> Tensor:
+    def read(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
         items, user = self.split(rows)
-        return self.clicks(_run(self.gru, (items + self.positions.first(real)).relu(), user))
+        return self.clicks(_run(self.gru, (items + self.positions.at(slots)).relu(), user))
 
     def scores(self, tables: Tables, slot: Tensor, state: Tensor) -> Tensor:
         inputs = (tables[0] + slot[:, None]).relu()
-        return self.worth(gru_step(self.gru, inputs[:, None], state[:, :, None]))
+        return self.worth(gru_step(self.gru, inputs[:, None], state[:, :, None]), tables[1])
 
     def advance(self, tables: Tables, slot: Tensor, state: Tensor, taken: Tensor) -> Tensor:
         return gru_step(self.gru, (take(tables[0], taken) + slot[:, None]).relu(), state)
@@ -110,9 +113,9 @@ class BiGRNN(PaperModel):
         self.down = nn.GRU(width, width, batch_first=True)
         self.up = nn.GRU(width, width, batch_first=True)
 
-    def read(self, rows: Tensor, real: Tensor) -> Tensor:
+    def read(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
         items, user = self.split(rows)
-        inputs = (items + self.positions.first(real)).relu()
+        inputs = (items + self.positions.at(slots)).relu()
         mirror = (real.sum(1, keepdim=True) - real.long().cumsum(1)).clamp(min=0)
         upward = take(_run(self.up, take(inputs, mirror), user), mirror)
         return self.clicks(torch.cat([_run(self.down, inputs, user), upward], dim=-1))

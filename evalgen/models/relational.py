@@ -7,7 +7,7 @@ Inside, tensors are [members, dim, slots, batch]. The dims are few, and with the
 every operation runs along contiguous memory.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -16,11 +16,12 @@ from torch import Tensor, nn
 
 from evalgen.inference.encoder import MISSING, Category, Encoded, Number
 from evalgen.models.blueprint import Blueprint
-from evalgen.models.counts import ClickCounts
+from evalgen.models.counts import BANDS, ClickCounts, DepthCounts, bands
 from evalgen.models.directions import Directions
 from evalgen.models.layers import Dense, Embed, Positions, log_odds, real_items
 from evalgen.models.network import Batch, Ensemble, Learning, list_losses
 from evalgen.models.pairs import PairEffects
+from evalgen.models.steps import NumberSteps
 from evalgen.models.surroundings import WINDOWS, Surroundings, over_windows, rivalry
 from evalgen.settings.training import EvaluatorSettings
 
@@ -37,14 +38,16 @@ class Row(NamedTuple):
 
     appeal: Tensor  # its log-odds before position and company
     traits: Tensor  # learnt summaries that its neighbours see
+    attention: Tensor  # the context's own position effects, by band of slots
     numbers: Tensor
     codes: Tensor
     directions: Tensor  # a unit vector for each tags or vector feature
+    place: Tensor
 
 
 class Relational(Ensemble):
     def __init__(self, blueprint: Blueprint, settings: EvaluatorSettings) -> None:
-        super().__init__()
+        super().__init__(blueprint, [], settings.members)
         members, self.width, side = settings.members, settings.width, blueprint.encoder.item
         self.context = Embed(blueprint.encoder.context, members)
         self.item = Embed(side, members)
@@ -53,14 +56,25 @@ class Relational(Ensemble):
         self.from_context = dense(self.context.dim, self.width + TASTE_DIM)
         self.from_item = dense(self.item.dim + self.counts.dim, self.width + TASTE_DIM + 1)
         self.to_appeal = dense(self.width + TASTE_DIM, 1 + TRAITS, gain=0.3)
+        self.depths = DepthCounts(blueprint, members)
+        self.to_attention = dense(self.context.dim + self.depths.dim, BANDS, gain=0)
 
         categories = [c for c in side.coded if isinstance(c, Category)][:MOST_RELATED]
         numbers = [c for c in side.numeric if isinstance(c, Number)][:MOST_RELATED]
         self.codes, self.numbers = (
             [side.span(c).start for c in cs] for cs in (categories, numbers)
         )
+        self.steps = NumberSteps(side, members) if numbers else None
         self.directions = Directions(side, MOST_RELATED)
-        self.sizes = [1, TRAITS, len(numbers), len(categories), sum(self.directions.sizes)]
+        self.sizes = [
+            1,
+            TRAITS,
+            BANDS,
+            len(numbers),
+            len(categories),
+            sum(self.directions.sizes),
+            1,
+        ]
         self.paired = [n for n, c in enumerate(categories) if 1 < c.distinct <= MOST_PAIRED]
         self.pairs = nn.ModuleList(
             PairEffects(blueprint, members, len(categories[n].vocabulary)) for n in self.paired
@@ -76,18 +90,16 @@ class Relational(Ensemble):
         self.last = dense(HIDDEN, 2, gain=0.1)
         self.positions = Positions(blueprint.slots, members * (HIDDEN + 1))
         self.noise: float = (blueprint.click_rate * blueprint.rows) ** 0.5
+        self.lasso = LASSO
         self._start_at_position_rates(blueprint)
-
-    @property
-    def size(self) -> int:
-        return self.first.weight.shape[0]
 
     @property
     def learning(self) -> Learning:
         return Learning(rate=1e-2)
 
-    def count(self, batches: Iterable[Batch]) -> None:
-        self.counts.count(batches)
+    def count(self, batches: Callable[[], Iterable[Batch]]) -> None:
+        self.counts.count(batches())
+        self.depths.count(batches())
 
     def embed(self, features: Encoded[Tensor], counted: Batch | None = None) -> Tensor:
         codes, numbers = features.item_codes.transpose(0, 1), features.item_numbers.transpose(0, 1)
@@ -98,15 +110,29 @@ class Relational(Ensemble):
         hidden, flavour, linear = known.split([self.width, TASTE_DIM, 1], dim=1)
         joint = self.to_appeal((user + hidden).relu(), taste * flavour)
         appeal, traits = joint.float().split([1, TRAITS], dim=1)
+        if self.steps:
+            appeal = appeal + self.steps(numbers)
         stated = [numbers[..., self.numbers], codes[..., self.codes].float()]
-        shared = torch.cat(stated + self.directions(codes, numbers), dim=-1).permute(2, 0, 1)
-        row = [appeal + 0.3 * linear, traits, shared.expand(self.size, -1, -1, -1)]
+        stated += [
+            *self.directions(codes, numbers),
+            self.places.codes(features).T[..., None].float(),
+        ]
+        shared = torch.cat(stated, dim=-1).permute(2, 0, 1)
+        attention = self.to_attention(context, self.depths(features, counted)).float()[:, :, None]
+        row = [
+            appeal + 0.3 * linear,
+            traits,
+            attention.expand(-1, -1, appeal.shape[2], -1),
+            shared.expand(self.size, -1, -1, -1),
+        ]
         return torch.cat(row, dim=1).transpose(1, 3)
 
-    def read(self, rows: Tensor, real: Tensor) -> Tensor:
+    def read(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
         row, filled = self._parts(rows), real.T.float().contiguous()
         weights, likeness = self.around.weights(real), self._likeness(row)
         # First how each item fares in its company, then what that does to the others.
+        moved = self.places.displacement(row.place[0, 0].T.long()).transpose(1, 2)[:, None]
+        row = row._replace(appeal=row.appeal + moved)
         liking = row.appeal
         for pairs, codes in self._paired(row):
             liking = liking + pairs(codes, weights, filled)
@@ -117,24 +143,38 @@ class Relational(Ensemble):
         company = [itself, over_windows(weights, itself), rivalry(likeness, weights, pull)]
         stated = self.around(likeness, weights, filled)
         described = self.first(torch.cat(company, dim=1), stated[None])
-        by_slot = self.positions.first(real).T.reshape(self.size, HIDDEN + 1, -1, 1)
+        if self.training and ((slots == slots[:1]) | ~real).all() and real[0].all():
+            slots = slots[:1]  # The usual case, whose gradient is much cheaper.
+        by_slot = self.positions.at(slots).permute(2, 1, 0)
+        by_slot = by_slot.reshape(self.size, HIDDEN + 1, *by_slot.shape[1:])
         position, visibility = by_slot.split([HIDDEN, 1], dim=1)
         hidden = (described + position.type_as(described)).relu()
         look, like = self.last(self.second(hidden).relu() + hidden).float().split(1, dim=1)
+        look = look + (row.attention * bands(real).T[..., None]).sum(1, keepdim=True)
         clicks = torch.sigmoid(visibility + look) * torch.sigmoid(liking + like)
         return clicks[:, 0].transpose(1, 2)
 
     def losses(self, batch: Batch, loss: str) -> Tensor:
         rows = self.embed(batch.features, counted=batch if self.training else None)
-        return list_losses(self.read(rows, real_items(batch.features)), batch, loss)
+        return list_losses(
+            self.read(rows, real_items(batch.features), batch.features.slots), batch, loss
+        )
+
+    def settle(self) -> bool:
+        own = (self.context, self.item, self.from_context, self.from_item, self.to_appeal)
+        for module in filter(None, [*own, self.to_attention, self.steps]):
+            module.requires_grad_(False)
+        self.lasso = LASSO / 5  # The relations that are left have shown their worth.
+        return True
 
     def penalty(self) -> Tensor:
         """A group lasso scaled to the sampling noise drops relations that lack evidence."""
         size: Tensor = self.first.weight[:, self.own :].norm(dim=-1).sum()
-        return sum((pairs.penalty() for pairs in self._tables()), LASSO * self.noise * size)
+        lasso = self.lasso * self.noise * size
+        return sum((pairs.penalty() for pairs in self._tables()), super().penalty() + lasso)
 
-    def appeal(self, rows: Tensor) -> Tensor:
-        return rows[..., 0].mean(0)
+    def appeal(self, rows: Tensor, slots: Tensor) -> Tensor:
+        return rows[..., 0].mean(0) + self.standing(rows)
 
     def relations(self, rows: Tensor) -> Tensor:
         row = self._parts(rows)

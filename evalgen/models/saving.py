@@ -10,7 +10,7 @@ from torch import nn
 from evalgen.errors import EvalgenError
 from evalgen.inference.schema import Strict
 
-FORMAT = 1
+FORMAT = 2
 """Raise it when a card's fields or a network's weights change their meaning."""
 CARD, WEIGHTS = "card.json", "weights.safetensors"
 
@@ -40,7 +40,8 @@ class Model(nn.Module, Generic[C]):
                 f"to {FORMAT}. Upgrade evalgen."
             )
         model = cls(cls.card_type.model_validate(fields))
-        model.load_state_dict(load_file(Path(folder, WEIGHTS)))
+        # The weights that format 1 lacks start at zero, where they change no prediction.
+        model.load_state_dict(load_file(Path(folder, WEIGHTS)), strict=model.card.format > 1)
         return model
 
     def save(self, folder: Path | str) -> None:

@@ -21,6 +21,7 @@ class SetToSeq(Policy):
     def __init__(self, blueprint: Blueprint, width: int) -> None:
         super().__init__()
         self.usual_candidates = 2 * blueprint.usual_length
+        self.click_rate = blueprint.click_rate
         self.describe = Descriptors(blueprint, width)
         self.positions = Positions(blueprint.slots, width)
         self.start = nn.Linear(2 * width, width)
@@ -32,12 +33,13 @@ class SetToSeq(Policy):
         items = (items + user).relu()
         total = (items * real_items(survey.features)[..., None]).sum(1, keepdim=True)
         state = self.start(torch.cat([user, total / self.usual_candidates], dim=-1)).tanh()
-        slots = self.positions.first(survey.wanted).expand(items.shape[0], -1, -1)
-        return Plan((items, self.to_key(items) / self.gru.hidden_size**0.5), slots, state)
+        keys = self.to_key(items) / self.gru.hidden_size**0.5
+        tables = items, keys, self.click_rate * survey.standing[:, None, :, None]
+        return Plan(tables, self.positions.at(survey.features.slots), state)
 
     def scores(self, tables: Tables, slot: Tensor, state: Tensor) -> Tensor:
         query: Tensor = self.to_query(state) + slot[:, None]
-        return query @ tables[1].transpose(1, 2)
+        return query @ tables[1].transpose(1, 2) + tables[2][..., 0]
 
     def advance(self, tables: Tables, slot: Tensor, state: Tensor, taken: Tensor) -> Tensor:
         return gru_step(self.gru, take(tables[0], taken) + slot[:, None], state)

@@ -41,13 +41,13 @@ class Transformer(PaperModel):
         super().__init__(blueprint, width)
         self.first, self.second = Block(width), Block(width)
 
-    def read(self, rows: Tensor, real: Tensor) -> Tensor:
-        return self.clicks(self.second(self.first(self._slots(rows, real), real), real))
+    def read(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
+        return self.clicks(self.second(self.first(self._inputs(rows, slots), real), real))
 
-    def attention(self, rows: Tensor, real: Tensor) -> Tensor:
+    def attention(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
         """The first block's mean over heads: [batch, attending slot, slot attended to]."""
-        return self.first.attend(self._slots(rows, real), real)[0].mean(1)
+        return self.first.attend(self._inputs(rows, slots), real)[0].mean(1)
 
-    def _slots(self, rows: Tensor, real: Tensor) -> Tensor:
+    def _inputs(self, rows: Tensor, slots: Tensor) -> Tensor:
         items, user = self.split(rows)
-        return (items + user + self.positions.first(real)).relu()
+        return (items + user + self.positions.at(slots)).relu()

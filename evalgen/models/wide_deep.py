@@ -89,8 +89,8 @@ class WideDeep(ListModel):
     def embed(self, features: Encoded[Tensor]) -> Tensor:
         return torch.cat([half(features) for half in self.halves], dim=-1)
 
-    def read(self, rows: Tensor, real: Tensor) -> Tensor:
-        return (rows.sum(-1) + self.positions.first(real)[:, 0]).sigmoid()
+    def read(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
+        return (rows.sum(-1) + self.positions.at(slots)[..., 0]).sigmoid()
 
 
 def _zeros(rows: int) -> Table:

@@ -113,6 +113,8 @@ def _incomparable(challenger: Contender, champion: Contender) -> str | None:
     new = challenger.model
     if not _declared(old.features, new.features):
         return "it needs features that are no longer declared"
+    if not old.encoder.surfaces:
+        return "it takes no account of the incoming order"
     if new.scrolled_only and not old.scrolled_only:
         return "it reads list length, which gives the outcome away in these logs"
     return None

@@ -179,8 +179,8 @@ class Night:
             from evalgen.training.generator import train_generator
 
             say("Training the generator.")
-            evaluator = self.challenger.model
-            train_generator(evaluator, dataset.train, dataset.tune, training).save(folder)
+            evaluator, whole = self.challenger.model, dataset.train_candidates
+            train_generator(evaluator, dataset.train, dataset.tune, training, whole).save(folder)
 
         return derive_latest(
             self.state / "generators", (self.champion.name, training.generator), fill

@@ -78,6 +78,6 @@ def _summary(night: Evidence) -> dict[str, str]:
         "A/B gate": night.gate.verdict,
         "A/B tests counted": f"{night.gate.experiments:,}",
         "Correlation with A/B results": figure(night.gate.correlation, ".2f"),
-        "Judged gain over the logged order": str(judged.over_logged) if judged else "n/a",
+        "Judged gain over the incoming order": str(judged.over_logged) if judged else "n/a",
         "Live gain over the holdout": str(live) if live else "n/a",
     }

@@ -22,6 +22,7 @@ class Requests(NamedTuple):
     users: Array  # [batch]
     items: Array  # [batch, candidates], best upstream score first
     scores: Array  # the upstream model's noisy click probability
+    fit: Array  # the part of the liking that only the upstream model knows
     discounts: Array  # new in each request, from 0 to 1
     positions: Array  # [batch, slots], the slots to fill
 
@@ -109,13 +110,17 @@ class World:
         error = upstream.bias * self.misjudged - (not upstream.sees_quality) * self.quality
         guess = self._liking(users, items) + error[items]
         guess += rng.normal(0, upstream.noise, items.shape)
+        fit = rng.normal(0, upstream.intent, items.shape) if upstream.intent else 0 * guess
+        guess += fit
         positions = pages[rng.integers(len(pages), size=count)]
         # A later page gets what the first has left.
         places = np.arange(candidates) + slots * (positions[:, :1] > slots)
         order = np.take_along_axis(np.argsort(-guess, axis=1), places, axis=1)
-        items, guess = (np.take_along_axis(part, order, axis=1) for part in (items, guess))
+        items, guess, fit = (np.take_along_axis(a, order, axis=1) for a in (items, guess, fit))
         discounts = rng.random(items.shape).round(4) if self.discounts else np.zeros(items.shape)
-        return Requests(users, items, expit(guess).round(4), discounts, positions)
+        return Requests(
+            users, items, expit(guess).round(4), fit - upstream.intent, discounts, positions
+        )
 
     def click_probabilities(self, requests: Requests, order: Array) -> Array:
         """The exact chance of a click in each slot of `order` [batch, ..., slots]."""
@@ -194,7 +199,8 @@ class World:
     def _behaviour(self, requests: Requests, order: Array) -> tuple[Array, Array, float]:
         request = np.arange(len(order)).reshape(-1, *[1] * (order.ndim - 1))
         items = requests.items[request, order]
-        liking = self._liking(requests.users, requests.items) + 0.9 * (requests.discounts > BARGAIN)
+        liking = self._liking(requests.users, requests.items) + requests.fit
+        liking += 0.9 * (requests.discounts > BARGAIN)
         traits = self.category[items], self.layout[items], self.log_price[items]
         positions = requests.positions[request, np.arange(order.shape[-1])]
         shown = Shown(liking[request, order], *traits, positions)

@@ -89,8 +89,8 @@ class Study:
 
         def fill(folder: Path) -> None:
             say(f"Training the generator {name} for {teacher}.")
-            evaluator = self.evaluator(teacher)
-            train_generator(evaluator, dataset.train, dataset.tune, settings).save(folder)
+            evaluator, whole = self.evaluator(teacher), dataset.train_candidates
+            train_generator(evaluator, dataset.train, dataset.tune, settings, whole).save(folder)
 
         return Generator.load(
             derive_latest(self.lists.models / f"{name}-for-{teacher}", settings, fill)

@@ -40,5 +40,7 @@ def _attention(evaluator: Evaluator, rows: pl.DataFrame, length: int) -> list[li
         features = tensors(lists.padded(every, *lists.rows_of(every)), evaluator)
         for member in evaluator.ensemble.members:
             assert isinstance(member, Transformer)
-            total += member.attention(member.embed(features), real_items(features)).sum(0)
+            total += member.attention(
+                member.embed(features), real_items(features), features.slots
+            ).sum(0)
     return (total / total.sum(1, keepdim=True)).tolist()

@@ -84,6 +84,7 @@ def _clicks(evaluator: Evaluator, offers: Sequence[Offer], pools: Sequence[Array
     """The mean expected clicks of each request's first list, of its second, and so on."""
     totals = []
     for offer, pool in zip(offers, pools, strict=True):
-        rows = evaluator.ensemble.embed(tensors(offer.encoded, evaluator))
-        totals.append(evaluator.evaluate(rows, torch.as_tensor(pool)).sum(-1))
+        features = tensors(offer.encoded, evaluator)
+        rows = evaluator.ensemble.embed(features)
+        totals.append(evaluator.evaluate(rows, torch.as_tensor(pool), features.slots).sum(-1))
     return torch.cat(totals).mean(0).tolist()

@@ -17,12 +17,15 @@ from evalgen.training.team import ALONE, Team
 
 MOST_SLOTS = 50
 """Generators practise on lists of up to this length."""
+CANDIDATES_PER_SLOT = 3
+"""And on at most so many real candidates, as a step's cost grows with their square."""
 
 
 class Shard(NamedTuple):
     lists: EncodedLists
     clicks: Array  # [rows]
-    folds: Array  # [lists]
+    shown: Array  # [lists]: how many of its rows. Any others are candidates that were not.
+    folds: Array
     strangers: Array
 
     def batch(self, lists: Array, device: torch.device) -> Batch:
@@ -33,6 +36,22 @@ class Shard(NamedTuple):
             for part in (*parts, self.folds[lists], self.strangers[lists])
         )
         return Batch(Encoded(*features), clicks, folds, strangers)
+
+    def offer(self, lists: Array, longest: int, rng: np.random.Generator) -> "Offer":
+        """Where the logs hold no other candidates, other lists' items double each list."""
+        logged, lengths = self.lists.lengths[lists], self.shown[lists].clip(max=longest)
+        is_whole = self.shown[lists] < logged
+        kept = np.where(is_whole, np.minimum(logged, CANDIDATES_PER_SLOT * lengths), lengths)
+        sizes = np.where(is_whole, kept, 2 * lengths)
+        columns = np.arange(sizes.max())
+        own = columns < kept[:, None]
+        others = rng.integers(len(self.clicks), size=own.shape)
+        rows = np.where(own, self.lists.starts[lists, None] + columns, others)
+        encoded = self.lists.padded(lists, rows, columns < sizes[:, None])
+        listed = (columns < lengths[:, None])[:, : lengths.max()]
+        slots, clicks = (part[:, : lengths.max()] for part in (encoded.slots, self.clicks[rows]))
+        encoded = encoded._replace(places=_with_free_places(encoded.places, own), slots=slots)
+        return Offer(encoded, lengths, clicks * listed)
 
     def make_strangers(self, share: float, rng: np.random.Generator) -> None:
         users, drawn = self.lists.context_codes[:, 0], rng.random(len(self.folds))
@@ -85,18 +104,10 @@ class Lists:
             yield [shard.batch(piece, device) for piece in shard.lists.by_length(lists)]
 
     def offers(self, slots: int, rng: np.random.Generator) -> Iterator[Offer]:
-        """Endless batches of requests, each with about so many `slots` to fill.
-
-        Logs hold no candidates, so other lists' items double each list.
-        """
+        """Endless batches of requests, each with about so many `slots` to fill."""
         while self.lists:
             for shard, lists in self._selections(self.requests_for(slots), rng):
-                rows, real = (part[:, : self.practised] for part in shard.lists.rows_of(lists))
-                lengths, clicks = real.sum(axis=1), shard.clicks[rows] * real
-                offered = rng.integers(len(shard.clicks), size=(len(lists), 2 * real.shape[1]))
-                np.copyto(offered[:, : real.shape[1]], rows, where=real)
-                wanted = np.arange(offered.shape[1]) < 2 * lengths[:, None]
-                yield Offer(shard.lists.padded(lists, offered, wanted), lengths, clicks)
+                yield shard.offer(lists, self.practised, rng)
 
     def requests_for(self, slots: int) -> int:
         return max(4, slots // self.practised)
@@ -109,7 +120,8 @@ class Lists:
             self.file.seek(offset)
             lists = EncodedLists(*(np.load(self.file) for _ in EncodedLists._fields))
             count = len(lists.lengths)
-            shard = Shard(lists, np.load(self.file), np.load(self.file), np.zeros(count, bool))
+            clicks, shown, folds = (np.load(self.file) for _ in range(3))
+            shard = Shard(lists, clicks, shown, folds, np.zeros(count, bool))
             if rng and strangers:
                 shard.make_strangers(strangers, rng)
             for selection in np.array_split(shuffle(count), max(1, round(count / size))):
@@ -119,9 +131,24 @@ class Lists:
         lists = encode_lists(rows, encoder)
         folds = rows["_fold"].to_numpy() if "_fold" in rows.columns else np.full(rows.height, -1)
         self.offsets.append(self.file.tell())
-        for array in (*lists, rows["click"].cast(pl.Float32).to_numpy(), folds[lists.starts]):
+        shown = np.add.reduceat(rows["position"].is_not_null().to_numpy(), lists.starts)
+        for array in (
+            *lists,
+            rows["click"].cast(pl.Float32).to_numpy(),
+            shown,
+            folds[lists.starts],
+        ):
             np.save(self.file, array)
         self.lists += len(lists.lengths)
         self.rows += rows.height
-        most_are_within = int(np.quantile(lists.lengths, 0.95))
+        most_are_within = int(np.quantile(shown, 0.95))
         self.practised = max(self.practised, min(most_are_within, MOST_SLOTS))
+
+
+def _with_free_places(places: Array, own: Array) -> Array:
+    """The lists' `own` candidates keep their places, and the others get the first that are free."""
+    columns = np.arange(places.shape[1])
+    taken = ((places[..., None] == columns) & own[..., None]).any(axis=1)
+    free = np.argsort(taken, axis=1, kind="stable")
+    after = (columns - own.sum(axis=1, keepdims=True)).clip(min=0)
+    return np.where(own, places, np.take_along_axis(free, after, axis=1))

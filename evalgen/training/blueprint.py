@@ -9,11 +9,14 @@ import polars as pl
 
 from evalgen.data.catalogue import is_property
 from evalgen.data.rows import list_lengths
+from evalgen.data.slots import laid_out, locate
 from evalgen.errors import EvalgenError
 from evalgen.inference.encoder import Array, Category, Column, Encoder, Number, Side, Tags, Vector
 from evalgen.inference.schema import Features, Kind
 from evalgen.models.blueprint import Blueprint
+from evalgen.training.places import agreement, place_priors
 from evalgen.training.scrolling import ends_where_users_stop
+from evalgen.training.surfaces import by_surface, click_rates, fit_surfaces, reach
 
 SAMPLE_ROWS = 1_000_000
 """Shards hold lists in random order, so the first rows are a fair sample of bounded size."""
@@ -35,33 +38,57 @@ def fit_blueprint(
         raise EvalgenError("There are no lists to train on. Add logs, and run again.")
     # One column of the sample at a time, so that wide logs need no more memory than narrow ones.
     sample = scan.head(SAMPLE_ROWS)
-    rows = sample.select("list_id", "click").collect()
-    lengths = list_lengths(rows)
-    starts = lengths.cumsum() - lengths
-    slots, clicks = np.arange(rows.height) - starts.repeat(lengths), rows["click"].to_numpy()
-    shown = np.bincount(slots)
-    rates = (np.bincount(slots, clicks) + 5 * clicks.mean()) / (shown + 5)
+    head = sample.select(pl.col("^(list_id|position|click|surface|incoming_position)$")).collect()
+    rows = laid_out(head, features).with_columns(head["click"])
+    parts, growth = by_surface(rows), total / rows.height
     if scrolled_only is None:
-        scrolled_only = ends_where_users_stop(lengths, slots, clicks)
-    growth = total / rows.height
+        scrolled_only = ends_where_users_stop(parts[0])
+    surfaces = fit_surfaces(parts, scrolled_only)
     firsts = sample.filter(pl.col("list_id").ne_missing(pl.col("list_id").shift()))
+    context = _side(firsts, {"user_id": "category", **features.context}, growth)
+    if adds_surface := len(surfaces) > 1 and "surface" not in features.kinds:
+        names = [surface.name for surface in surfaces if surface.name]
+        named = Category(name="surface", vocabulary=names, distinct=len(names))
+        context = Side(columns=[*context.columns, named])
     encoder = Encoder(
-        context=_side(firsts, {"user_id": "category", **features.context}, growth),
+        context=context,
         item=_side(sample, {"item_id": "category", **features.item}, growth),
         new_users=_new_users(scan, growth),
+        surfaces=surfaces,
+        adds_surface=adds_surface,
     )
+    rows = locate(rows, encoder)
     numbers = [name for name, kind in features.item.items() if kind == "number"]
     scores = (name for name in numbers if not is_property(sample.head(SAMPLE_ROWS // 4), name))
-    usual = int(np.quantile(lengths, 0.95) if scrolled_only else np.bincount(lengths).argmax())
+    rows, sorter = _with_sorter(rows, sample, numbers)
+    slots, usual = rows["slot"].to_numpy(), surfaces[0].usual_length
     return Blueprint(
         encoder=encoder,
         rows=total,
-        click_rates=rates.tolist(),
+        click_rates=click_rates(slots, rows["click"].to_numpy()).tolist(),
         usual_length=usual,
-        even_lengths=bool(np.abs(lengths - usual).mean() < usual / 10),
+        even_lengths=bool(np.abs(list_lengths(head) - usual).mean() < usual / 10),
         scores=list(islice(scores, MOST_SCORES)),
-        reach=(shown / shown[0]).tolist() if scrolled_only else None,
+        reach=reach(slots, surfaces).tolist() if scrolled_only else None,
+        place_priors=place_priors(rows, surfaces, scrolled_only),
+        sorter=sorter,
     )
+
+
+def _with_sorter(
+    rows: pl.DataFrame, sample: pl.LazyFrame, numbers: list[str]
+) -> tuple[pl.DataFrame, str | None]:
+    """The number that agrees most with the incoming order, if any does, as the column `score`."""
+
+    def scored(name: str | None, most: int) -> pl.DataFrame:
+        values = pl.col(name) if name else pl.repeat(None, pl.len())
+        return rows.head(most).hstack(
+            sample.select(score=values.cast(pl.Float64)).head(most).collect()
+        )
+
+    agreements = {name: agreement(scored(name, SAMPLE_ROWS // 50)) for name in numbers}
+    sorter = max(filter(agreements.get, numbers), key=agreements.__getitem__, default=None)
+    return scored(sorter, SAMPLE_ROWS), sorter
 
 
 def _new_users(scan: pl.LazyFrame, growth: float) -> float:

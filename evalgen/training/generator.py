@@ -18,12 +18,18 @@ from evalgen.training.search import choose_search
 from evalgen.training.supervised import fit
 
 FROM_LOGGED_CLICKS = ("mlp_sl", "grnn_sl", "set2seq_rl_logged")
+LEAST_CANDIDATE_SETS = 200
 
 
 @one_thread()
 def train_generator(
-    evaluator: Evaluator, train: Sequence[Path], tune: Sequence[Path], settings: TrainingSettings
+    evaluator: Evaluator,
+    train: Sequence[Path],
+    tune: Sequence[Path],
+    settings: TrainingSettings,
+    candidates: Sequence[Path] = (),
 ) -> Generator:
+    """It practises on the whole sets of `candidates`, if the logs hold enough of those."""
     torch.manual_seed(settings.seed)
     rng = np.random.default_rng(settings.seed)
     generator = Generator.untrained(evaluator, settings.generator).to(best_device())
@@ -31,19 +37,29 @@ def train_generator(
     policy, tuning = generator.policy, Lists(tune, evaluator.encoder)
     name, steps = settings.generator.name, settings.generator.steps
     from_clicks = name in FROM_LOGGED_CLICKS
-    # Where the evaluator gives the rewards, a few shards hold all the requests that are needed.
-    lists = Lists(train if from_clicks else train[:4], evaluator.encoder)
+    whole = Lists(candidates, evaluator.encoder)
+    real = whole if len(whole) >= LEAST_CANDIDATE_SETS else None
+    if from_clicks:
+        lists = Lists(train, evaluator.encoder)
+    else:  # A few shards hold all the requests that are needed.
+        lists = real or Lists(train[:4], evaluator.encoder)
     if policy.meaning == "clicks":
         assert isinstance(policy, ListModel)
         alike = settings.evaluator.model_copy(update={"name": name})
-        fit(Ensemble([policy]), lists, tuning, alike, settings.seed)
+        fit(
+            Ensemble(evaluator.card.blueprint, [policy]).to(best_device()),
+            lists,
+            tuning,
+            alike,
+            settings.seed,
+        )
     elif policy.meaning == "logits":
         reinforce(policy, evaluator, lists, steps, rng)
     elif from_clicks:
         learn_values(policy, logged(evaluator, lists, rng), steps)
     else:
         learn_values(policy, simulated(policy, evaluator, lists, rng), steps)
-    search = choose_search(generator, evaluator, tuning or Lists(train[:1], evaluator.encoder))
+    search = choose_search(generator, evaluator, real or tuning or lists)
     generator.card = generator.card.model_copy(update={"search": search})
     evaluator.cpu()
     return generator.cpu()

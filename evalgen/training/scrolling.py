@@ -1,17 +1,18 @@
 """Telling a log of whole lists from one that holds only the items that users scrolled to."""
 
 import numpy as np
+import polars as pl
 
-from evalgen.inference.encoder import Array
 
-
-def ends_where_users_stop(lengths: Array, slots: Array, clicks: Array) -> bool:
-    """`lengths` is by list; `slots` and `clicks` are by row.
+def ends_where_users_stop(rows: pl.DataFrame) -> bool:
+    """For the `rows` of one surface, each with its `rank` in its list.
 
     Lists must end at many different slots, and one of three signs must show: a slot is clicked
     differently when it is a list's last; clicks hardly thin out while the lists do; or lists end
     at a steady rate from the top, as users leave, and not at sizes that a page would have.
     """
+    slots, clicks = rows["rank"].to_numpy(), rows["click"].to_numpy()
+    lengths = np.diff(np.flatnonzero(slots == 0), append=len(slots))
     shown, deep = np.bincount(slots), int(np.quantile(lengths, 0.9)) - 1
     endings = np.bincount(lengths)[1 : deep + 1]
     if deep < 1 or (endings > 0.002 * len(lengths)).sum() < min(3, deep):

@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 
 from evalgen.inference.encoder import Array, Category
-from evalgen.inference.search import Cap, Prepared, Search, best_lists, plain_lists
+from evalgen.inference.search import Cap, Prepared, Search, best_lists, incoming_lists, plain_lists
 from evalgen.models.blueprint import Blueprint
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator
@@ -15,40 +15,70 @@ from evalgen.training.policy_gradient import SLOTS
 POLICY_TEMPERATURES = (0.5, 0.75, 1, 1.5, 2.5)
 VALUE_TEMPERATURES = (0.01, 0.02, 0.05, 0.1, 0.2)
 MOST_CAPS = 4
+BATCHES = 12
 POINTER = Search(meaning="logits", method="beam", lists=12, temperature=0, shortlist=64)
 PAPER = Search(meaning="clicks", method="sampling", lists=20, temperature=0)
 
 
-def choose_search(generator: Generator, evaluator: Evaluator, tune: Lists) -> Search:
-    """The search of the settings, with the temperature and the caps that the evaluator likes."""
+def choose_search(generator: Generator, evaluator: Evaluator, practice: Lists) -> Search:
+    """The search of the settings, with a temperature, caps and margins to suit the evaluator."""
     settings, meaning = generator.card.settings, generator.policy.meaning
     usual = POINTER if settings.name == "default" else PAPER
     method = settings.search or usual.method
     lists = 1 if method == "greedy" else settings.lists or usual.lists
+    blueprint = generator.card.blueprint
+    # The evaluator's error, and so the lead that it can lend, shrinks as its evidence grows.
+    margin = min(0.1, 4 / (blueprint.rows * blueprint.click_rate) ** 0.5)
     search = usual.model_copy(update={"meaning": meaning, "method": method, "lists": lists})
-    offers = tune.offers(SLOTS, np.random.default_rng(0))
-    requests = [generator.prepare(evaluator, o.encoded, o.lengths) for o in islice(offers, 8)]
+    offers = practice.offers(SLOTS, np.random.default_rng(0))
+    requests = [generator.prepare(evaluator, o.encoded, o.lengths) for o in islice(offers, BATCHES)]
     if method == "sampling":
         temperatures = POLICY_TEMPERATURES if meaning == "logits" else VALUE_TEMPERATURES
         options = [search.model_copy(update={"temperature": t}) for t in temperatures]
         search = max(options, key=lambda option: _clicks(requests, option).sum())
-    return _with_caps(search, requests, generator.card.blueprint) if usual is POINTER else search
+    search = search.model_copy(update={"margin": margin})
+    if usual is POINTER:
+        search = _with_caps(search, requests, blueprint)
+    return search.model_copy(
+        update={"incoming_margin": _incoming_margin(search, requests, evaluator)}
+    )
+
+
+def _incoming_margin(search: Search, requests: list[Prepared], evaluator: Evaluator) -> float:
+    """The least lead over the incoming order at which departing from it is safe on the whole.
+
+    Where the usual lead is no more than the evaluator's error, most leads are that error. And the
+    departures together must lose nothing under the least kind reading of the logs.
+    """
+    rng = np.random.default_rng(0)
+    pairs = [np.stack([best_lists(r, search, rng)[0], incoming_lists(r)], axis=1) for r in requests]
+
+    def clicks() -> Array:
+        by_request = (r.evaluate(pair) for r, pair in zip(requests, pairs, strict=True))
+        return np.transpose(np.concatenate(list(by_request)).sum(axis=-1))
+
+    best, incoming = clicks()
+    with evaluator.ensemble.places.doubting():
+        at_worst = np.subtract(*clicks())
+    is_error = best.sum() < (1 + search.margin) * incoming.sum()
+    margin = search.margin * (3 if is_error else 1)
+    while at_worst[best > (1 + margin) * incoming].sum() < 0:
+        margin *= 1.5
+    return margin
 
 
 def _with_caps(search: Search, requests: list[Prepared], blueprint: Blueprint) -> Search:
     """Add the plain lists that earn their cost, the most useful first."""
-    # The evaluator's error, and so the lead that it can lend, shrinks as its evidence grows.
-    margin = min(0.1, 4 / (blueprint.rows * blueprint.click_rate) ** 0.5)
     options, best = _caps(blueprint), _clicks(requests, search)
     plain = np.concatenate([r.evaluate(plain_lists(r, options)).sum(axis=-1) for r in requests])
-    plain, caps = plain * (1 + margin), []
+    plain, caps = plain * (1 + search.margin), []
     for _ in range(MOST_CAPS):
         gains = (plain - best[:, None]).clip(min=0).sum(axis=0)
         if gains.max() < 3e-4 * best.sum():
             break
         caps.append(options[gains.argmax()])
         best = np.maximum(best, plain[:, gains.argmax()])
-    return search.model_copy(update={"caps": caps, "margin": margin})
+    return search.model_copy(update={"caps": caps})
 
 
 def _caps(blueprint: Blueprint) -> list[Cap]:

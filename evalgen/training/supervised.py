@@ -22,6 +22,7 @@ USUAL_ROWS, MOST_ROWS = 2560, 10_240
 AVERAGED = 20
 CHECK_EVERY = 150
 PATIENCE = 4
+REFINING_STEPS = 600
 
 
 @one_thread()
@@ -56,12 +57,27 @@ def fit(
             if checkpoint and train.team.rank == 0:
                 fitting.save(checkpoint)
     fitting.finish()
+    if tune and ensemble.settle():
+        _refine(ensemble, train, settings, seed, min(2 * epoch, REFINING_STEPS))
+
+
+def _refine(
+    ensemble: Ensemble, train: Lists, settings: EvaluatorSettings, seed: int, steps: int
+) -> None:
+    """Training stops when the ids begin to overfit, and list effects are then still too small."""
+    gently = ensemble.learning._replace(rate=ensemble.learning.rate / 2)
+    fitting = Fitting(ensemble, Optimiser(ensemble.train(), gently, train.lists * ensemble.size))
+    for _ in descend(fitting, train, settings, seed + 1, steps):
+        pass
+    fitting.settled_average()
+    fitting.keep_if_best(0)
+    fitting.finish()
 
 
 def start_fitting(ensemble: Ensemble, train: Lists) -> Fitting:
     """Count what the network counts, and make it ready for its first step."""
-    batches = train.batches(4 * _batch_size(train), device_of(ensemble))
-    ensemble.count(chain.from_iterable(batches))
+    size, device = 4 * _batch_size(train), device_of(ensemble)
+    ensemble.count(lambda: chain.from_iterable(train.batches(size, device)))
     train.team.pool_counts(ensemble)
     optimiser = Optimiser(ensemble.train(), ensemble.learning, train.lists * ensemble.size)
     return Fitting(ensemble, optimiser)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from evalgen.data.rows import list_lengths
-from evalgen.models.counts import ClickCounts
+from evalgen.models.counts import Counts
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Team:
     def pool_counts(self, network: nn.Module) -> None:
         """Give each worker the click counts of all."""
         for module in network.modules():
-            if isinstance(module, ClickCounts):
+            if isinstance(module, Counts):
                 self._add_up(module.totals)
 
     def in_step(self, objective: nn.Module) -> nn.Module:

@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from evalgen.data.rows import encode_lists, predict, requests_of
+from evalgen.data.requests import requests_of
+from evalgen.data.rows import encode_lists, predict
 from evalgen.inference.decoding import EMPTY
 from evalgen.inference.ranker import Ranker
 from evalgen.inference.search import propose

@@ -112,7 +112,7 @@ def test_the_dpp_is_exact_on_the_longest_list_of_one_likely_item(bare):
     rows = torch.tensor([4.0, 7.0]).expand(1, MAX_SLOTS, 2)
     kernel = np.exp(4) * (0.9 + 0.1 * np.eye(MAX_SLOTS))
     exact = 1 - np.diag(np.linalg.inv(kernel + np.eye(MAX_SLOTS)))
-    assert_allclose(dpp.read(rows, torch.ones(1, MAX_SLOTS, dtype=bool))[0], exact, atol=1e-3)
+    assert_allclose(dpp.read(rows, torch.ones(1, MAX_SLOTS, dtype=bool), None)[0], exact, atol=1e-3)
 
 
 def test_the_whole_list_loss_minds_only_the_total(rich):
@@ -161,7 +161,7 @@ class Trap(ListModel):
     def embed(self, features):
         return features.item_codes.float()
 
-    def read(self, rows, real):
+    def read(self, rows, real, slots):
         codes = rows[..., 0].long().clamp(max=len(self.table) - 1)
         return self.table[codes[:, 0], codes[:, -1], : codes.shape[1]]
 
@@ -184,7 +184,7 @@ def test_q_learning_finds_the_best_list_where_greedy_cannot(tmp_path, name, look
     evaluator = train_evaluator(shards, [], Features(), settings)
     evaluator.ensemble.members = [Trap(evaluator.encoder)]
     generator = train_generator(evaluator, shards, [], settings)
-    offered = evaluator.encoder.encode({}, [{"item_id": item} for item in ITEMS])
+    offered = evaluator.encoder.encode({}, [{"item_id": item} for item in ITEMS], 2)
     ready = generator.prepare(evaluator, offered, np.array([2]))
     found = tuple(ITEMS[i] for i in best_lists(ready, generator.search, rng)[0][0])
     if looks_past_the_bait:

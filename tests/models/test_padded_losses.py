@@ -11,7 +11,10 @@ def test_padding_adds_nothing_to_a_loss(loss):
         codes = torch.tensor([[[5], [6], [MISSING]]])[:, :slots]
         clicks, predicted = torch.tensor([[[1.0, 0.0, 0.0]], [[0.4, 0.2, 0.9]]])[..., :slots]
         batch = Batch(
-            Encoded(None, None, codes, None), clicks, torch.tensor([-1]), torch.tensor([False])
+            Encoded(None, None, codes, None, None, None),
+            clicks,
+            torch.tensor([-1]),
+            torch.tensor([False]),
         )
         return list_losses(predicted, batch, loss).item()
 

@@ -8,7 +8,7 @@ import pytest
 from evalgen import store
 from evalgen.data.warehouse import Warehouse
 from evalgen.errors import EvalgenError
-from evalgen.evaluation import offline, release_check
+from evalgen.evaluation import offline
 from evalgen.evaluation.folds import NO_FOLD
 from evalgen.inference.ranker import Ranker
 from evalgen.models import export
@@ -61,7 +61,12 @@ def test_a_ranker_that_the_judge_refuses_is_not_released(released, monkeypatch):
     store.sweep(released.state / "release_checks", keep=[])
     with Record.editing(released) as record:
         record.live, record.releases = None, []
-    monkeypatch.setattr(release_check, "rerank", lambda rows, _: rows.sort("list_id", "score"))
+    rank = Ranker.rank
+
+    def worst_first(*given):
+        return (best := rank(*given))._replace(order=best.order[::-1])
+
+    monkeypatch.setattr(Ranker, "rank", worst_first)
     evidence = night(released)
     assert evidence.reason.startswith("The release check failed")
     assert evidence.release is None

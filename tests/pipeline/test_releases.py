@@ -130,7 +130,7 @@ def test_the_judge_refuses_a_ranker_that_is_worse(released):
     class Backwards(Ranker):
         def rank(self, request):
             ranking = super().rank(request)
-            return ranking._replace(item_ids=ranking.item_ids[::-1])
+            return ranking._replace(order=ranking.order[::-1])
 
     folder = released.root / Record.read(released).live
     with Warehouse.open(released) as warehouse:

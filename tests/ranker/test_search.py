@@ -7,6 +7,7 @@ from evalgen.inference.schema import Features
 from evalgen.inference.search import Cap, Prepared, Search, best_lists, plain_lists
 
 APPEAL = np.array([[5.0, 4, 3, 2, 1]])
+PLACES = np.array([[2, 0, 4, 1, 3]])
 
 
 def request(categories, worth=lambda order: 1.0, length=3):
@@ -16,7 +17,7 @@ def request(categories, worth=lambda order: 1.0, length=3):
         return np.array([[[worth(order.tolist()) / length] * length for order in pool[0]]])
 
     free = np.ones((1, 5), bool)
-    return Prepared(free, np.array([length]), codes, APPEAL, fixed(-APPEAL), evaluate)
+    return Prepared(free, np.array([length]), codes, PLACES, APPEAL, fixed(-APPEAL), evaluate)
 
 
 def test_a_cap_passes_over_a_value_that_has_had_its_share():

@@ -8,14 +8,13 @@ from evalgen.simulation import POPULATIONS, World, simulate_logs
 from evalgen.simulation.policies import logging_policy
 from evalgen.simulation.populations import PositionOnly
 from evalgen.simulation.truth import climb_on_truth, fresh_requests
-from evalgen.simulation.world import Requests
 
 
 @pytest.mark.parametrize("name", POPULATIONS)
 def test_stated_probabilities_are_those_of_the_sampled_clicks(name):
     world, visits = World(POPULATIONS[name]), 40_000
     one = fresh_requests(world, 1)
-    many = Requests(*(part.repeat(visits, axis=0) for part in one))
+    many = one.only([0] * visits)
     clicked, _ = world.browse(many, logging_policy(world, many), np.random.default_rng(0))
     stated = world.click_probabilities(one, logging_policy(world, one))[0]
     assert np.all(abs(clicked.mean(axis=0) - stated) < 4 * np.sqrt(stated / visits))

@@ -35,7 +35,11 @@ def releases(tmp_path_factory):
             generator={"name": generator, "width": 16, "steps": 5, "search": search, "lists": 4},
         )
         model = train_evaluator(shards, [], features, settings)
-        export_release(folder / name, model, train_generator(model, shards, [], settings), shards)
+        policy = train_generator(model, shards, [], settings)
+        # On so little evidence it would keep the incoming order, like a holdout.
+        bold = policy.search.model_copy(update={"incoming_margin": -0.5})
+        policy.card = policy.card.model_copy(update={"search": bold})
+        export_release(folder / name, model, policy, shards)
     return folder
 
 

@@ -165,7 +165,7 @@ def test_rules_change_the_incoming_order_as_little_as_they_must(
 def test_a_late_list_is_the_greedy_one_that_the_masks_give(deployment, body):
     offer = offer_to_rank(deployment.parser.request(body), deployment.catalogue, 10)
     assume(offer.rules)
-    preference = np.random.default_rng(offer.length).random(len(offer.places))
+    preference = np.random.default_rng(offer.length).random(len(offer.eligible))
     free = np.ones((1, 1, len(preference)), bool)
     _, masked = offer.rules.settle(
         lambda rules: decode(

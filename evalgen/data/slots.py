@@ -1,0 +1,59 @@
+"""Where each row came in and where it was shown: its incoming place, its surface and its slot."""
+
+import numpy as np
+import polars as pl
+
+from evalgen.inference.encoder import Encoder
+from evalgen.inference.schema import Features
+
+PLACE = "_place"
+"""A column of incoming places, from 0, in rows that evalgen itself has rearranged."""
+
+
+def laid_out(rows: pl.DataFrame, features: Features) -> pl.DataFrame:
+    """Each row's `list` and `rank` in it, from 0, and its `surface` and both positions.
+
+    A feature or a guardrail may have taken the name of one of these columns.
+    """
+    types = rows.schema
+    has_places = "incoming_position" not in features.kinds and (
+        types.get("incoming_position", pl.Null).is_integer()
+    )
+    has_surface = "surface" not in features.item and types.get("surface") == pl.String
+    row, starts = pl.int_range(pl.len()), pl.col("list_id").ne_missing(pl.col("list_id").shift())
+    first = pl.when(starts).then(row).forward_fill()
+    return rows.with_columns(
+        list=starts.cum_sum() - 1,
+        rank=row - first,
+        surface=pl.col("surface").gather(first) if has_surface else pl.lit(None, pl.String),
+        incoming_position=pl.col("incoming_position") if has_places else pl.lit(None, pl.Int64),
+    ).select("list", "rank", "surface", "position", "incoming_position", pl.col(f"^{PLACE}$"))
+
+
+def locate(laid: pl.DataFrame, encoder: Encoder) -> pl.DataFrame:
+    """Add each row's `slot`, its incoming `place` and whether it is on a `later` page."""
+    names = {name: encoder.surface(name).name for name in laid["surface"].unique()}
+    laid = laid.with_columns(pl.col("surface").replace_strict(names, return_dtype=pl.String))
+    ranks, positions = laid["rank"].to_numpy(), laid["position"].fill_null(0).to_numpy()
+    slots, later = ranks.copy(), np.zeros(laid.height, bool)
+    for surface in encoder.surfaces:
+        own = np.flatnonzero(laid["surface"].eq_missing(surface.name).to_numpy())
+        slots[own] = surface.slots_at(positions[own])
+        later[own] = surface.is_later_page(slots[own - ranks[own]])
+    located = laid.with_columns(slot=slots, later=later)
+    if PLACE in located.columns:
+        return located.rename({PLACE: "place"})
+    return located.with_columns(place=_place() if laid["incoming_position"].count() else "rank")
+
+
+def _place() -> pl.Expr:
+    """From 0, among the candidates for this page. Where none is logged, it is the logged order."""
+    incoming = pl.col("incoming_position")
+    unmoved = (incoming == pl.col("position")).all(ignore_nulls=False).over("list")
+    first = pl.when("later").then(incoming.min().over("list")).otherwise(1)
+    return (
+        pl.when(unmoved)
+        .then("rank")
+        .otherwise((incoming - first).clip(0))
+        .fill_null(pl.col("rank"))
+    )

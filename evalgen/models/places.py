@@ -1,0 +1,79 @@
+"""What a candidate's incoming place says about its relevance.
+
+Where lists are shown as they come in, position and upstream relevance are the same column, and a
+network gives the whole fall in clicks to position. It would then take the last candidate to be as
+good as the first. So an item that is shown away from its incoming place takes a part of that fall
+with it. A prior sets that part, and lists in which items did move correct it.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from evalgen.inference.encoder import Encoded
+from evalgen.models.blueprint import DOUBLINGS, PLACES, PRIOR_SPREAD, Blueprint, by_doubling
+
+
+def first_place(codes: Tensor) -> Tensor:
+    """The code of the first place on each one's curve."""
+    return codes - codes.remainder(PLACES)
+
+
+class PlaceEffects(nn.Module):
+    """Log-odds by place, in a curve for each page with its upstream score and one without.
+
+    A candidate's `code` names its curve and its place on it.
+    """
+
+    prior: Tensor  # [pages, with and without the score, PLACES]
+    doubt: Tensor
+    doublings: Tensor
+    pages: Tensor  # by the list's first slot
+
+    def __init__(self, blueprint: Blueprint, members: int) -> None:
+        super().__init__()
+        side, priors = blueprint.encoder.item, blueprint.place_priors
+        self.unscored = [side.span(c).stop - 1 for c in side.numeric if c.name == blueprint.sorter]
+        fixed = {
+            "prior": np.array([prior.curves() for prior in priors], np.float32),
+            "doubt": np.array([prior.doubts() for prior in priors], np.float32),
+            "doublings": by_doubling(np.arange(PLACES)).T.astype(np.float32),
+            "pages": blueprint.pages,
+        }
+        for name, values in fixed.items():
+            self.register_buffer(name, torch.as_tensor(values), persistent=False)
+        self.corrections = nn.Parameter(torch.zeros(members, len(priors), 1, DOUBLINGS))
+        self._doubting = False
+
+    @contextmanager
+    def doubting(self) -> Iterator[None]:
+        """Read the logs in the way that is least kind to departures from the incoming order."""
+        self._doubting = True
+        try:
+            yield
+        finally:
+            self._doubting = False
+
+    def codes(self, features: Encoded[Tensor]) -> Tensor:
+        """[batch, candidates]"""
+        page = self.pages[features.slots[:, :1].clamp(max=len(self.pages) - 1)]
+        unscored = ((features.item_numbers[..., flag] > 0).long() for flag in self.unscored)
+        curve: Tensor = sum(unscored, 2 * page)
+        return curve * PLACES + features.places.clamp(max=PLACES - 1)
+
+    def standing(self, codes: Tensor) -> Tensor:
+        """Each candidate's log-odds against the first place: [members, batch, candidates]."""
+        curves = self.prior + self.corrections @ self.doublings + self._doubting * self.doubt
+        found: Tensor = curves.flatten(1).index_select(1, codes.flatten())
+        return found.view(-1, *codes.shape)
+
+    def displacement(self, codes: Tensor) -> Tensor:
+        """For lists [batch, slots]: against the candidate that came in for the same slot."""
+        slots = torch.arange(codes.shape[1], device=codes.device).clamp(max=PLACES - 1)
+        return self.standing(codes) - self.standing(first_place(codes) + slots)
+
+    def penalty(self) -> Tensor:
+        return self.corrections.square().sum() / (2 * PRIOR_SPREAD**2)

@@ -1,0 +1,81 @@
+"""The release check behind a strong upstream ranker whose score is not logged."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import polars as pl
+import pytest
+
+from benchmarks.upstreams import with_unshown
+from evalgen.evaluation.release_check import check_release, stored_judge
+from evalgen.settings import Settings
+from evalgen.simulation import POPULATIONS, UPSTREAMS, World, simulate_logs
+from evalgen.simulation.policies import logging_policy
+from evalgen.simulation.truth import fresh_requests
+from evalgen.training.frames import train_and_tune
+
+WORLD = World(POPULATIONS["position_only"], items=300, upstream=UPSTREAMS["strong"])
+SURFACE = pl.when(pl.col("user_id").hash() % 4 == 0).then(pl.lit("home")).otherwise(pl.lit("feed"))
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    folder, requests = tmp_path_factory.mktemp("dataset"), fresh_requests(WORLD, 200)
+    rows = simulate_logs(WORLD, 6000, tests=0)
+    whole = with_unshown(WORLD, requests, logging_policy(WORLD, requests))
+    whole = whole.with_columns(pl.col("list_id").cast(str))
+    gate = rows.tail(3000)
+    parts = (*train_and_tune(rows.head(-3000)), gate, whole)
+    shards = {}
+    for name, part in zip(("train", "tune", "gate", "whole"), parts, strict=True):
+        part.with_columns(surface=SURFACE).write_parquet(folder / name)
+        shards[name] = [folder / name]
+    return SimpleNamespace(folder=folder, gate_candidates=[], **shards)
+
+
+@pytest.fixture(scope="module")
+def judge(dataset):
+    settings = Settings(features=WORLD.features, training={"evaluator": {"epochs": 2}})
+    return stored_judge(dataset.folder / "judges", dataset, settings)
+
+
+def ranker(choose):
+    """`choose` takes a request and gives the candidates' places."""
+    return SimpleNamespace(
+        features=WORLD.features, rank=lambda request: SimpleNamespace(order=choose(request))
+    )
+
+
+def by_quality(request):
+    """What a model does that gives the whole fall in clicks to position."""
+    items = [int(c["item_id"][1:]) for c in request["candidates"]]
+    return np.argsort(-WORLD.quality[items])[:10].tolist()
+
+
+def test_the_judge_has_not_seen_the_lists_that_it_judges(judge, dataset):
+    assert judge.card.blueprint.rows == pl.read_parquet(dataset.train).height
+
+
+@pytest.mark.parametrize("whole_sets", [False, True])
+def test_a_ranker_that_ignores_the_incoming_order_is_held(judge, dataset, whole_sets):
+    dataset = SimpleNamespace(**vars(dataset) | {"gate_candidates": dataset.whole * whole_sets})
+    found = check_release(judge, dataset, ranker(by_quality), None)
+    assert (found.passed, found.whole_sets) == (False, whole_sets)
+    assert found.at_worst.value < found.over_logged.value < -0.1
+    assert "least kind reading" in found.reason
+
+
+def test_the_incoming_order_itself_passes_with_no_gain(judge, dataset):
+    found = check_release(judge, dataset, ranker(lambda _: range(10)), ranker(by_quality))
+    assert found.passed and found.over_live.low > 0.1
+    assert found.at_worst.value == pytest.approx(0, abs=1e-6)
+    assert list(found.surfaces) == ["feed", "home"]
+
+
+def test_a_loss_on_one_surface_holds_the_release(judge, dataset):
+    def choose(request):
+        return [0, 1, 2, 3, 4, 5, 6, 7, 8, 25 if request["surface"] == "home" else 9]
+
+    found = check_release(judge, dataset, ranker(choose), None)
+    assert found.at_worst.value > -0.01 and not found.passed
+    assert "on 'home'" in found.reason

@@ -1,0 +1,41 @@
+"""Models and releases of format 1, as the code of that format wrote them and ranked with them."""
+
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+from evalgen.inference.ranker import Ranker
+from evalgen.models.evaluator import Evaluator
+
+STORED = sorted((Path(__file__).parent / "format-1").iterdir())
+pytestmark = pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
+
+
+def cases(folder):
+    return map(json.loads, (folder / "ranked.jsonl").read_text().splitlines())
+
+
+@pytest.mark.parametrize("more", [{}, {"surface": "home", "positions": [7, 8, 9, 11, 12, 13]}])
+def test_a_release_ranks_as_it_did(folder, more):
+    ranker = Ranker.load(folder / "release")
+    for case in cases(folder):
+        ranking = ranker.rank(case["request"] | more)
+        assert ranking.item_ids == case["item_ids"]
+        assert_allclose(ranking.click_probabilities, case["click_probabilities"], atol=1e-5)
+
+
+def test_an_evaluator_predicts_as_it_did_also_when_saved_again(folder, tmp_path):
+    Evaluator.load(folder / "evaluator").save(tmp_path)
+    for case in cases(folder):
+        request = case["request"]
+        shown = pl.DataFrame({"item_id": case["item_ids"]})
+        rows = shown.join(pl.DataFrame(request["candidates"]), "item_id", maintain_order="left")
+        rows = rows.with_columns(
+            list_id=0, position=2 * pl.row_index() + 5, user_id=pl.lit(request["user_id"])
+        )
+        for stored in (folder / "evaluator", tmp_path):
+            predicted = Evaluator.load(stored).predict(rows)
+            assert_allclose(predicted, case["click_probabilities"], atol=1e-5)

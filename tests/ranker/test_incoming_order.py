@@ -1,0 +1,120 @@
+"""The incoming place as evidence: behind rankers whose order is all that the logs show of them."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from benchmarks.nights import logged
+from benchmarks.releasing import release
+from benchmarks.upstreams import with_unshown
+from evalgen.inference.ranker import Ranker
+from evalgen.inference.schema import Features
+from evalgen.models.blueprint import PlacePrior
+from evalgen.settings.training import TrainingSettings
+from evalgen.simulation import POPULATIONS, UPSTREAMS, World, simulate_logs, true_gain
+from evalgen.simulation.policies import logging_policy
+from evalgen.simulation.truth import fresh_requests
+from evalgen.training import blueprint
+from evalgen.training.batches import Lists
+from evalgen.training.evaluator import train_evaluator, untrained_evaluator
+from evalgen.training.frames import as_shards
+
+PAPER = {"evaluator": "bigrnn", "generator": "grnn_sl"}
+
+
+def world_behind(upstream):
+    return World(POPULATIONS["position_only"], items=500, upstream=UPSTREAMS[upstream])
+
+
+def settings(evaluator="default", generator="default"):
+    return TrainingSettings(
+        evaluator={"name": evaluator, "members": 1, "epochs": 2, "width": 32},
+        generator={"name": generator, "steps": 30, "width": 16, "lists": 4},
+    )
+
+
+def released(world, folder, **names):
+    release(simulate_logs(world, 6000, tests=0), world.features, settings(**names), folder)
+    return Ranker.load(folder)
+
+
+def first_page(rows, features):
+    with as_shards(rows) as (train, _):
+        return blueprint.fit_blueprint(train, features).place_priors[0]
+
+
+@pytest.mark.parametrize("names", [{}, PAPER], ids=["default", "paper"])
+def test_it_loses_nothing_behind_a_strong_ranker_whose_score_is_not_logged(tmp_path, names):
+    world = world_behind("strong_deep")
+    assert true_gain(world, released(world, tmp_path, **names)) > -0.005
+
+
+def test_without_the_prior_it_would_lose_much(tmp_path, monkeypatch):
+    monkeypatch.setattr(blueprint, "place_priors", lambda *_: [PlacePrior()] * 2)
+    world = world_behind("strong_deep")
+    assert true_gain(world, released(world, tmp_path)) < -0.2
+
+
+def test_it_still_gains_behind_a_ranker_that_is_blind_to_item_quality(tmp_path):
+    world = world_behind("blind")
+    assert true_gain(world, released(world, tmp_path)) > 0.06
+
+
+def test_a_caller_who_leaves_out_the_logged_score_is_protected_too(tmp_path):
+    world = world_behind("strong_scored")
+    ranker, requests = released(world, tmp_path), fresh_requests(world)
+    bodies = world.bodies(requests)
+    for candidate in (candidate for body in bodies for candidate in body["candidates"]):
+        del candidate["score"]
+    orders = np.array([ranker.rank(body).order for body in bodies]), logging_policy(world, requests)
+    ranked, incoming = (world.expected_clicks(requests, order).sum() for order in orders)
+    assert ranked > 0.98 * incoming
+
+
+def test_only_a_score_that_gives_the_order_takes_the_place_of_the_place():
+    scored, rated = world_behind("strong_scored"), world_behind("strong_rated")
+    rows = simulate_logs(scored, 2000, tested_share=0.3)
+    assert first_page(rows, scored.features).beyond_score < 0.01
+    assert first_page(simulate_logs(rated, 2000), rated.features).beyond_score > 0.9
+    reciprocal_rank = rows.with_columns(score=1 / (60 + pl.col("position")))
+    assert first_page(reciprocal_rank, scored.features).beyond_score == 1
+
+
+@pytest.mark.parametrize("evaluator", ["default", "mlp"])
+def test_lists_in_which_items_moved_correct_the_prior_and_settle_the_doubt(evaluator):
+    """The caller sends its candidates unsorted, so their places are worth nothing."""
+    world, rng = world_behind("strong"), np.random.default_rng(0)
+    requests = world.requests(8000, rng)
+    rows = logged(world, requests, logging_policy(world, requests), 0, rng)
+    places = rng.permuted(np.indices(requests.items.shape)[1], axis=1)[:, :10] + 1
+    unsorted = rows.with_columns(incoming_position=places.ravel())
+    with as_shards(unsorted) as shards:
+        model = train_evaluator(*shards, world.features, settings(evaluator))
+    shown = rows.head(2000)
+    deep = shown.with_columns(incoming_position=pl.col("position") + 25)
+    assert model.predict(deep).mean() / model.predict(shown).mean() == pytest.approx(1, abs=0.15)
+    assert model.card.blueprint.place_priors[0].doubt[1] < 0.2
+    assert first_page(rows, world.features).doubt[1] == 1
+
+
+def test_a_declared_incoming_position_is_only_a_feature():
+    rows = simulate_logs(world_behind("strong"), 300).with_columns(incoming_position=pl.lit(9.0))
+    with as_shards(rows) as (train, _):
+        features = Features(item={"incoming_position": "number"})
+        model = untrained_evaluator(train, features, settings().evaluator)
+        offer = next(Lists(train, model.encoder).offers(40, np.random.default_rng(0)))
+    assert (offer.encoded.places == np.arange(20)).all()
+
+
+def test_the_generator_practises_on_the_real_candidates_in_their_places(tmp_path):
+    world = World(POPULATIONS["shelf"], items=60, upstream=UPSTREAMS["strong"])
+    requests = fresh_requests(world, 1)
+    rows = with_unshown(world, requests, np.array([[3, 20, 0, 1, 2, 5]]))
+    rows.write_parquet(whole := tmp_path / "whole.parquet")
+    with as_shards(simulate_logs(world, 1000)) as (train, _):
+        encoder = untrained_evaluator(train, world.features, settings().evaluator).encoder
+    encoded, lengths, _ = next(Lists([whole], encoder).offers(6, np.random.default_rng(0)))
+    places = [3, 20, 0, 1, 2, 5, 4, *range(6, 17)]
+    assert (lengths.tolist(), encoded.places[0].tolist()) == ([6], places)
+    offered = encoder.item.coded[0].codes([f"i{item}" for item in requests.items[0, places]])
+    assert encoded.item_codes[0, :, 0].tolist() == offered
