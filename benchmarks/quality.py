@@ -93,6 +93,9 @@ def ranker(case: Case, settings: TrainingSettings) -> Figures:
     world, requests = case.world, fresh_requests(case.world, REQUESTS)
     evaluator = train_evaluator(case.train, case.tune, world.features, settings)
     generator = train_generator(evaluator, case.train, case.tune, settings)
+    if settings is PAPER:  # As published, and so without the incoming order to fall back on.
+        alone = generator.search.model_copy(update={"incoming_margin": None})
+        generator.card = generator.card.model_copy(update={"search": alone})
     export_release(case.folder / "release", evaluator, generator, case.train)
     rankings = list(map(Ranker.load(case.folder / "release").rank, world.bodies(requests)))
     orders = np.array([ranking.order for ranking in rankings])

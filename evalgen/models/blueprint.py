@@ -22,27 +22,34 @@ class PlacePrior(Strict):
     """What the incoming place is worth on one page, until lists in which items moved say more."""
 
     logged: list[float] = [0]
-    """Log-odds against the first place, as deep as lists are shown."""
+    """The log-odds of a click at each rank against the first, as deep as lists are shown."""
     deep_slope: float = 0
-    """How they fall from there on, against the logarithm of the place."""
+    """How they would go on falling, against the logarithm of the rank."""
+    share: float = 0
+    """The part of the logged fall that is credited to the incoming place, and not to position."""
+    deep_share: float = 0
     beyond_score: float = 1
-    """The part of that which is left once the upstream score is known."""
+    """The part of that credit which is left once the upstream score is known."""
     doubt: list[float] = [0.0] * DOUBLINGS
-    """For each doubling of the place, by what part the fall may be steeper than this says."""
+    """For each doubling of the place: 1 if no list tells the two apart, and near 0 if many do."""
 
     def curves(self) -> Array:
-        """[with and without the score, PLACES]"""
-        places, depth = np.arange(PLACES), len(self.logged)
-        deep = self.deep_slope * np.log((places + 1) / depth).clip(min=0)
-        curve = np.take(self.logged, places, mode="clip") - deep
-        return np.outer([self.beyond_score, 1], curve)
+        """Log-odds against the first place: [with and without the score, PLACES]."""
+        return self._credited(self._shares())
 
     def doubts(self) -> Array:
-        """What to add to the curves if all of the fall that is in doubt is relevance."""
+        """What to add to the curves if all of the fall that is in doubt is due to the place."""
+        doublings = np.log2(np.arange(PLACES).clip(min=1)).astype(int)
+        return self._credited((1 - self._shares()) * np.take(self.doubt, doublings))
+
+    def _shares(self) -> Array:
+        return np.where(np.arange(PLACES) < len(self.logged), self.share, self.deep_share)
+
+    def _credited(self, shares: Array) -> Array:
         places = np.arange(PLACES)
-        doubt = np.take(self.doubt, np.log2(places.clip(min=1)).astype(int))
-        doubt *= places < len(self.logged)  # Deeper down, the curves already take all of it.
-        return np.cumsum(np.diff(self.curves(), prepend=0) * doubt, axis=1)
+        deep = self.deep_slope * np.log((places + 1) / len(self.logged)).clip(min=0)
+        falls = np.diff(np.take(self.logged, places, mode="clip") - deep, prepend=0)
+        return np.outer([self.beyond_score, 1], np.cumsum(shares * falls))
 
 
 class Blueprint(Strict):

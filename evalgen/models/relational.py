@@ -19,7 +19,7 @@ from evalgen.models.blueprint import Blueprint
 from evalgen.models.counts import BANDS, ClickCounts, DepthCounts, bands
 from evalgen.models.directions import Directions
 from evalgen.models.layers import Dense, Embed, Positions, log_odds, real_items
-from evalgen.models.network import Batch, Ensemble, Learning, list_losses
+from evalgen.models.network import Batch, Ensemble, Learning, list_losses, shifted
 from evalgen.models.pairs import PairEffects
 from evalgen.models.steps import NumberSteps
 from evalgen.models.surroundings import WINDOWS, Surroundings, over_windows, rivalry
@@ -131,8 +131,6 @@ class Relational(Ensemble):
         row, filled = self._parts(rows), real.T.float().contiguous()
         weights, likeness = self.around.weights(real), self._likeness(row)
         # First how each item fares in its company, then what that does to the others.
-        moved = self.places.displacement(row.place[0, 0].T.long()).transpose(1, 2)[:, None]
-        row = row._replace(appeal=row.appeal + moved)
         liking = row.appeal
         for pairs, codes in self._paired(row):
             liking = liking + pairs(codes, weights, filled)
@@ -152,7 +150,8 @@ class Relational(Ensemble):
         look, like = self.last(self.second(hidden).relu() + hidden).float().split(1, dim=1)
         look = look + (row.attention * bands(real).T[..., None]).sum(1, keepdim=True)
         clicks = torch.sigmoid(visibility + look) * torch.sigmoid(liking + like)
-        return clicks[:, 0].transpose(1, 2)
+        moves = self.places.displacement(row.place[0, 0].T.long())
+        return shifted(clicks[:, 0].transpose(1, 2), moves)
 
     def losses(self, batch: Batch, loss: str) -> Tensor:
         rows = self.embed(batch.features, counted=batch if self.training else None)
@@ -162,8 +161,7 @@ class Relational(Ensemble):
 
     def settle(self) -> bool:
         own = (self.context, self.item, self.from_context, self.from_item, self.to_appeal)
-        for module in filter(None, [*own, self.to_attention, self.steps]):
-            module.requires_grad_(False)
+        nn.ModuleList([*own, self.to_attention]).requires_grad_(False)
         self.lasso = LASSO / 5  # The relations that are left have shown their worth.
         return True
 
@@ -174,7 +172,9 @@ class Relational(Ensemble):
         return sum((pairs.penalty() for pairs in self._tables()), super().penalty() + lasso)
 
     def appeal(self, rows: Tensor, slots: Tensor) -> Tensor:
-        return rows[..., 0].mean(0) + self.standing(rows)
+        """The incoming place scales the chance of liking, as it scales that of a click."""
+        liking = rows[..., 0].mean(0).sigmoid() * self.standing(rows).exp()
+        return liking.logit(1e-4)
 
     def relations(self, rows: Tensor) -> Tensor:
         row = self._parts(rows)

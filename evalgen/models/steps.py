@@ -8,7 +8,7 @@ from evalgen.models.layers import Table
 
 STEPS_PER_SIGMA, STEPS = 3, 18
 """Steps are even in a number's normal score, so they are narrowest at its extremes."""
-SCALE = 3
+SCALE = 5
 """Widens the prior of an id table, as one step may matter more than one id."""
 
 

@@ -8,10 +8,10 @@ from evalgen.inference.encoder import Array
 from evalgen.inference.surfaces import Surface
 from evalgen.models.blueprint import PRIOR_SPREAD, PlacePrior, by_doubling
 
-SHARE = 0.5
-"""Of the fall within the logged depth. Too much costs a little gain; too little loses clicks."""
-LEAST_DEEP_SLOPE = 0.3
-"""Past that depth, all of the fall goes on as relevance, and it is never taken to be flat."""
+SHARE, DEEP_SHARE = 0.4, 0.6
+"""Within the logged depth, and past it. Too much costs a little gain; too little loses clicks."""
+LEAST_DEEP_SLOPE = 0.5
+"""However flat the top of a list is, what the caller left out is taken to be worse."""
 SAMPLE_ROWS = 50_000
 USUAL_SLOPE = 0.6
 TRUSTED_CLICKS = 200
@@ -31,15 +31,16 @@ def place_priors(rows: pl.DataFrame, surfaces: list[Surface], scrolled: bool) ->
 def _prior(rows: pl.DataFrame, scrolled_only: bool) -> PlacePrior:
     ranks, places, clicks = (rows[name].to_numpy() for name in ("rank", "place", "click"))
     fall, slope = _fall(np.bincount(ranks, clicks, 1), np.bincount(ranks, minlength=1))
-    share = 1 if scrolled_only else SHARE  # There, every row was seen.
     moved = by_doubling(places[clicks]) - by_doubling(ranks[clicks])
     evidence = np.square(moved).sum(axis=0) / 4  # Neighbouring doublings share most of theirs.
-    doubt = (1 - share) / share * (1 + PRIOR_SPREAD**2 * evidence) ** -0.5
     return PlacePrior(
-        logged=(share * fall).tolist(),
+        logged=fall.tolist(),
         deep_slope=max(slope, LEAST_DEEP_SLOPE),
+        # Where every logged row was seen, little of the fall can be position.
+        share=2 * SHARE if scrolled_only else SHARE,
+        deep_share=1 if scrolled_only else DEEP_SHARE,
         beyond_score=(1 - agreement(rows) ** 2) ** 0.5,
-        doubt=doubt.tolist(),
+        doubt=((1 + PRIOR_SPREAD**2 * evidence) ** -0.5).tolist(),
     )
 
 
