@@ -72,12 +72,12 @@ def test_a_model_that_looks_ahead_refuses_scrolled_only_logs(rich, name):
 @pytest.mark.parametrize("name", ["mlp_sl", "grnn_sl"])
 def test_a_supervised_generator_steps_as_it_reads(rich, name):
     evaluator, generator = rich.evaluator("default"), rich.generator(name)
-    offered = encoded(rich.list_of(3), evaluator)
+    offered = encoded(rich.list_of(3).with_columns(_place=0), evaluator)
     steps = generator.prepare(evaluator, offered, np.array([3])).steps
     second, state = steps.step(steps.state, np.array([[0]]), 1)
     third, _ = steps.step(state, np.array([[1]]), 2)
     features, policy = tensors(offered, evaluator), generator.policy
-    read = policy.read(policy.embed(features), real_items(features))[0].detach()
+    read = policy.read(policy.embed(features), real_items(features), features.slots)[0].detach()
     assert_allclose([steps.scores[0, 0, 0], second[0, 0, 1], third[0, 0, 2]], read, atol=1e-6)
 
 
@@ -85,8 +85,8 @@ def test_set2seq_sees_the_candidates_but_not_their_order(rich):
     evaluator, generator = rich.evaluator("default"), rich.generator("set2seq_rl")
 
     def scores(order):
-        """By item, for the slot after item 0."""
-        offered = encoded(rich.list_of(6)[order], evaluator)
+        """By item, for the slot after item 0. Each keeps its incoming place."""
+        offered = encoded(rich.list_of(6)[order].with_columns(_place=pl.Series(order)), evaluator)
         steps = generator.prepare(evaluator, offered, np.array([3])).steps
         return steps.step(steps.state, np.array([[order.index(0)]]), 1)[0][0, 0, np.argsort(order)]
 
