@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from prometheus_client import Counter, Gauge, Histogram
 
 from evalgen.inference.decision import Decision
-from evalgen.inference.encoder import Category, Side
+from evalgen.inference.encoder import TREATED, Category, Side
 from evalgen.inference.request import Body
 
 SECONDS = (0.0005, 0.001, 0.002, 0.003, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
@@ -35,7 +35,7 @@ def count(decision: Decision) -> None:
 
 
 def _count_values(side: Side, records: Sequence[Body]) -> None:
-    for column in side.columns:
+    for column in (column for column in side.columns if column.name != TREATED):
         name = column.name
         sent = [record.get(name) for record in records]
         values.labels(name).inc(len(sent))

@@ -19,6 +19,7 @@ def as_offered(rows: pl.DataFrame, encoder: Encoder) -> pl.DataFrame:
     The rows that have a position are then the list that the caller would have shown.
     """
     where = locate(laid_out(rows, encoder.features), encoder)
+    rows = rows.select(pl.exclude("arm"))  # A request is in no arm that rearranged it.
     rows = rows.with_columns(_list=where["list"], **{PLACE: where["place"]})
     slots = rows.select("_list", "position", where["rank"].alias(PLACE))
     distinct = rows.sort("_list", PLACE, maintain_order=True).filter(_is_new_item())

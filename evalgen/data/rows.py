@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from evalgen.data.slots import laid_out, locate
+from evalgen.data.slots import laid_out, locate, treated
 from evalgen.inference.encoder import MISSING, Array, Column, Encoded, Encoder, Number, Side
 from evalgen.inference.ranker import Ranker
 
@@ -64,9 +64,8 @@ def encode_lists(rows: pl.DataFrame, encoder: Encoder) -> EncodedLists:
     lengths = list_lengths(rows)
     starts = lengths.cumsum() - lengths
     where = locate(laid_out(rows, encoder.features), encoder)
-    firsts = rows[starts]
-    if encoder.adds_surface:
-        firsts = firsts.with_columns(where["surface"].gather(starts))
+    implied = where.with_columns(treated(encoder.control)) if encoder.control else where
+    firsts = rows[starts].with_columns(implied[name].gather(starts) for name in encoder.implied)
     contexts, items = _encode(firsts, encoder.context), _encode(rows, encoder.item)
     places, slots = (where[name].to_numpy().astype(np.int64) for name in ("place", "slot"))
     return EncodedLists(lengths, *contexts, *items, places, slots, starts)

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from evalgen.inference.encoder import Encoder
+from evalgen.inference.encoder import TREATED, Encoder
 from evalgen.inference.schema import Features
 
 PLACE = "_place"
@@ -11,23 +11,33 @@ PLACE = "_place"
 
 
 def laid_out(rows: pl.DataFrame, features: Features) -> pl.DataFrame:
-    """Each row's `list` and `rank` in it, from 0, and its `surface` and both positions.
+    """Each row's `list` and `rank` in it, from 0, its `surface` and `arm`, and both positions.
 
     A feature or a guardrail may have taken the name of one of these columns.
     """
-    types = rows.schema
+    types, row = rows.schema, pl.int_range(pl.len())
     has_places = "incoming_position" not in features.kinds and (
         types.get("incoming_position", pl.Null).is_integer()
     )
     has_surface = "surface" not in features.item and types.get("surface") == pl.String
-    row, starts = pl.int_range(pl.len()), pl.col("list_id").ne_missing(pl.col("list_id").shift())
-    first = pl.when(starts).then(row).forward_fill()
-    return rows.with_columns(
+    starts = pl.col("list_id").ne_missing(pl.col("list_id").shift())
+    first, no_text = pl.when(starts).then(row).forward_fill(), pl.lit(None, pl.String)
+    return rows.select(
+        "position",
+        pl.col(f"^{PLACE}$"),
         list=starts.cum_sum() - 1,
         rank=row - first,
-        surface=pl.col("surface").gather(first) if has_surface else pl.lit(None, pl.String),
-        incoming_position=pl.col("incoming_position") if has_places else pl.lit(None, pl.Int64),
-    ).select("list", "rank", "surface", "position", "incoming_position", pl.col(f"^{PLACE}$"))
+        surface=pl.col("surface").gather(first) if has_surface else no_text,
+        arm=pl.col("arm").cast(pl.String) if "arm" in types else no_text,
+        incoming_position="incoming_position" if has_places else pl.lit(None, pl.Int64),
+    )
+
+
+def treated(control: str | None) -> pl.Expr:
+    """The column `TREATED` for rows that are laid out. It is empty where it does not hold."""
+    unplaced = pl.col("incoming_position").count().over("list") == 0
+    is_other_arm = pl.col("arm") != pl.lit(control, pl.String)
+    return pl.when(is_other_arm & unplaced).then(pl.lit("true")).alias(TREATED)
 
 
 def locate(laid: pl.DataFrame, encoder: Encoder) -> pl.DataFrame:

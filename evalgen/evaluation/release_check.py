@@ -44,7 +44,8 @@ def stored_judge(parent: Path, dataset: Dataset, settings: Settings) -> "Evaluat
         checkpoints = parent.with_name("checkpoints")
         train_as_set(dataset.train, dataset.tune, settings, checkpoints).save(folder)
 
-    return Evaluator.load(derive_latest(parent, (dataset.folder.name, own, seed), fill))
+    inputs = (dataset.folder.name, own, seed, settings.gate.control)
+    return Evaluator.load(derive_latest(parent, inputs, fill))
 
 
 def check_release(

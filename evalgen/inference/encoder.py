@@ -17,6 +17,11 @@ Array = NDArray[Any]
 T = TypeVar("T")
 
 MISSING = 0
+TREATED = "_treated"
+"""Marks a logged list that an A/B arm rearranged, with no word of where its items came in.
+
+Its places are not the caller's, so the features of its items say more than they do in a request.
+"""
 CODE_LIMIT = 2**24
 """Codes stay below this, so that float32 holds them exactly."""
 
@@ -152,12 +157,14 @@ class Encoder(Strict):
     """The share of coming requests whose user the training lists will not hold."""
     surfaces: list[Surface] = []
     """The commonest first. Without any, as in format 1, the slots of every list count from 1."""
-    adds_surface: bool = False
-    """Whether the last of the context's columns is the surface, which no one declared."""
+    implied: list[str] = []
+    """The context's columns that are not declared features: the surface, and `TREATED`."""
+    control: str | None = None
+    """The name of the arm that shows the caller's own order, where `TREATED` is a column."""
 
     @cached_property
     def features(self) -> Features:
-        declared = self.context.columns[1 : -1 if self.adds_surface else None]
+        declared = (c for c in self.context.columns[1:] if c.name not in self.implied)
         return Features(
             context={column.name: column.kind for column in declared},
             item={column.name: column.kind for column in self.item.columns[1:]},
@@ -185,8 +192,10 @@ class Encoder(Strict):
         slots = where.first_slots(length)
         if positions and self.surfaces:
             slots = where.slots_at(positions[:length])
-        if self.adds_surface or self.features.context.get("surface") == "category":
-            context = context | {"surface": where.name if self.adds_surface else surface}
+        if "surface" in self.implied:
+            context = context | {"surface": where.name}
+        elif self.features.context.get("surface") == "category":
+            context = context | {"surface": context.get("surface") or surface}
         listed = (*self.item.encode(_from_records(items)), np.arange(len(items)), slots)
         return Encoded(*self.context.encode(_from_records([context])), *(a[None] for a in listed))
 

@@ -36,4 +36,5 @@ class Surface(Strict):
         return first_slots >= self.first_slot + self.usual_length
 
     def _slots(self, numbers: NDArray[Any]) -> NDArray[Any]:
-        return (self.first_slot + numbers).clip(max=self.first_slot + len(self.positions) - 1)
+        slots: NDArray[Any] = self.first_slot + np.minimum(numbers, len(self.positions) - 1)
+        return slots

@@ -61,8 +61,8 @@ class PlaceEffects(nn.Module):
         """[batch, candidates]"""
         page = self.pages[features.slots[:, :1].clamp(max=len(self.pages) - 1)]
         unscored = ((features.item_numbers[..., flag] > 0).long() for flag in self.unscored)
-        curve: Tensor = sum(unscored, 2 * page)
-        return curve * PLACES + features.places.clamp(max=PLACES - 1)
+        codes: Tensor = sum(unscored, 2 * page) * PLACES + features.places.clamp(max=PLACES - 1)
+        return codes
 
     def standing(self, codes: Tensor) -> Tensor:
         """Each candidate's log-odds against the first place: [members, batch, candidates]."""

@@ -42,7 +42,8 @@ class Contender:
                 lists = pl.read_parquet(shard, columns=["list_id"], glob=False)
                 lists.unique(maintain_order=True).write_parquet(folder / f"seen/{number}.parquet")
 
-        inputs = (dataset.folder.name, settings.training.evaluator, settings.training.seed)
+        training = settings.training
+        inputs = (dataset.folder.name, training.evaluator, training.seed, settings.gate.control)
         return cls(derive(project.state / "evaluators", inputs, fill))
 
     @cached_property

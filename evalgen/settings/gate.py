@@ -6,13 +6,13 @@ from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints
 
 from evalgen.inference.schema import Strict
 
+CONTROL = "control"
+
 Reason = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class GateSettings(Strict):
-    control: str = Field(
-        default="control", description="The name of every A/B test's baseline arm."
-    )
+    control: str = Field(default=CONTROL, description="The name of every A/B test's baseline arm.")
     allow_unvalidated: bool = Field(
         default=False,
         description="Release on offline checks alone while the gate's verdict is `insufficient`.",

@@ -103,12 +103,13 @@ class Study:
 
     def _evaluator(self, name: str) -> Path:
         settings, dataset, history = self._training(name), self.dataset, self.lists.history
+        features, control = self.settings.features, self.settings.gate.control
 
         def train(folder: Path) -> EvaluatorResult:
             say(f"Training the evaluator {name}.")
-            features, start = self.settings.features, time.monotonic()
+            start = time.monotonic()
             try:
-                model = train_evaluator(dataset.train, dataset.tune, features, settings)
+                model = train_evaluator(dataset.train, dataset.tune, features, settings, control)
             except EvalgenError as refusal:
                 say(f"Warning: {name} is left out. {refusal}")
                 return EvaluatorResult(not_trained=str(refusal))

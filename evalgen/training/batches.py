@@ -11,7 +11,7 @@ import polars as pl
 import torch
 
 from evalgen.data.rows import EncodedLists, encode_lists
-from evalgen.inference.encoder import CODE_LIMIT, MISSING, Array, Encoded, Encoder
+from evalgen.inference.encoder import CODE_LIMIT, MISSING, TREATED, Array, Encoded, Encoder
 from evalgen.models.network import Batch
 from evalgen.training.team import ALONE, Team
 
@@ -78,6 +78,8 @@ class Lists:
         self.file = tempfile.TemporaryFile(dir=beside)  # noqa: SIM115
         weakref.finalize(self, self.file.close)
         self.team, self.new_users = team, encoder.new_users
+        side = encoder.context
+        self.treated = [side.span(c).start for c in side.coded if c.name == TREATED]
         self.offsets: list[int] = []
         self.lists = self.rows = 0
         self.practised = 1
@@ -107,7 +109,9 @@ class Lists:
         """Endless batches of requests, each with about so many `slots` to fill."""
         while self.lists:
             for shard, lists in self._selections(self.requests_for(slots), rng):
-                yield shard.offer(lists, self.practised, rng)
+                offer = shard.offer(lists, self.practised, rng)
+                offer.encoded.context_codes[:, self.treated] = MISSING  # as in every request
+                yield offer
 
     def requests_for(self, slots: int) -> int:
         return max(4, slots // self.practised)

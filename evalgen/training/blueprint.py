@@ -9,11 +9,22 @@ import polars as pl
 
 from evalgen.data.catalogue import is_property
 from evalgen.data.rows import list_lengths
-from evalgen.data.slots import laid_out, locate
+from evalgen.data.slots import laid_out, locate, treated
 from evalgen.errors import EvalgenError
-from evalgen.inference.encoder import Array, Category, Column, Encoder, Number, Side, Tags, Vector
+from evalgen.inference.encoder import (
+    TREATED,
+    Array,
+    Category,
+    Column,
+    Encoder,
+    Number,
+    Side,
+    Tags,
+    Vector,
+)
 from evalgen.inference.schema import Features, Kind
 from evalgen.models.blueprint import Blueprint
+from evalgen.settings.gate import CONTROL
 from evalgen.training.places import agreement, place_priors
 from evalgen.training.scrolling import ends_where_users_stop
 from evalgen.training.surfaces import by_surface, click_rates, fit_surfaces, reach
@@ -26,11 +37,16 @@ LEAST_SHOWINGS = 20
 MOST_EMBEDDED = 100_000
 MOST_TAGS = 16
 MOST_SCORES = 2
+MOST_TREATED = 0.9
+"""With more lists than this in other arms, too few are left to learn the caller's order from."""
 KNOTS = 128
 
 
 def fit_blueprint(
-    shards: Sequence[Path], features: Features, scrolled_only: bool | None = None
+    shards: Sequence[Path],
+    features: Features,
+    scrolled_only: bool | None = None,
+    control: str = CONTROL,
 ) -> Blueprint:
     scan = pl.scan_parquet(list(shards), glob=False)
     total = scan.select(pl.len()).collect().item() if shards else 0
@@ -38,29 +54,32 @@ def fit_blueprint(
         raise EvalgenError("There are no lists to train on. Add logs, and run again.")
     # One column of the sample at a time, so that wide logs need no more memory than narrow ones.
     sample = scan.head(SAMPLE_ROWS)
-    head = sample.select(pl.col("^(list_id|position|click|surface|incoming_position)$")).collect()
+    head = sample.select(
+        pl.col("^(list_id|position|click|arm|surface|incoming_position)$")
+    ).collect()
     rows = laid_out(head, features).with_columns(head["click"])
     parts, growth = by_surface(rows), total / rows.height
     if scrolled_only is None:
         scrolled_only = ends_where_users_stop(parts[0])
     surfaces = fit_surfaces(parts, scrolled_only)
     firsts = sample.filter(pl.col("list_id").ne_missing(pl.col("list_id").shift()))
-    context = _side(firsts, {"user_id": "category", **features.context}, growth)
-    if adds_surface := len(surfaces) > 1 and "surface" not in features.kinds:
-        names = [surface.name for surface in surfaces if surface.name]
-        named = Category(name="surface", vocabulary=names, distinct=len(names))
-        context = Side(columns=[*context.columns, named])
     encoder = Encoder(
-        context=context,
+        context=_side(firsts, {"user_id": "category", **features.context}, growth),
         item=_side(sample, {"item_id": "category", **features.item}, growth),
         new_users=_new_users(scan, growth),
         surfaces=surfaces,
-        adds_surface=adds_surface,
     )
-    rows = locate(rows, encoder)
     numbers = [name for name, kind in features.item.items() if kind == "number"]
     scores = (name for name in numbers if not is_property(sample.head(SAMPLE_ROWS // 4), name))
+    rows = locate(rows, encoder).with_columns(treated=treated(control).is_not_null())
+    if rows["treated"].sum() > MOST_TREATED * rows.height:
+        rows = rows.with_columns(treated=False)
     rows, sorter = _with_sorter(rows, sample, numbers)
+    priors = place_priors(rows, surfaces, scrolled_only)
+    if len(surfaces) > 1 and "surface" not in features.kinds:
+        encoder = _implying(encoder, "surface", [each.name for each in surfaces if each.name])
+    if rows["treated"].any() and any(prior.beyond_score > 0.5 for prior in priors):
+        encoder = _implying(encoder, TREATED, ["true"]).model_copy(update={"control": control})
     slots, usual = rows["slot"].to_numpy(), surfaces[0].usual_length
     return Blueprint(
         encoder=encoder,
@@ -70,9 +89,15 @@ def fit_blueprint(
         even_lengths=bool(np.abs(list_lengths(head) - usual).mean() < usual / 10),
         scores=list(islice(scores, MOST_SCORES)),
         reach=reach(slots, surfaces).tolist() if scrolled_only else None,
-        place_priors=place_priors(rows, surfaces, scrolled_only),
+        place_priors=priors,
         sorter=sorter,
     )
+
+
+def _implying(encoder: Encoder, name: str, values: list[str]) -> Encoder:
+    column = Category(name=name, vocabulary=values, distinct=len(values))
+    context = Side(columns=[*encoder.context.columns, column])
+    return encoder.model_copy(update={"context": context, "implied": [*encoder.implied, name]})
 
 
 def _with_sorter(

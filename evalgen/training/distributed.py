@@ -17,6 +17,7 @@ from evalgen.models.evaluator import Evaluator
 from evalgen.progress import say
 from evalgen.settings import Settings
 from evalgen.settings.distributed import DistributedSettings
+from evalgen.settings.gate import CONTROL
 from evalgen.settings.training import TrainingSettings
 from evalgen.store import code_version, fingerprint, write_atomically
 from evalgen.training.evaluator import train_evaluator, untrained_evaluator
@@ -34,8 +35,8 @@ def train_as_set(
     """On the workers of `[distributed]`, or without any in this process."""
     lesson = (train, tune, settings.features, settings.training)
     if settings.distributed.workers:
-        return train_on_workers(*lesson, settings.distributed, checkpoints)
-    return train_evaluator(*lesson)
+        return train_on_workers(*lesson, settings.distributed, checkpoints, settings.gate.control)
+    return train_evaluator(*lesson, settings.gate.control)
 
 
 def train_on_workers(
@@ -45,13 +46,14 @@ def train_on_workers(
     settings: TrainingSettings,
     distributed: DistributedSettings,
     checkpoints: Path,
+    control: str = CONTROL,
 ) -> Evaluator:
     """As `train_evaluator`. After a failure, the same call resumes from the last checkpoint.
 
     Every node must see the shards and `checkpoints` under the same paths.
     """
     job = Job(
-        card=untrained_evaluator(train, features, settings.evaluator).card,
+        card=untrained_evaluator(train, features, settings.evaluator, control).card,
         train=[shard.resolve() for shard in train],
         tune=[shard.resolve() for shard in tune],
         seed=settings.seed,

@@ -8,6 +8,7 @@ import torch
 from evalgen.inference.schema import Features
 from evalgen.models.evaluator import Evaluator, EvaluatorCard
 from evalgen.models.hardware import best_device
+from evalgen.settings.gate import CONTROL
 from evalgen.settings.training import EvaluatorSettings, TrainingSettings
 from evalgen.training.batches import Lists
 from evalgen.training.blueprint import fit_blueprint
@@ -15,18 +16,22 @@ from evalgen.training.supervised import fit
 
 
 def train_evaluator(
-    train: Sequence[Path], tune: Sequence[Path], features: Features, settings: TrainingSettings
+    train: Sequence[Path],
+    tune: Sequence[Path],
+    features: Features,
+    settings: TrainingSettings,
+    control: str = CONTROL,
 ) -> Evaluator:
     """Member `m` neither trains nor tunes on fold `m`, unless it is the only member."""
     torch.manual_seed(settings.seed)
-    evaluator = untrained_evaluator(train, features, settings.evaluator)
+    evaluator = untrained_evaluator(train, features, settings.evaluator, control)
     lists = Lists(train, evaluator.encoder), Lists(tune, evaluator.encoder)
     fit(evaluator.ensemble.to(best_device()), *lists, settings.evaluator, settings.seed)
     return evaluator.cpu()
 
 
 def untrained_evaluator(
-    train: Sequence[Path], features: Features, settings: EvaluatorSettings
+    train: Sequence[Path], features: Features, settings: EvaluatorSettings, control: str = CONTROL
 ) -> Evaluator:
-    blueprint = fit_blueprint(train, features, settings.scrolled_only)
+    blueprint = fit_blueprint(train, features, settings.scrolled_only, control)
     return Evaluator(EvaluatorCard(blueprint=blueprint, settings=settings))

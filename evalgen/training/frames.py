@@ -25,7 +25,9 @@ def rows_of(frame: pl.DataFrame | pd.DataFrame, settings: Settings) -> pl.DataFr
 def train_on_frame(frame: pl.DataFrame | pd.DataFrame, settings: Settings) -> Evaluator:
     """An evaluator trained on a log with one row per shown item."""
     with as_shards(rows_of(frame, settings)) as (train, tune):
-        return train_evaluator(train, tune, settings.features, settings.training)
+        return train_evaluator(
+            train, tune, settings.features, settings.training, settings.gate.control
+        )
 
 
 def train_and_tune(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -23,8 +23,9 @@ def place_priors(rows: pl.DataFrame, surfaces: list[Surface], scrolled: bool) ->
     priors = []
     for surface in surfaces:
         own = rows.filter(pl.col("surface").eq_missing(surface.name))
-        pages = (own.filter(later=later) for later in (False, True))
-        priors += [_prior(page if page.height else own, scrolled) for page in pages]
+        for later in (False, True):
+            choices = own.filter(later=later, treated=False), own.filter(later=later), own
+            priors.append(_prior(next(each for each in choices if each.height), scrolled))
     return priors
 
 

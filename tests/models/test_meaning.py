@@ -86,7 +86,8 @@ def test_set2seq_sees_the_candidates_but_not_their_order(rich):
 
     def scores(order):
         """By item, for the slot after item 0. Each keeps its incoming place."""
-        offered = encoded(rich.list_of(6)[order].with_columns(_place=pl.Series(order)), evaluator)
+        rows = rich.list_of(6)[order].with_columns(position=pl.row_index(), _place=pl.Series(order))
+        offered = encoded(rows, evaluator)
         steps = generator.prepare(evaluator, offered, np.array([3])).steps
         return steps.step(steps.state, np.array([[order.index(0)]]), 1)[0][0, 0, np.argsort(order)]
 

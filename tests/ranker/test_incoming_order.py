@@ -118,3 +118,22 @@ def test_the_generator_practises_on_the_real_candidates_in_their_places(tmp_path
     assert (lengths.tolist(), encoded.places[0].tolist()) == ([6], places)
     offered = encoder.item.coded[0].codes([f"i{item}" for item in requests.items[0, places]])
     assert encoded.item_codes[0, :, 0].tolist() == offered
+
+
+@pytest.mark.parametrize(
+    ("upstream", "placed", "expected"),
+    [("strong", False, True), ("strong", True, False), ("strong_scored", False, False)],
+)
+def test_lists_that_an_arm_rearranged_are_kept_apart_unless_their_places_are_known(
+    upstream, placed, expected
+):
+    world = world_behind(upstream)
+    rows = simulate_logs(world, 1000).with_columns(
+        arm=pl.col("arm").replace("control", "A"),
+        incoming_position=pl.when(placed).then("position"),
+    )
+    with as_shards(rows) as (train, _):
+        model = train_evaluator(train, [], world.features, settings(), control="A")
+    differs = model.predict(rows) != model.predict(rows.drop("arm"))
+    assert np.array_equal(differs, expected & (rows["arm"].to_numpy() == "treatment"))
+    assert model.features == world.features

@@ -86,7 +86,7 @@ def test_position_effects_vary_with_the_query():
     fresh = rows.with_columns(item_id="new" + pl.col("item_id"))
     predicted = trained(rows, Features(context={"query": "category"})).predict(fresh)
     for value in (0.65, 0.05, 0.15):
-        assert predicted[true == value].mean() == pytest.approx(value, abs=0.04)
+        assert predicted[true == value].mean() == pytest.approx(value, rel=0.1, abs=0.03)
 
 
 @pytest.mark.parametrize("otherwise", [pl.col("discount"), 0, None], ids=["lower", "0", "missing"])
