@@ -63,7 +63,7 @@ class Deployment:
         return Decision(_new_id(), request, ranker, RANKED, offer, ranking).response()
 
     def serve(self, body: bytes | Mapping[str, Any], logged: bool) -> Decision:
-        """Decision live traffic. Only `logged` traffic gets a holdout, a test or exploration."""
+        """Answer live traffic. Only `logged` traffic is worth a holdout, a test or exploration."""
         deadline = time.monotonic() + self.settings.deadline_ms / 1000
         request, list_id, treatment = self.parser.request(body), _new_id(), RANKED
         if logged:

@@ -79,10 +79,13 @@ class Ranker:
             return propose(prepared, self.manifest.search, rng, allow)
 
         prepared, pool = self._pool(offer, encoded, generate)
-        if time.monotonic() > deadline:  # No time to compare: take one of the longest.
-            lengths = (pool[0] != EMPTY).sum(axis=-1)
-            return _best(offer, prepared, pool[:, [lengths.argmax()]])
-        return _best(offer, prepared, pool, self.manifest.search)
+        search = self.manifest.search
+        if time.monotonic() <= deadline:
+            return _best(offer, prepared, pool, search)
+        # No time to compare: take one of the longest, and if it may be, the incoming order.
+        rank = (pool[0] != EMPTY).sum(axis=-1).astype(float)
+        rank[len(search.margins) - 1] += 0.5 * (search.incoming_margin is not None)
+        return _best(offer, prepared, pool[:, [rank.argmax()]])
 
     def explore(self, offer: Offer, rng: np.random.Generator, deadline: float) -> Ranking:
         """The best list, with some slots given to chance."""

@@ -1,6 +1,5 @@
 """Where lists are shown: each surface, and the positions that its logs hold."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,13 +20,9 @@ class Surface(Strict):
     first_slot: int = 0
     """The slots of all surfaces are numbered in one run."""
 
-    @cached_property
-    def _logged(self) -> NDArray[Any]:
-        return np.array(self.positions)
-
     def slots_at(self, positions: ArrayLike) -> NDArray[Any]:
         """A position that was never logged counts as the next that was, or else as the last."""
-        return self._slots(self._logged.searchsorted(np.asarray(positions)))
+        return self._slots(np.searchsorted(self.positions, np.asarray(positions)))
 
     def first_slots(self, count: int) -> NDArray[Any]:
         return self._slots(np.arange(count))

@@ -42,14 +42,18 @@ class PlacePrior(Strict):
         doublings = np.log2(np.arange(PLACES).clip(min=1)).astype(int)
         return self._credited((1 - self._shares()) * np.take(self.doubt, doublings))
 
+    def falls(self) -> Array:
+        """The whole fall in log-odds from the rank before to each rank."""
+        ranks = np.arange(PLACES)
+        deep = self.deep_slope * np.log((ranks + 1) / len(self.logged)).clip(min=0)
+        falls: Array = np.diff(np.take(self.logged, ranks, mode="clip") - deep, prepend=0)
+        return falls
+
     def _shares(self) -> Array:
         return np.where(np.arange(PLACES) < len(self.logged), self.share, self.deep_share)
 
     def _credited(self, shares: Array) -> Array:
-        places = np.arange(PLACES)
-        deep = self.deep_slope * np.log((places + 1) / len(self.logged)).clip(min=0)
-        falls = np.diff(np.take(self.logged, places, mode="clip") - deep, prepend=0)
-        return np.outer([self.beyond_score, 1], np.cumsum(shares * falls))
+        return np.outer([self.beyond_score, 1], np.cumsum(shares * self.falls()))
 
 
 class Blueprint(Strict):

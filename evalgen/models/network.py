@@ -113,18 +113,18 @@ class Ensemble(nn.Module):
         read = [
             member.read(rows[m, ..., :-1], real, slots) for m, member in enumerate(self.members)
         ]
-        return shifted(torch.stack(read), self.places.displacement(rows[0, ..., -1].long()))
+        return shifted(torch.stack(read), self.places.displacement(rows[0, ..., -1].long(), slots))
 
     def read_alone(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
         """As `read`, with each item as a list of its own."""
         codes = rows[..., -1:]
         unmoved = torch.cat([rows[..., :-1], first_place(codes)], dim=-1).flatten(1, 2)
         clicks = self.read(unmoved[:, :, None], real.reshape(-1, 1), slots.reshape(-1, 1))
-        moves = self.places.displacement(codes[0, ..., 0].long())
+        moves = self.places.displacement(codes[0, ..., 0].long(), slots)
         return shifted(clicks.view_as(moves), moves)
 
     def losses(self, batch: Batch, loss: str) -> Tensor:
-        moves = self.places.displacement(self.places.codes(batch.features))
+        moves = self.places.displacement(self.places.codes(batch.features), batch.features.slots)
         return torch.stack(
             [each.losses(batch, moves[m], loss) for m, each in enumerate(self.members)]
         )

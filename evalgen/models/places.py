@@ -30,6 +30,7 @@ class PlaceEffects(nn.Module):
 
     prior: Tensor  # [pages, with and without the score, PLACES]
     doubt: Tensor
+    falls: Tensor
     doublings: Tensor
     pages: Tensor  # by the list's first slot
 
@@ -40,6 +41,7 @@ class PlaceEffects(nn.Module):
         fixed = {
             "prior": np.array([prior.curves() for prior in priors], np.float32),
             "doubt": np.array([prior.doubts() for prior in priors], np.float32),
+            "falls": np.array([[prior.falls()] * 2 for prior in priors], np.float32),
             "doublings": by_doubling(np.arange(PLACES)).T.astype(np.float32),
             "pages": blueprint.pages,
         }
@@ -70,10 +72,17 @@ class PlaceEffects(nn.Module):
         found: Tensor = curves.flatten(1).index_select(1, codes.flatten())
         return found.view(-1, *codes.shape)
 
-    def displacement(self, codes: Tensor) -> Tensor:
-        """For lists [batch, slots]: against the candidate that came in for the same slot."""
-        slots = torch.arange(codes.shape[1], device=codes.device).clamp(max=PLACES - 1)
-        return self.standing(codes) - self.standing(first_place(codes) + slots)
+    def displacement(self, codes: Tensor, slots: Tensor) -> Tensor:
+        """For lists [batch, slots]: against the candidate that came in for the same slot.
+
+        Positions that were never logged share a slot, so the usual fall is added for those. On a
+        flat page, the first candidate would seem to do best in the last position.
+        """
+        ranks = torch.arange(codes.shape[1], device=codes.device).clamp(max=PLACES - 1)
+        unmoved = first_place(codes) + ranks
+        shared = slots == torch.cat([slots[:, :1], slots[:, :-1]], dim=1)
+        unlogged = (self.falls.flatten()[unmoved] * shared).cumsum(1)
+        return self.standing(codes) - self.standing(unmoved) + unlogged
 
     def penalty(self) -> Tensor:
         return self.corrections.square().sum() / (2 * PRIOR_SPREAD**2)

@@ -141,6 +141,7 @@ class Relational(Ensemble):
         company = [itself, over_windows(weights, itself), rivalry(likeness, weights, pull)]
         stated = self.around(likeness, weights, filled)
         described = self.first(torch.cat(company, dim=1), stated[None])
+        moves = self.places.displacement(row.place[0, 0].T.long(), slots)
         if self.training and ((slots == slots[:1]) | ~real).all() and real[0].all():
             slots = slots[:1]  # The usual case, whose gradient is much cheaper.
         by_slot = self.positions.at(slots).permute(2, 1, 0)
@@ -150,7 +151,6 @@ class Relational(Ensemble):
         look, like = self.last(self.second(hidden).relu() + hidden).float().split(1, dim=1)
         look = look + (row.attention * bands(real).T[..., None]).sum(1, keepdim=True)
         clicks = torch.sigmoid(visibility + look) * torch.sigmoid(liking + like)
-        moves = self.places.displacement(row.place[0, 0].T.long())
         return shifted(clicks[:, 0].transpose(1, 2), moves)
 
     def losses(self, batch: Batch, loss: str) -> Tensor:

@@ -8,7 +8,7 @@ from benchmarks.releasing import release
 from evalgen.inference.ranker import Ranker
 from evalgen.inference.schema import Features
 from evalgen.settings.training import TrainingSettings
-from evalgen.simulation import POPULATIONS, World, simulate_logs
+from evalgen.simulation import POPULATIONS, UPSTREAMS, World, simulate_logs
 from evalgen.simulation.populations import PositionOnly
 from evalgen.simulation.truth import fresh_requests
 from evalgen.simulation.world import BARGAIN
@@ -102,3 +102,16 @@ def test_a_number_that_few_candidates_have_is_learnt(otherwise):
         return model.predict(changed.with_columns(logged))[fifth].mean()
 
     assert clicks(0.995) > 1.25 * clicks(0.5)
+
+
+@pytest.mark.parametrize("positions", [range(1, 31), range(101, 111)], ids=["long", "far"])
+def test_positions_that_were_never_logged_go_on_falling(positions):
+    """Or else the best candidates would seem to do best at the end."""
+    world = World(POPULATIONS["position_only"], items=300, upstream=UPSTREAMS["strong"])
+    model = trained(simulate_logs(world, 2000, tests=0), world.features)
+    rows = pl.DataFrame({"position": positions}).with_columns(list_id=0, item_id=pl.lit("new"))
+    as_sent = model.predict(rows)
+    assert as_sent[-2] < 0.7 * as_sent[len(positions) // 3]
+    places = np.arange(1, len(positions) + 1)
+    places[-len(positions) * 2 // 3 :] = places[-len(positions) * 2 // 3 :][::-1].copy()
+    assert model.predict(rows.with_columns(incoming_position=places)).sum() < as_sent.sum()

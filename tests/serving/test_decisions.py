@@ -132,3 +132,9 @@ def test_the_warehouse_reads_the_record_as_it_was_meant(make_project, body):
         stored = warehouse.db.sql(f"SELECT {columns} FROM impressions ORDER BY 2").fetchall()
     items = decision.response()["items"]
     assert stored == [(i["item_id"], i["position"], i["incoming_position"], "home") for i in items]
+
+
+def test_a_late_request_keeps_the_incoming_order(deployment, body):
+    request = deployment.parser.request(body)
+    assert deployment.answer(request, RANKED, "list", deadline=0).ranking.order == [*range(10)]
+    assert deployment.answer(request, RANKED, "list").ranking.order != [*range(10)]
