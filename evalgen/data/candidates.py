@@ -16,7 +16,7 @@ from evalgen.data.warehouse import Warehouse
 def sample_candidates(warehouse: Warehouse, lists: str, most_lists: int, most_rows: int) -> bool:
     """Create the table `candidates` for the latest `lists` (SQL) with unshown ones, if any have.
 
-    It has the columns of `impressions`, and `_place` to order the rows without a position.
+    It has the columns of `impressions`, and `_entry` to order the rows without a position.
     """
     db, schema = warehouse.db, warehouse.schema
     latest = f"ORDER BY _time DESC NULLS LAST, {draw('list_id')}, list_id"
@@ -35,7 +35,7 @@ def sample_candidates(warehouse: Warehouse, lists: str, most_lists: int, most_ro
         CREATE OR REPLACE TEMP TABLE displayed AS
         FROM impressions SEMI JOIN sampled USING (list_id);
         CREATE OR REPLACE TEMP TABLE offered AS
-        SELECT {of_item}, _incoming + max(_incoming_shift) OVER (PARTITION BY list_id) AS _place,
+        SELECT {of_item}, _incoming + max(_incoming_shift) OVER (PARTITION BY list_id) AS _entry,
             _file, _line
         FROM with_shifts SEMI JOIN sampled USING (list_id) WHERE _fault IS NULL
         QUALIFY position IS NULL""")
@@ -45,14 +45,15 @@ def sample_candidates(warehouse: Warehouse, lists: str, most_lists: int, most_ro
     outcomes = "".join(f", NULL::DOUBLE AS {name}" for name in map(sql.name, schema.guardrails))
     unshown = f"""(
         SELECT *, NULL::BIGINT AS position, false AS click {outcomes},
-            _place AS _incoming, 0 AS _shift, 0 AS _incoming_shift
+            _entry AS _incoming, if(_file IS NULL, _entry - 1, NULL) AS _place,
+            0 AS _shift, 0 AS _incoming_shift
         FROM (FROM offered ANTI JOIN displayed USING (list_id, item_id) QUALIFY row_number()
-            OVER (PARTITION BY list_id, item_id ORDER BY _file NULLS LAST, _place, _line) = 1)
+            OVER (PARTITION BY list_id, item_id ORDER BY _file NULLS LAST, _entry, _line) = 1)
         JOIN (SELECT DISTINCT ON (list_id) list_id, {of_list}, {surface} AS _surface
             FROM displayed) USING (list_id))"""
     db.execute(f"""
         CREATE OR REPLACE TEMP TABLE candidates AS
-        SELECT {schema.impressions}, _place FROM {with_facts(db, unshown, schema)};
+        SELECT {schema.impressions}, _entry FROM {with_facts(db, unshown, schema)};
         INSERT INTO candidates BY NAME FROM displayed SEMI JOIN candidates USING (list_id);
         DROP TABLE sampled; DROP TABLE displayed; DROP TABLE offered""")
     return sql.has_values(db, "candidates", "list_id")
@@ -85,7 +86,7 @@ def _add_served(warehouse: Warehouse, columns: str) -> None:
         for name, length in vector_lengths(db, schema.item).items()
     )
     db.execute(f"""
-        INSERT INTO offered BY NAME SELECT {columns}, _incoming AS _place, _line
+        INSERT INTO offered BY NAME SELECT {columns}, _incoming AS _entry, _line
         FROM ({typed_rows(db, served_candidates("records", schema), schema)})
         WHERE _fault IS NULL {usual};
         DROP TABLE records""")

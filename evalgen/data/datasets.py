@@ -108,9 +108,9 @@ def _write_candidates(
 ) -> None:
     lists = "(SELECT list_id, count(*) AS length FROM candidates GROUP BY list_id)"
     rows = db.sql(f"""
-        SELECT candidates.* EXCLUDE (_place), _shard
+        SELECT candidates.* EXCLUDE (_entry), _shard
         FROM candidates JOIN {_shuffled(db, lists, features)} USING (list_id)
-        ORDER BY _order, list_id, position NULLS LAST, _place, item_id""")
+        ORDER BY _order, list_id, position NULLS LAST, _entry, item_id""")
     _write(rows, rows_schema(features).update_column("position", nullable=True), folds, folder)
     db.execute("DROP TABLE candidates")
 

@@ -35,7 +35,7 @@ def score_log(
         if log.part.source == log.table.copy.rows:
             yield from _own_rows(log, _by_line(log, scored))
         else:
-            counts = log.db.sql("SELECT count(COLUMNS(*)) FROM impressions").pl()
+            counts = log.db.sql("SELECT count(COLUMNS(* EXCLUDE (_place))) FROM impressions").pl()
             filled = [column.name for column in counts if column.item()]
             as_logged = [pl.col("position") - pl.col("_shift")]
             if "incoming_position" in log.schema.optional:

@@ -7,7 +7,9 @@ from evalgen.inference.encoder import TREATED, Encoder
 from evalgen.inference.schema import Features
 
 PLACE = "_place"
-"""A column of incoming places, from 0, in rows that evalgen itself has rearranged."""
+"""A column of incoming places, from 0, that are exactly those that evalgen ranked with."""
+LEAST_TO_TELL = 5
+"""A list this long that lacks the first two candidates most likely could not show them."""
 
 
 def laid_out(rows: pl.DataFrame, features: Features) -> pl.DataFrame:
@@ -22,20 +24,21 @@ def laid_out(rows: pl.DataFrame, features: Features) -> pl.DataFrame:
     has_surface = "surface" not in features.item and types.get("surface") == pl.String
     starts = pl.col("list_id").ne_missing(pl.col("list_id").shift())
     first, no_text = pl.when(starts).then(row).forward_fill(), pl.lit(None, pl.String)
+    no_number = pl.lit(None, pl.Int64)
     return rows.select(
         "position",
-        pl.col(f"^{PLACE}$"),
+        exact=PLACE if PLACE in types else no_number,
         list=starts.cum_sum() - 1,
         rank=row - first,
         surface=pl.col("surface").gather(first) if has_surface else no_text,
         arm=pl.col("arm").cast(pl.String) if "arm" in types else no_text,
-        incoming_position="incoming_position" if has_places else pl.lit(None, pl.Int64),
+        incoming_position="incoming_position" if has_places else no_number,
     )
 
 
 def treated(control: str | None) -> pl.Expr:
     """The column `TREATED` for rows that are laid out. It is empty where it does not hold."""
-    unplaced = pl.col("incoming_position").count().over("list") == 0
+    unplaced = pl.coalesce("exact", "incoming_position").count().over("list") == 0
     is_other_arm = pl.col("arm") != pl.lit(control, pl.String)
     return pl.when(is_other_arm & unplaced).then(pl.lit("true")).alias(TREATED)
 
@@ -51,19 +54,21 @@ def locate(laid: pl.DataFrame, encoder: Encoder) -> pl.DataFrame:
         slots[own] = surface.slots_at(positions[own])
         later[own] = surface.is_later_page(slots[own - ranks[own]])
     located = laid.with_columns(slot=slots, later=later)
-    if PLACE in located.columns:
-        return located.rename({PLACE: "place"})
-    return located.with_columns(place=_place() if laid["incoming_position"].count() else "rank")
+    logged = _logged_place() if laid["incoming_position"].count() else pl.col("rank")
+    return located.with_columns(place=pl.coalesce("exact", logged))
 
 
-def _place() -> pl.Expr:
-    """From 0, among the candidates for this page. Where none is logged, it is the logged order."""
+def _logged_place() -> pl.Expr:
+    """From 0, among the candidates that could be shown. Without one, it is the logged order.
+
+    A log may count those that were excluded or on earlier pages. A list that then seemed to come
+    from deep down, with no loss of clicks, would teach that the incoming order is worth nothing.
+    """
     incoming = pl.col("incoming_position")
     unmoved = (incoming == pl.col("position")).all(ignore_nulls=False).over("list")
-    first = pl.when("later").then(incoming.min().over("list")).otherwise(1)
-    return (
-        pl.when(unmoved)
-        .then("rank")
-        .otherwise((incoming - first).clip(0))
-        .fill_null(pl.col("rank"))
+    best, length = incoming.min().over("list"), pl.len().over("list")
+    first = (
+        pl.when(pl.col("later") | (best > 2) & (length >= LEAST_TO_TELL)).then(best).otherwise(1)
     )
+    place = pl.when(unmoved).then("rank").otherwise((incoming - first).clip(0))
+    return place.fill_null(pl.col("rank"))

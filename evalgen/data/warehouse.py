@@ -121,16 +121,25 @@ class Warehouse:
             self.db.execute("UPDATE meta SET version = ?", [version])
         return version
 
-    def withdraw(self, path: Path) -> None:
-        """Take out all that was read from a path. Its content is not read again."""
+    def withdraw(self, path: Path) -> bool:
+        """Take out all that was read from a path. Its content is not read again.
+
+        If that content is refused, only it is set aside, as the earlier versions may be the only
+        copy of their lists. Says whether any such versions stay.
+        """
         db, file = self.db, self._locate(path)
+        refused = self._is_refused(file)
         digests = sql.column(db, "SELECT digest FROM kept.seen WHERE path = ?", file.name)
         digests += [file.digest(file.path.stat().st_size)] if file.path.is_file() else []
         own = "FROM kept.files WHERE path = ? OR list_contains(?::VARCHAR[], digest)"
         stored = sql.column(db, f"SELECT id {own}", file.name, digests)
         if not stored and file not in self._log_files():
             raise EvalgenError(f"{file.name} is not a log file of this project.")
-        digests += sql.column(db, f"SELECT digest {own}", file.name, digests)
+        spared = refused and bool(stored)
+        if spared:
+            digests, stored = digests[-1:], []
+        else:
+            digests += sql.column(db, f"SELECT digest {own}", file.name, digests)
         with sql.transaction(db):
             db.execute(
                 "INSERT INTO kept.withdrawn SELECT ?, unnest(?::VARCHAR[])", [file.name, digests]
@@ -138,6 +147,7 @@ class Warehouse:
             if stored:
                 self.archive.remove(stored)
         self._finish(_now())
+        return spared
 
     def restore(self, path: Path) -> None:
         """Let the next ingest read a withdrawn file again."""
@@ -185,6 +195,15 @@ class Warehouse:
         if typed.path.exists() or sql.one(self.db, known, typed.name):
             return typed
         return LogFile.at(path, self.project.root)
+
+    def _is_refused(self, file: LogFile) -> bool:
+        stored = sql.one(self.db, "SELECT 1 FROM kept.files WHERE path = ?", file.name)
+        try:
+            if stored and file.path.is_file():
+                take_in(self.archive, file)
+        except EvalgenError:
+            return True
+        return False
 
     def _log_files(self) -> list[LogFile]:
         paths = [self.project.logs, *map(Path, self.schema.logs.paths)]

@@ -35,7 +35,7 @@ NOT_BLIND = (
 )
 SAMPLED_USERS = 2_000
 _PLACED = """SELECT experiment FROM impressions WHERE experiment IS NOT NULL GROUP BY experiment
-    HAVING count_if(incoming_position <> position) > count(*) / 50 ORDER BY experiment"""
+    HAVING count_if({} <> position) > count(*) / 50 ORDER BY experiment"""
 
 Predict = Callable[[pl.DataFrame, int | None], np.ndarray]
 """From rows and a member to click probabilities."""
@@ -143,6 +143,7 @@ def _with_served_tests(settings: Settings) -> GateSettings:
 
 def _find(db: Database, health: Health, gate: GateSettings, schema: Schema) -> Findings:
     guardrails = schema.logs.guardrails
+    logged = "incoming_position" if "incoming_position" in schema.optional else "NULL"
     tested = f"(FROM {healthy_lists(health)} WHERE experiment IS NOT NULL)"
     tests = summarise(db, with_guardrails(f"FROM {tested}", guardrails), len(guardrails))
     if health.clicked_only:
@@ -163,7 +164,7 @@ def _find(db: Database, health: Health, gate: GateSettings, schema: Schema) -> F
         groups=rerun_groups(_sampled_assignments(db)),
         control=gate.control,
         clicks_per_list=health.clicks / max(health.lists, 1),
-        placed=sql.column(db, _PLACED) if "incoming_position" in schema.optional else [],
+        placed=sql.column(db, _PLACED.format(f"coalesce(_place + 1, {logged})")),
     )
 
 

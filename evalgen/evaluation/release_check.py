@@ -91,8 +91,7 @@ def _requests(judge: "Evaluator", dataset: Dataset) -> tuple[pl.DataFrame, bool]
     for whole in map(first_lists, dataset.gate_candidates[:1]):
         if whole["list_id"].n_unique() >= min(LEAST_WHOLE_SETS, logged["list_id"].n_unique()):
             return whole, True
-    blueprint = judge.card.blueprint
-    scores = [name for name in blueprint.scores if name == blueprint.sorter]
+    scores = judge.card.blueprint.upstream_scores
     return with_other_items(logged, CANDIDATES_PER_SLOT, judge.features, scores), False
 
 

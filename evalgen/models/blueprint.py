@@ -75,6 +75,11 @@ class Blueprint(Strict):
     """The item number that comes closest to giving the incoming order."""
 
     @property
+    def upstream_scores(self) -> list[str]:
+        """The sorter, unless it is a property of the item."""
+        return [name for name in self.scores if name == self.sorter]
+
+    @property
     def pages(self) -> Array:
         """For a list that starts at each slot, the number of its `PlacePrior`."""
         pages = [

@@ -100,8 +100,11 @@ class Ensemble(nn.Module):
     def count(self, batches: Callable[[], Iterable[Batch]]) -> None:
         """Take from the training lists whatever is counted, not learnt by gradient."""
 
-    def settle(self) -> bool:
-        """Freeze the parts that overfit first, and say whether others would gain from going on."""
+    def settle(self, batches: Iterable[Batch], add_up: Callable[[Tensor], Tensor]) -> bool:
+        """Freeze the parts that overfit first, and say whether others would gain from going on.
+
+        `add_up` sums what is found in the training `batches` over all workers.
+        """
         return False
 
     def embed(self, features: Encoded[Tensor]) -> Tensor:

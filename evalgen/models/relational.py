@@ -110,7 +110,7 @@ class Relational(Ensemble):
         hidden, flavour, linear = known.split([self.width, TASTE_DIM, 1], dim=1)
         joint = self.to_appeal((user + hidden).relu(), taste * flavour)
         appeal, traits = joint.float().split([1, TRAITS], dim=1)
-        if self.steps:
+        if self.steps and (not self.training or self.steps.table.weight.requires_grad):
             appeal = appeal + self.steps(numbers)
         stated = [numbers[..., self.numbers], codes[..., self.codes].float()]
         stated += [
@@ -159,7 +159,17 @@ class Relational(Ensemble):
             self.read(rows, real_items(batch.features), batch.features.slots), batch, loss
         )
 
-    def settle(self) -> bool:
+    @torch.no_grad()
+    def settle(self, batches: Iterable[Batch], add_up: Callable[[Tensor], Tensor]) -> bool:
+        if steps := self.steps:
+            misses = steps.used.new_zeros(2, len(steps.used))
+            for batch in batches:
+                real = real_items(batch.features)
+                predicted = self.read(self.embed(batch.features, batch), real, batch.features.slots)
+                counts = real * batch.shares(self.size)[..., None]
+                numbers = batch.features.item_numbers.transpose(0, 1)
+                misses += steps.misses(numbers, (batch.clicks * counts).mT, (predicted * counts).mT)
+            steps.use_clear(add_up(misses))
         own = (self.context, self.item, self.from_context, self.from_item, self.to_appeal)
         nn.ModuleList([*own, self.to_attention]).requires_grad_(False)
         self.lasso = LASSO / 5  # The relations that are left have shown their worth.

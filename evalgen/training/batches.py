@@ -2,7 +2,7 @@
 
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,8 +37,13 @@ class Shard(NamedTuple):
         )
         return Batch(Encoded(*features), clicks, folds, strangers)
 
-    def offer(self, lists: Array, longest: int, rng: np.random.Generator) -> "Offer":
-        """Where the logs hold no other candidates, other lists' items double each list."""
+    def offer(
+        self, lists: Array, longest: int, scores: list[int], rng: np.random.Generator
+    ) -> "Offer":
+        """Where the logs hold no other candidates, other lists' items double each list.
+
+        Those take the last item's `scores`, which are columns of the item numbers.
+        """
         logged, lengths = self.lists.lengths[lists], self.shown[lists].clip(max=longest)
         is_whole = self.shown[lists] < logged
         kept = np.where(is_whole, np.minimum(logged, CANDIDATES_PER_SLOT * lengths), lengths)
@@ -48,6 +53,8 @@ class Shard(NamedTuple):
         others = rng.integers(len(self.clicks), size=own.shape)
         rows = np.where(own, self.lists.starts[lists, None] + columns, others)
         encoded = self.lists.padded(lists, rows, columns < sizes[:, None])
+        lasts = self.lists.starts[lists, None] + np.minimum(columns, kept[:, None] - 1)
+        encoded.item_numbers[..., scores] = self.lists.item_numbers[lasts][..., scores]
         listed = (columns < lengths[:, None])[:, : lengths.max()]
         slots, clicks = (part[:, : lengths.max()] for part in (encoded.slots, self.clicks[rows]))
         encoded = encoded._replace(places=_with_free_places(encoded.places, own), slots=slots)
@@ -73,13 +80,21 @@ class Lists:
     In a team, each worker holds and batches its own part; `lists` and `rows` count all parts.
     """
 
-    def __init__(self, shards: Sequence[Path], encoder: Encoder, team: Team = ALONE) -> None:
+    def __init__(
+        self,
+        shards: Sequence[Path],
+        encoder: Encoder,
+        team: Team = ALONE,
+        scores: Collection[str] = (),
+    ) -> None:
         beside = shards[0].parent if shards else None  # The usual /tmp may be held in memory.
         self.file = tempfile.TemporaryFile(dir=beside)  # noqa: SIM115
         weakref.finalize(self, self.file.close)
         self.team, self.new_users = team, encoder.new_users
         side = encoder.context
         self.treated = [side.span(c).start for c in side.coded if c.name == TREATED]
+        spans = (encoder.item.span(c) for c in encoder.item.numeric if c.name in scores)
+        self.scores = [column for span in spans for column in range(span.start, span.stop)]
         self.offsets: list[int] = []
         self.lists = self.rows = 0
         self.practised = 1
@@ -109,7 +124,7 @@ class Lists:
         """Endless batches of requests, each with about so many `slots` to fill."""
         while self.lists:
             for shard, lists in self._selections(self.requests_for(slots), rng):
-                offer = shard.offer(lists, self.practised, rng)
+                offer = shard.offer(lists, self.practised, self.scores, rng)
                 offer.encoded.context_codes[:, self.treated] = MISSING  # as in every request
                 yield offer
 

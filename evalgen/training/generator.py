@@ -1,6 +1,7 @@
 """Training a generator against an evaluator."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -34,20 +35,20 @@ def train_generator(
     rng = np.random.default_rng(settings.seed)
     generator = Generator.untrained(evaluator, settings.generator).to(best_device())
     evaluator.to(best_device())
-    policy, tuning = generator.policy, Lists(tune, evaluator.encoder)
+    blueprint = evaluator.card.blueprint
+    lists_of = partial(Lists, encoder=evaluator.encoder, scores=blueprint.upstream_scores)
+    policy, tuning = generator.policy, lists_of(tune)
     name, steps = settings.generator.name, settings.generator.steps
     from_clicks = name in FROM_LOGGED_CLICKS
-    whole = Lists(candidates, evaluator.encoder)
+    whole = lists_of(candidates)
     real = whole if len(whole) >= LEAST_CANDIDATE_SETS else None
-    if from_clicks:
-        lists = Lists(train, evaluator.encoder)
-    else:  # A few shards hold all the requests that are needed.
-        lists = real or Lists(train[:4], evaluator.encoder)
+    # Where the evaluator gives the rewards, a few shards hold all the requests that are needed.
+    lists = lists_of(train) if from_clicks else real or lists_of(train[:4])
     if policy.meaning == "clicks":
         assert isinstance(policy, ListModel)
         alike = settings.evaluator.model_copy(update={"name": name})
         fit(
-            Ensemble(evaluator.card.blueprint, [policy]).to(best_device()),
+            Ensemble(blueprint, [policy]).to(best_device()),
             lists,
             tuning,
             alike,

@@ -23,10 +23,16 @@ def place_priors(rows: pl.DataFrame, surfaces: list[Surface], scrolled: bool) ->
     priors = []
     for surface in surfaces:
         own = rows.filter(pl.col("surface").eq_missing(surface.name))
-        for later in (False, True):
-            choices = own.filter(later=later, treated=False), own.filter(later=later), own
-            priors.append(_prior(next(each for each in choices if each.height), scrolled))
+        first, later = (_prior(_page(own, is_later), scrolled) for is_later in (False, True))
+        # A later page is flat, but what follows it is the worst of the candidates.
+        slope = max(first.deep_slope, later.deep_slope)
+        priors += [first, later.model_copy(update={"deep_slope": slope})]
     return priors
+
+
+def _page(rows: pl.DataFrame, later: bool) -> pl.DataFrame:
+    choices = rows.filter(later=later, treated=False), rows.filter(later=later), rows
+    return next(each for each in choices if each.height)
 
 
 def _prior(rows: pl.DataFrame, scrolled_only: bool) -> PlacePrior:
@@ -40,7 +46,8 @@ def _prior(rows: pl.DataFrame, scrolled_only: bool) -> PlacePrior:
         # Where every logged row was seen, little of the fall can be position.
         share=2 * SHARE if scrolled_only else SHARE,
         deep_share=1 if scrolled_only else DEEP_SHARE,
-        beyond_score=(1 - agreement(rows) ** 2) ** 0.5,
+        # Between near neighbours, even a small error in the score outweighs their difference.
+        beyond_score=min(1, 4 * (1 - agreement(rows) ** 2) ** 0.5),
         doubt=((1 + PRIOR_SPREAD**2 * evidence) ** -0.5).tolist(),
     )
 

@@ -16,6 +16,8 @@ POLICY_TEMPERATURES = (0.5, 0.75, 1, 1.5, 2.5)
 VALUE_TEMPERATURES = (0.01, 0.02, 0.05, 0.1, 0.2)
 MOST_CAPS = 4
 BATCHES = 12
+PRIOR_ERROR = 0.02
+"""The lead that a wrong prior on the incoming place can lend, however long the logs."""
 POINTER = Search(meaning="logits", method="beam", lists=12, temperature=0, shortlist=64)
 PAPER = Search(meaning="clicks", method="sampling", lists=20, temperature=0)
 
@@ -60,8 +62,9 @@ def _incoming_margin(search: Search, requests: list[Prepared], evaluator: Evalua
     best, incoming = clicks()
     with evaluator.ensemble.places.doubting():
         at_worst = np.subtract(*clicks())
-    is_error = best.sum() < (1 + search.margin) * incoming.sum()
-    margin = search.margin * (3 if is_error else 1)
+    prior = evaluator.card.blueprint.place_priors[0]
+    error = max(search.margin, PRIOR_ERROR * prior.beyond_score * prior.doubt[1])
+    margin = 3 * error if best.sum() < (1 + error) * incoming.sum() else search.margin
     while at_worst[best > (1 + margin) * incoming].sum() < 0:
         margin *= 1.5
     return margin

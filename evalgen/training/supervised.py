@@ -57,7 +57,7 @@ def fit(
             if checkpoint and train.team.rank == 0:
                 fitting.save(checkpoint)
     fitting.finish()
-    if tune and ensemble.settle():
+    if tune and ensemble.settle(_every_batch(ensemble, train), train.team.add_up):
         _refine(ensemble, train, settings, seed, min(2 * epoch, REFINING_STEPS))
 
 
@@ -70,14 +70,13 @@ def _refine(
     for _ in descend(fitting, train, settings, seed + 1, steps):
         pass
     fitting.settled_average()
-    fitting.keep_if_best(0)
+    fitting.keep_if_best(0)  # Too few weights are left to overfit, so the last are kept.
     fitting.finish()
 
 
 def start_fitting(ensemble: Ensemble, train: Lists) -> Fitting:
     """Count what the network counts, and make it ready for its first step."""
-    size, device = 4 * _batch_size(train), device_of(ensemble)
-    ensemble.count(lambda: chain.from_iterable(train.batches(size, device)))
+    ensemble.count(lambda: _every_batch(ensemble, train))
     train.team.pool_counts(ensemble)
     optimiser = Optimiser(ensemble.train(), ensemble.learning, train.lists * ensemble.size)
     return Fitting(ensemble, optimiser)
@@ -96,6 +95,10 @@ def descend(
         if step % 4 == 0 or step == last:
             fitting.update_average(1 / (1 + step / AVERAGED))
         yield step
+
+
+def _every_batch(ensemble: Ensemble, train: Lists) -> Iterator[Batch]:
+    return chain.from_iterable(train.batches(4 * _batch_size(train), device_of(ensemble)))
 
 
 def _batch_size(train: Lists) -> int:

@@ -37,13 +37,13 @@ class Team:
 
     def total(self, value: float) -> float:
         """The sum of every worker's `value`. All get the same, and so decide alike."""
-        return self._add_up(torch.tensor(value, dtype=torch.float64)).item()
+        return self.add_up(torch.tensor(value, dtype=torch.float64)).item()
 
     def pool_counts(self, network: nn.Module) -> None:
         """Give each worker the click counts of all."""
         for module in network.modules():
             if isinstance(module, Counts):
-                self._add_up(module.totals)
+                self.add_up(module.totals)
 
     def in_step(self, objective: nn.Module) -> nn.Module:
         """The objective, with its gradients averaged over the workers."""
@@ -52,7 +52,7 @@ class Team:
         # No buffer changes in training, and the click counts are too large to send at each step.
         return DistributedDataParallel(objective, forward_sync_buffers=False)
 
-    def _add_up(self, values: Tensor) -> Tensor:
+    def add_up(self, values: Tensor) -> Tensor:
         if self.size > 1:
             torch.distributed.all_reduce(values)
         return values

@@ -100,8 +100,14 @@ def withdraw(file: FileArgument, project: ProjectOption = None) -> None:
     from evalgen.data.warehouse import Warehouse
 
     with Warehouse.open(Project.find(project)) as warehouse:
-        warehouse.withdraw(file)
-    say(f"Withdrew {file}. `evalgen restore` undoes that while the file exists.")
+        earlier_versions_stay = warehouse.withdraw(file)
+    if earlier_versions_stay:
+        say(
+            f"Set aside the refused version of {file}. The lists of its earlier versions stay; "
+            "withdraw it again to delete those too."
+        )
+    else:
+        say(f"Withdrew {file}. After `evalgen restore`, what the file then holds is read again.")
 
 
 @app.command()

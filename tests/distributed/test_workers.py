@@ -61,6 +61,8 @@ def test_resuming_gives_the_weights_of_an_unbroken_run(trial, tmp_path):
         torch.manual_seed(start)
         shorter = settings.evaluator.model_copy(update={"epochs": epochs})
         model = untrained_evaluator(train, features, shorter)
+        # A real run resumes with its own seed, which gives it the same fixed projections.
+        model.ensemble.directions.basis.normal_(generator=torch.Generator().manual_seed(0))
         lists = Lists(train[1:], model.encoder), Lists(tune, model.encoder)
         fit(model.ensemble, *lists, shorter, 0, checkpoint)
         return dict(model.named_parameters())

@@ -95,7 +95,10 @@ def test_list_ids_that_restart_do_not_replace_the_day_before(day_two, shop, clea
     assert (shop.ingest().totals.lists, shop.refused) == (80, {})
     shop.drop("export.csv", day_two.write_csv())
     with shop.open() as warehouse:
-        warehouse.withdraw(file)
+        assert warehouse.withdraw(file)
+    assert (shop.ingest().totals.lists, shop.refused) == (80, {})
+    with shop.open() as warehouse:
+        assert not warehouse.withdraw(file)
         warehouse.restore(file)
     assert (shop.ingest().totals.lists, shop.refused) == (40, {})
 

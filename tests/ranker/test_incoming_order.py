@@ -137,3 +137,24 @@ def test_lists_that_an_arm_rearranged_are_kept_apart_unless_their_places_are_kno
     differs = model.predict(rows) != model.predict(rows.drop("arm"))
     assert np.array_equal(differs, expected & (rows["arm"].to_numpy() == "treatment"))
     assert model.features == world.features
+
+
+def test_places_that_count_excluded_candidates_are_no_evidence():
+    rows = simulate_logs(world_behind("strong"), 2000, tests=0)
+    excluded = 2 + (pl.col("list_id").hash() % 20).cast(int)
+    offset = rows.with_columns(incoming_position=pl.col("position") + excluded)
+    assert first_page(offset, Features()) == first_page(rows, Features())
+    exact = offset.with_columns(_place=pl.col("incoming_position") - 1)
+    assert first_page(exact, Features()).doubt[1] < 0.5
+
+
+@pytest.mark.parametrize("error", [0, 0.15])
+def test_it_loses_nothing_on_a_second_page_behind_a_score_that_is_logged(tmp_path, error):
+    first, second = range(1, 11), range(11, 21)
+    world, rng = world_behind("strong_scored"), np.random.default_rng(0)
+    world.pages = [first, first, first, second]
+    rows = simulate_logs(world, 6000, tests=0)
+    rows = rows.with_columns(rows["score"] * rng.lognormal(0, error, rows.height))
+    release(rows, world.features, settings(), tmp_path)
+    world.pages = [second]
+    assert true_gain(world, Ranker.load(tmp_path)) > -0.005

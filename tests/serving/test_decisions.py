@@ -3,10 +3,12 @@
 from collections import Counter
 
 import numpy as np
+import polars as pl
 import pytest
 from pydantic_core import to_json
 
 import evalgen
+from evalgen.data.rows import predict
 from evalgen.data.warehouse import Warehouse
 from evalgen.inference.exploration import explore
 from evalgen.inference.offer import offer_to_rank
@@ -117,7 +119,8 @@ def test_filled_in_vectors_are_recorded_only_for_the_shown(deployment):
     assert to_json(record).count(b'"look"') == 4
 
 
-def test_the_warehouse_reads_the_record_as_it_was_meant(make_project, body):
+@pytest.mark.parametrize("own_log", [False, True])
+def test_the_warehouse_reads_the_record_as_it_was_meant(make_project, body, own_log):
     project = Project(make_project())
     settings = project.root / "evalgen.toml"
     settings.write_text(settings.read_text() + "\n[logs]\nclick_wait_minutes = 0\n")
@@ -126,15 +129,13 @@ def test_the_warehouse_reads_the_record_as_it_was_meant(make_project, body):
     decision, journal = decide(evalgen.load(project.root), request), Journal(project.logs)
     journal.served(decision)
     journal.clicked({"list_id": "list", "item_id": decision.ranking.item_ids[0]})
+    items = pl.DataFrame(decision.response()["items"]).drop("click_probability")
+    if own_log:
+        items.with_columns(list_id=pl.lit("list"), click=0).write_csv(project.logs / "own.csv")
     with Warehouse.open(project) as warehouse:
         warehouse.ingest()
-        columns = "item_id, position, incoming_position + 1, surface"
-        stored = warehouse.db.sql(f"SELECT {columns} FROM impressions ORDER BY 2").fetchall()
-    items = decision.response()["items"]
-    assert stored == [(i["item_id"], i["position"], i["incoming_position"], "home") for i in items]
-
-
-def test_a_late_request_keeps_the_incoming_order(deployment, body):
-    request = deployment.parser.request(body)
-    assert deployment.answer(request, RANKED, "list", deadline=0).ranking.order == [*range(10)]
-    assert deployment.answer(request, RANKED, "list").ranking.order != [*range(10)]
+        rows = warehouse.db.sql("FROM impressions ORDER BY position").pl()
+    assert rows["item_id", "position"].equals(items["item_id", "position"])
+    assert rows["surface"].to_list() == ["home"] * 4
+    predicted = predict(rows, decision.ranker)
+    assert predicted == pytest.approx(decision.ranking.click_probabilities, abs=1e-5)

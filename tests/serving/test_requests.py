@@ -111,7 +111,9 @@ def test_the_same_content_gives_the_same_list_whatever_came_before(deployment, r
 def test_scoring_a_ranked_list_gives_its_probabilities(deployment):
     [body] = bodies(1)
     ranked, by_id = deployment.rank(body), {c["item_id"]: c for c in body["candidates"]}
-    scored = deployment.score(body | {"candidates": [by_id[key] for key in ids(ranked)]})
+    places = {item["item_id"]: item["incoming_position"] for item in ranked["items"]}
+    shown = [by_id[key] | {"incoming_position": place} for key, place in places.items()]
+    scored = deployment.score(body | {"candidates": shown})
     assert scored["items"] == [pytest.approx(item, abs=1e-5) for item in ranked["items"]]
     assert ids(deployment.score(body)) == list(by_id)
 

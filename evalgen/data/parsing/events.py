@@ -142,6 +142,7 @@ def _served(events: str, schema: Schema) -> list[Part]:
     shown |= {
         "timestamp": Cell("time", "TIMESTAMP"),
         "_incoming": Cell("list_position(offered, indices[slot])", "BIGINT"),
+        "_place": Cell("list_position(offered, indices[slot]) - 1", "BIGINT"),
         "_offered": Cell("len(offered)", "BIGINT"),
     }
     clicks = _cells(list_id="list_id", item_id="item_id", click="'1'")

@@ -63,8 +63,12 @@ class Schema:
 
     @property
     def rows(self) -> dict[str, str]:
-        """The kind of each stored column of a row. `_filled` names the features not sent."""
-        own = {"_incoming": "place", "_surface": "id", "_filled": "tags"}
+        """The kind of each stored column of a row.
+
+        `_filled` names the features that were not sent. `_place` is the incoming place, from 0,
+        exactly as the service ranked with it.
+        """
+        own = {"_incoming": "place", "_place": "place", "_surface": "id", "_filled": "tags"}
         return _SLOT | _LIST | own | self.context | self.item | self.guardrails
 
     @property
@@ -74,7 +78,7 @@ class Schema:
         return ", ".join([
             "list_id, position + _shift AS position, item_id, click", *_LIST,
             *(f"{values[stored]} AS {name}" for name, stored in self.optional.items()),
-            *map(sql.name, self.context | self.item | self.guardrails),
+            *map(sql.name, self.context | self.item | self.guardrails), "_place",
         ])  # fmt: skip
 
     @property

@@ -55,7 +55,7 @@ def _prefer_own_log(db: sql.Database, schema: Schema) -> None:
     _fill_from_served(db, ["list_id"], _gaps(of_list) | winning)
     lacking = ", ".join(f"if(own.{sql.name(n)} IS NULL, {sql.text(n)}, NULL)" for n in schema.item)
     filled = {"_filled": f"list_intersect(s._filled, [{lacking}]::VARCHAR[])"}
-    of_item = ["_incoming", *map(sql.name, schema.item)]
+    of_item = ["_incoming", "_place", *map(sql.name, schema.item)]
     _fill_from_served(db, ["list_id", "item_id"], _gaps(of_item) | filled)
     db.execute("""
         DELETE FROM copies
@@ -82,7 +82,7 @@ def _combine_copies(db: sql.Database, schema: Schema) -> None:
     db.execute(f"""
         CREATE TEMP TABLE slots AS
         SELECT list_id, position, {sql.each("min", map(sql.name, of_slot))},
-            {sql.each("min", ["_line", "_incoming", "_filled"])},
+            {sql.each("min", ["_line", "_incoming", "_place", "_filled"])},
             {sql.each("max", [*schema.outcomes, *_SHIFTS])},
             {_clash(of_slot, "rows at one position")} AS _clash, {across}
         FROM copies WHERE _fault IS NULL GROUP BY list_id, position;

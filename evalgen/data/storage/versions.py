@@ -29,6 +29,6 @@ def refuse_restarted_ids(db: sql.Database, older: str, file: int) -> None:
             f"it reuses the list ids of its earlier version, such as {example!r}, for lists with "
             "other times, users or items, and would replace the earlier lists. A list_id must name "
             "one list shown once: if yours restart with each export, put the date in them. To "
-            "replace all that was read from this file, `evalgen withdraw` it and then `evalgen "
-            "restore` it."
+            "replace all that was read from this file, `evalgen withdraw` it twice and then "
+            "`evalgen restore` it."
         )
