@@ -55,7 +55,7 @@ def fit_blueprint(
     # One column of the sample at a time, so that wide logs need no more memory than narrow ones.
     sample = scan.head(SAMPLE_ROWS)
     head = sample.select(
-        pl.col("^(list_id|position|click|arm|surface|incoming_position)$")
+        pl.col("^(list_id|position|click|arm|surface|incoming_position|_place)$")
     ).collect()
     rows = laid_out(head, features).with_columns(head["click"])
     parts, growth = by_surface(rows), total / rows.height
@@ -78,7 +78,7 @@ def fit_blueprint(
     priors = place_priors(rows, surfaces, scrolled_only)
     if len(surfaces) > 1 and "surface" not in features.kinds:
         encoder = _implying(encoder, "surface", [each.name for each in surfaces if each.name])
-    if rows["treated"].any() and any(prior.beyond_score > 0.5 for prior in priors):
+    if rows["treated"].any() and any(prior.beyond_score > 0.5 for prior in priors[::2]):
         encoder = _implying(encoder, TREATED, ["true"]).model_copy(update={"control": control})
     slots, usual = rows["slot"].to_numpy(), surfaces[0].usual_length
     return Blueprint(

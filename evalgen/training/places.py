@@ -24,9 +24,10 @@ def place_priors(rows: pl.DataFrame, surfaces: list[Surface], scrolled: bool) ->
     for surface in surfaces:
         own = rows.filter(pl.col("surface").eq_missing(surface.name))
         first, later = (_prior(_page(own, is_later), scrolled) for is_later in (False, True))
-        # A later page is flat, but what follows it is the worst of the candidates.
+        # A later page is flat, but what follows it is the worst of the candidates. It has too few
+        # clicks to teach what such low scores mean, so its order counts whatever is logged.
         slope = max(first.deep_slope, later.deep_slope)
-        priors += [first, later.model_copy(update={"deep_slope": slope})]
+        priors += [first, later.model_copy(update={"deep_slope": slope, "beyond_score": 1})]
     return priors
 
 

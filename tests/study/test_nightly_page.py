@@ -42,7 +42,8 @@ def full_night(auc=0.7123):
         "validated": True,
         "health": BARE["health"] | {"days": days, "checks": [check]},
         "ab": {"arms": [arm | {"ratio_mismatch": False}]},
-        "gate": gate | {"left_out": {MARKUP: MARKUP}},
+        "gate": gate
+        | {"left_out": {MARKUP: MARKUP}, "coverage": [check | {"name": "list_effects"}]},
         "live_gain": {
             "per_list": GAIN,
             "per_user": GAIN,
@@ -57,9 +58,12 @@ def full_night(auc=0.7123):
             "calibration": [{"position": 0, "rows": 9, "observed": 0.2, "predicted": 0.3}],
             "checks": [check],
             "gate": gate,
+            "surfaces": {
+                MARKUP: {"lists": 7, "observed": 1.5, "predicted": 1.25, "measures": MEASURES}
+            },
         },
         "release_check": {"passed": True, "reason": "", "lists": 9}
-        | {"over_logged": GAIN, "over_live": GAIN},
+        | {"over_logged": GAIN, "over_live": GAIN, "at_worst": GAIN, "surfaces": {MARKUP: GAIN}},
     }
     return Evidence(**BARE | found)
 
@@ -88,6 +92,13 @@ def test_the_page_is_self_contained_and_names_stay_text(full):
     assert "script" not in page.tags and f"{MARKUP} / {MARKUP}" in page.texts
     assert len(page.addresses) == 3
     assert all(address.startswith("data:image/png;base64,") for address in page.addresses)
+
+
+def test_surfaces_have_rows_and_the_history_says_what_it_vouches_for(full):
+    texts = Page(full).texts
+    row = texts.index("1.500")
+    assert texts[row - 2 : row + 4] == [MARKUP, "7", "1.500", "1.250", "0.712", "+5.0%"]
+    assert texts[texts.index("List effects") + 1] == "No"
 
 
 def test_the_last_release_stands_beside_this_run(full):
