@@ -32,13 +32,23 @@ def with_other_items(
 ) -> pl.DataFrame:
     """Stand-ins for candidates that were not logged: other lists' items, behind each list's own.
 
-    They take the last item's upstream `scores`, as the upstream ranker put them no higher.
+    Their upstream `scores` go on falling as they do in the second half of the list.
     """
     rng, lengths = np.random.default_rng(0), list_lengths(offered)
     theirs = ["item_id", *(name for name in features.item if name not in scores)]
-    lasts = offered[(lengths.cumsum() - 1).repeat((times - 1) * lengths)]
+    lasts, middles = (
+        offered[(lengths.cumsum() - 1 - back).repeat((times - 1) * lengths)]
+        for back in (0, lengths // 2)
+    )
+    halves = (_rank() + 1) / (lasts[PLACE] - middles[PLACE]).clip(1)
+    falling = (
+        (pl.col(name) + halves * (lasts[name] - middles[name])).clip(
+            offered[name].min(), offered[name].max()
+        )
+        for name in scores
+    )
     drawn = offered.select(theirs)[rng.integers(offered.height, size=lasts.height)]
-    others = lasts.with_columns(*drawn, position=pl.lit(None, pl.Int64))
+    others = lasts.with_columns(*drawn, *falling, position=pl.lit(None, pl.Int64))
     rows = pl.concat([offered, others]).sort("list_id", maintain_order=True)
     return rows.filter(_is_new_item()).with_columns(_rank().alias(PLACE))
 

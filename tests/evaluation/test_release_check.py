@@ -7,7 +7,9 @@ import polars as pl
 import pytest
 
 from benchmarks.upstreams import with_unshown
+from evalgen.data.requests import with_other_items
 from evalgen.evaluation.release_check import check_release, stored_judge
+from evalgen.inference.schema import Features
 from evalgen.settings import Settings
 from evalgen.simulation import POPULATIONS, UPSTREAMS, World, simulate_logs
 from evalgen.simulation.policies import logging_policy
@@ -79,3 +81,15 @@ def test_a_loss_on_one_surface_holds_the_release(judge, dataset):
     found = check_release(judge, dataset, ranker(choose), None)
     assert found.at_worst.value > -0.01 and not found.passed
     assert "on 'home'" in found.reason
+
+
+def test_stand_in_candidates_come_behind_a_lists_own_with_falling_scores():
+    rows = pl.DataFrame({"list_id": np.arange(200).repeat(4).astype(str), "item_id": range(800)})
+    rows = rows.with_columns(_place=pl.col("item_id") % 4).with_columns(
+        position=pl.col("_place") + 1, score=pl.col("item_id") // 4 - 2.0 * pl.col("_place")
+    )
+    offered = with_other_items(rows, 2, Features(item={"score": "number"}), ["score"])
+    one = offered.filter(list_id="100")
+    assert one["score"].to_list() == [100, 98, 96, 94, 92, 90, 88, 86]
+    assert one["position"].to_list() == [1, 2, 3, 4, None, None, None, None]
+    assert one["_place"].to_list() == [*range(8)]
