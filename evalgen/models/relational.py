@@ -110,7 +110,7 @@ class Relational(Ensemble):
         hidden, flavour, linear = known.split([self.width, TASTE_DIM, 1], dim=1)
         joint = self.to_appeal((user + hidden).relu(), taste * flavour)
         appeal, traits = joint.float().split([1, TRAITS], dim=1)
-        if self.steps and (not self.training or self.steps.table.weight.requires_grad):
+        if self.steps and self.steps.used.any():
             appeal = appeal + self.steps(numbers)
         stated = [numbers[..., self.numbers], codes[..., self.codes].float()]
         stated += [

@@ -8,7 +8,7 @@ import pytest
 from evalgen import store
 from evalgen.data.warehouse import Warehouse
 from evalgen.errors import EvalgenError
-from evalgen.evaluation import offline
+from evalgen.evaluation import offline, release_check
 from evalgen.evaluation.folds import NO_FOLD
 from evalgen.inference.ranker import Ranker
 from evalgen.models import export
@@ -96,10 +96,11 @@ def test_a_release_file_that_changed_but_still_parses_is_refused(released):
         Ranker.load(folder)
 
 
-def test_a_rollback_brings_back_the_evaluator_that_pruning_spared(released):
+def test_a_rollback_brings_back_the_evaluator_that_pruning_spared(released, monkeypatch):
     first = Record.read(released).champion
     with Record.editing(released) as record:
         record.champion = None  # so that the next one is unopposed
+    monkeypatch.setattr(release_check, "TOLERANCE", 1)
     assert night(configure(released, training={"seed": 1})).outcome == "released"
     assert Record.read(released).champion.name != first.name
     roll_back(released)

@@ -109,7 +109,7 @@ def test_a_worse_challenger_leaves_the_champion_unless_that_cannot_go_on(release
 
 def test_nothing_lets_a_failed_gate_through(held):
     # Old tests, outside the training window, whose logged results contradict their lists.
-    old = simulate_logs(WORLD, 12_000, tests=8, tested_share=1, start=START - timedelta(200))
+    old = simulate_logs(WORLD, 16_000, tests=20, tested_share=1, start=START - timedelta(200))
     chance = pl.Series(np.random.default_rng(0).random(len(old)))
     odd = pl.col("experiment").rank("dense") % 2 == 1
     lost = (odd == (pl.col("arm") == "control")) & (chance < 0.6)

@@ -49,10 +49,15 @@ def test_it_loses_nothing_behind_a_strong_ranker_whose_score_is_not_logged(tmp_p
     assert true_gain(world, released(world, tmp_path, **names)) > -0.005
 
 
-def test_without_the_prior_it_would_lose_much(tmp_path, monkeypatch):
-    monkeypatch.setattr(blueprint, "place_priors", lambda *_: [PlacePrior()] * 2)
+@pytest.mark.parametrize(("prior", "least", "most"), [(True, -0.05, 0.01), (False, -1, -0.2)])
+def test_the_prior_and_not_only_the_margin_protects(tmp_path, monkeypatch, prior, least, most):
+    if not prior:
+        monkeypatch.setattr(blueprint, "place_priors", lambda *_: [PlacePrior()] * 2)
     world = world_behind("strong_deep")
-    assert true_gain(world, released(world, tmp_path)) < -0.05
+    ranker = released(world, tmp_path)
+    search = ranker.manifest.search.model_copy(update={"incoming_margin": None})
+    ranker.manifest = ranker.manifest.model_copy(update={"search": search})
+    assert least < true_gain(world, ranker) < most
 
 
 def test_it_still_gains_behind_a_ranker_that_is_blind_to_item_quality(tmp_path):
