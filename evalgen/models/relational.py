@@ -182,9 +182,13 @@ class Relational(Ensemble):
         return sum((pairs.penalty() for pairs in self._tables()), super().penalty() + lasso)
 
     def appeal(self, rows: Tensor, slots: Tensor) -> Tensor:
-        """The incoming place scales the chance of liking, as it scales that of a click."""
-        liking = rows[..., 0].mean(0).sigmoid() * self.standing(rows).exp()
-        return liking.logit(1e-4)
+        """The incoming place scales the chance of liking, as it scales that of a click.
+
+        This stays in log-odds, as a chance near 1 would round differently in ONNX Runtime.
+        """
+        own, standing = rows[..., 0].mean(0), self.standing(rows)
+        lost = (1 - standing.exp()).clamp(min=0)
+        return own + standing - (lost * own.clamp(max=20).exp()).log1p()
 
     def relations(self, rows: Tensor) -> Tensor:
         row = self._parts(rows)

@@ -144,3 +144,11 @@ def test_a_model_of_a_later_format_is_refused(tmp_path):
     evaluator.save(tmp_path)
     with pytest.raises(EvalgenError, match=r"format 99.*Upgrade"):
         Evaluator.load(tmp_path)
+
+
+def test_appeal_keeps_its_precision_where_an_item_is_nearly_sure_to_be_liked():
+    """A rounded one made exports disagree with torch."""
+    ensemble = train(simulate_logs(FEED, 200)).ensemble
+    rows = torch.zeros(ensemble.size, 1, 3, sum(ensemble.sizes))
+    rows[..., 0] = torch.tensor([-2, 9, 14.5])
+    assert ensemble.appeal(rows, None).tolist() == [[-2, 9, 14.5]]
