@@ -123,7 +123,7 @@ def measure(population: str, lists: int, seed: int, contender: str, keep: Path) 
 
 def summarise(runs: pl.DataFrame) -> list[pl.DataFrame]:
     c, by_case = pl.col, runs.group_by("population", "lists", maintain_order=True)
-    gain, rival = c("default") - c("peer_logging"), pl.max_horizontal("peer", "paper")
+    gain, rival = c("default") - c("peer_logging"), pl.max_horizontal(pl.sum("peer", "paper"))
     rules = [c(f"peer_{name}").alias(name) for name in ["logging", *RULES]]
     clicks = [*rules, c("paper"), c("default"), c("peer_ceiling").alias("ceiling")]
     accuracy = [c(f"{name}_{m}").mean() for m, name in product(("auc", "log_loss"), CONTENDERS)]
@@ -132,7 +132,7 @@ def summarise(runs: pl.DataFrame) -> list[pl.DataFrame]:
         by_case.agg(
             gain_over_peers=gain.sum() / (c("peer") - c("peer_logging")).sum(),
             way_to_ceiling=gain.sum() / (c("peer_ceiling") - c("peer_logging")).sum(),
-            worst_seed_against_best_rival=(c("default") / rival - 1).min(),
+            against_best_rival=c("default").sum() / rival - 1,
             predicted_against_true=c("default_predicted").sum() / c("default").sum() - 1,
         ),
         by_case.agg(accuracy),
