@@ -1,12 +1,11 @@
 """What an A/B history can vouch for. Agreement with it says nothing of what no test varied."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 import scipy
 
-from evalgen.evaluation.evidence import Check, Gate, Point
+from evalgen.evaluation.evidence import Check, Gate
 from evalgen.evaluation.gate import MIN_TESTS, Fit
 
 LEAST_PLACED_TESTS = 3
@@ -24,7 +23,7 @@ def coverage(gate: Gate, list_blind: Sequence[float], placed_tests: int) -> list
         point.model_copy(update={"predicted": gain})
         for point, gain in zip(gate.points, list_blind, strict=True)
     ]
-    needed = _adds_to(blind, gate.points)
+    needed = _adds_to(list_blind, gate)
     return [
         Check(
             name="list_effects",
@@ -42,13 +41,12 @@ def coverage(gate: Gate, list_blind: Sequence[float], placed_tests: int) -> list
     ]
 
 
-def _adds_to(blind: Sequence[Point], whole: Sequence[Point]) -> bool:
+def _adds_to(alone: Sequence[float], gate: Gate) -> bool:
     """Whether whole lists explain what items alone leave open: a partial correlation, at 99%."""
-    alone = [point.predicted for point in blind]
     design = np.column_stack([np.ones(len(alone)), alone])
-    gains = np.array([(point.predicted, point.observed) for point in whole])
+    gains = np.array([(point.predicted, point.observed) for point in gate.points])
     left = gains - design @ np.linalg.lstsq(design, gains)[0]
     if left.std(axis=0).min() < 1e-4:
         return False
-    r, freedom = np.corrcoef(left.T)[0, 1], len(Counter(p.experiment for p in whole)) - 3
+    r, freedom = np.corrcoef(left.T)[0, 1], gate.experiments - 3
     return bool(r * (freedom / max(1 - r**2, 1e-12)) ** 0.5 > scipy.stats.t.ppf(0.99, freedom))

@@ -60,10 +60,8 @@ def check_release(
     usual = gain_per_list(incoming, new)
     at_worst = min(usual, gain_per_list(incoming, doubted), key=lambda gain: gain.value)
     over_live = gain_per_list(with_predictions(rerank(offered, live), judge), new) if live else None
-    surfaces = {
-        name: gain_per_list(rows, by_surface(new)[name])
-        for name, rows in by_surface(incoming).items()
-    }
+    before, after = by_surface(incoming), by_surface(new)
+    surfaces = {name: gain_per_list(rows, after[name]) for name, rows in before.items()}
     losses = _losses(at_worst, over_live, surfaces)
     gains = [f"{usual} over the incoming order, and at {at_worst.value:+.1%} at worst"]
     gains += [f"{over_live} over the live release"] if over_live else []
