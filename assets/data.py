@@ -1,10 +1,10 @@
 """From logs to datasets."""
 
 from assets.steps import Figures, checks, step
-from evalgen.data.health import CHECKS, UNCLICKED
-from evalgen.evaluation.evidence import Check
+from evalgen.datasets.health import CHECKS, UNCLICKED
 from evalgen.progress import say
 from evalgen.releases.night import Night
+from evalgen.schema.evidence import Check
 
 
 @step()

@@ -2,9 +2,9 @@
 
 from assets.data import list_datasets
 from assets.steps import Figures, checks, step
-from evalgen.evaluation.evidence import Check
 from evalgen.progress import say
 from evalgen.releases.night import Night
+from evalgen.schema.evidence import Check
 
 
 @step(list_datasets)

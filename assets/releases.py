@@ -4,7 +4,6 @@ import dagster as dg
 
 from assets.models import generator
 from assets.steps import Figures, checks, step
-from evalgen.evaluation.evidence import Check
 from evalgen.progress import say
 from evalgen.releases.conclusion import conclude, package
 from evalgen.releases.night import Night
@@ -12,6 +11,7 @@ from evalgen.releases.prune import bento_series
 from evalgen.releases.record import Record, read_evidence
 from evalgen.releases.tracking import track
 from evalgen.reports import nightly
+from evalgen.schema.evidence import Check
 
 
 @step(generator)

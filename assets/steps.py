@@ -5,9 +5,9 @@ from typing import Any
 
 import dagster as dg
 
-from evalgen.evaluation.evidence import Check
 from evalgen.releases.conclusion import reporting_failure
 from evalgen.releases.night import Held, Night
+from evalgen.schema.evidence import Check
 
 Figures = dict[str, Any]
 

@@ -28,8 +28,8 @@ from torch_rechub.models.ranking import WideDeep
 from torch_rechub.trainers import CTRTrainer
 from torch_rechub.utils.data import DataGenerator
 
-from evalgen.inference.schema import Features
 from evalgen.models.layers import EMBEDDING_DIM
+from evalgen.schema.columns import Features
 from evalgen.settings.training import EvaluatorSettings, TrainingSettings
 from evalgen.training.evaluator import train_evaluator
 

@@ -16,10 +16,10 @@ import polars as pl
 import tomlkit
 
 import evalgen
-from benchmarks.load import EVALGEN, free_port
-from benchmarks.workloads import Workload
 from evalgen.settings import Settings
 from evalgen.training.frames import rows_of, train_on_frame
+from harness.servers import EVALGEN, free_port
+from harness.workloads import Workload
 
 RUN = ("run", "--allow-unvalidated")
 REQUESTS = 500

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 import evalgen
-from benchmarks.workloads import Workload
-from evalgen.data.rows import predict
-from evalgen.inference.ranker import Ranker
-from evalgen.inference.search import best_lists
+from evalgen.datasets.rows import predict
+from evalgen.ranking.ranker import Ranker
+from evalgen.ranking.search import best_lists
+from harness.workloads import Workload
 from orchestration.commands.score import score
 from orchestration.commands.serve import rank
 

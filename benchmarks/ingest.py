@@ -16,8 +16,8 @@ from typing import Literal
 
 import duckdb
 
-from evalgen.data import sql
-from evalgen.data.warehouse import Warehouse
+from evalgen.logs import sql
+from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
 from evalgen.settings.training import TrainingSettings
 

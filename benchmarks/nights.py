@@ -9,24 +9,23 @@ leave the window early on, and every night's model goes live: no gate stops a ba
 import shutil
 import tempfile
 from collections import deque
-from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import typer
 
-from benchmarks.releasing import release
-from evalgen.inference.deployment import Deployment
-from evalgen.inference.encoder import Array
-from evalgen.inference.plan import Plan
-from evalgen.inference.request import Fields
-from evalgen.inference.traffic import assign
+from evalgen.features.arrays import Array
+from evalgen.ranking.deployment import Deployment
+from evalgen.ranking.request import Fields
+from evalgen.ranking.spec import DeploymentSpec
+from evalgen.ranking.traffic import assign
 from evalgen.settings.training import TrainingSettings
 from evalgen.simulation import POPULATIONS, World
-from evalgen.simulation.logs import START, shown_rows
 from evalgen.simulation.policies import logging_policy
 from evalgen.simulation.world import Requests
+from harness.releasing import release
+from harness.served import logged
 
 TURNOVER = 25
 """Items that arrive each day, while as many of the oldest leave."""
@@ -57,18 +56,6 @@ def serve(deployment: Deployment, world: World, requests: Requests, day: int) ->
     return np.array(orders)
 
 
-def logged(
-    world: World, requests: Requests, order: Array, day: int, rng: np.random.Generator
-) -> pl.DataFrame:
-    """As the warehouse holds what the service logged."""
-    return shown_rows(world, requests, order).with_columns(
-        click=world.browse(requests, order, rng)[0].ravel(),
-        incoming_position=order.ravel() + 1,
-        list_id=pl.format(f"{day}-{{}}", pl.int_range(pl.len()) // order.shape[1]),
-        timestamp=START + timedelta(day),
-    )
-
-
 def shown_share(wanted: Array, requests: Requests, order: Array) -> float:
     """How often such an item is shown, when it is a candidate."""
     offered = wanted[requests.items]
@@ -90,13 +77,13 @@ def main(
     for day in range(-window, 0):
         requests = world.requests(lists, rng)
         days.append(logged(world, requests, logging_policy(world, requests), day, rng))
-    plan = Plan(fields=Fields.of(world.features), live="live")
+    spec = DeploymentSpec(fields=Fields.of(world.features), live="live")
     print("| Night | True clicks | Gain | Good new items shown | Poor ones | Good, if incoming |")
     print("|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as folder:
         for day in range(1, nights + 1):
             release(pl.concat(days), world.features, settings, Path(folder, "live"))
-            deployment = Deployment(plan, Path(folder))
+            deployment = Deployment(spec, Path(folder))
             shutil.rmtree(Path(folder, "live"))
             market.open(day)
             requests = world.requests(lists, rng)

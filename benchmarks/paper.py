@@ -14,17 +14,17 @@ import numpy as np
 import polars as pl
 import typer
 
-from evalgen.data.init import create_project
-from evalgen.data.rows import encode_lists
+from evalgen.datasets.rows import encode_lists
 from evalgen.evaluation.ab import analyse
 from evalgen.evaluation.arms import summarise
-from evalgen.evaluation.evidence import ArmResult
-from evalgen.inference.encoder import Array
-from evalgen.inference.ranker import Ranker
-from evalgen.inference.search import propose, select
+from evalgen.features.arrays import Array
+from evalgen.logs.init import create_project
 from evalgen.models.export import export_release
 from evalgen.project import SETTINGS_FILE, Project
+from evalgen.ranking.ranker import Ranker
+from evalgen.ranking.search import propose, select
 from evalgen.reports.page import figure
+from evalgen.schema.evidence import ArmResult
 from evalgen.settings.gate import GateSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs
 from evalgen.simulation.logs import offered_rows

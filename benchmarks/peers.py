@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 import pyversity
 
-from evalgen.data.rows import list_lengths
-from evalgen.inference.encoder import Array
-from evalgen.inference.schema import Features
+from evalgen.datasets.rows import list_lengths
+from evalgen.features.arrays import Array
+from evalgen.schema.columns import Features
 from evalgen.simulation.logs import offered_rows
 from evalgen.simulation.policies import by_repeats
 from evalgen.simulation.world import CATEGORIES, LAYOUTS, Requests, World

@@ -17,9 +17,9 @@ import polars as pl
 from sklearn.metrics import log_loss, roc_auc_score
 
 from benchmarks.peers import RULES, Trees, capped
-from evalgen.inference.encoder import Array
-from evalgen.inference.ranker import Ranker
+from evalgen.features.arrays import Array
 from evalgen.models.export import export_release
+from evalgen.ranking.ranker import Ranker
 from evalgen.settings.training import EvaluatorSettings, GeneratorSettings, TrainingSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs
 from evalgen.simulation.logs import START

@@ -14,14 +14,14 @@ import polars as pl
 from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 
 from benchmarks.peers import Trees
-from evalgen.data.init import create_project
-from evalgen.data.requests import as_offered, rerank
-from evalgen.data.rows import list_lengths
-from evalgen.data.warehouse import Warehouse
-from evalgen.inference.encoder import Array
-from evalgen.inference.ranker import Ranker
-from evalgen.inference.schema import Features
+from evalgen.datasets.requests import as_offered, rerank
+from evalgen.datasets.rows import list_lengths
+from evalgen.features.arrays import Array
+from evalgen.logs.init import create_project
+from evalgen.logs.warehouse import Warehouse
 from evalgen.models.export import export_release
+from evalgen.ranking.ranker import Ranker
+from evalgen.schema.columns import Features
 from evalgen.settings.training import TrainingSettings
 from evalgen.training.evaluator import train_evaluator
 from evalgen.training.generator import train_generator

@@ -14,15 +14,15 @@ import numpy as np
 import typer
 
 from benchmarks.peers import Trees
-from benchmarks.releasing import release
-from evalgen.inference.encoder import Array
-from evalgen.inference.offer import offer_to_rank
-from evalgen.inference.ranker import Ranker
+from evalgen.features.arrays import Array
+from evalgen.ranking.offer import offer_to_rank
+from evalgen.ranking.ranker import Ranker
 from evalgen.settings.training import TrainingSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs
 from evalgen.simulation.truth import fresh_requests
 from evalgen.simulation.world import Requests
 from evalgen.training.frames import train_and_tune
+from harness.releasing import release
 
 CAP = {"max_per": {"category": 2}}
 RULES: dict[str, Callable[[str], dict[str, Any]]] = {

@@ -6,10 +6,10 @@ python -m benchmarks.scrolled
 import tempfile
 from pathlib import Path
 
-from benchmarks.releasing import release
-from evalgen.inference.ranker import Ranker
+from evalgen.ranking.ranker import Ranker
 from evalgen.settings.training import EvaluatorSettings, TrainingSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs, true_gain
+from harness.releasing import release
 
 LISTS = 20_000
 CASES = {

@@ -18,15 +18,15 @@ import typer
 from pydantic_core import to_json
 
 import evalgen
-from benchmarks.load import BENTOML, EVALGEN, Server, apply_load, serving, write_project
 from benchmarks.peers import Trees
 from benchmarks.plain import PaperMethod, TreesWithDPP
-from benchmarks.releasing import release
-from evalgen.inference.ranker import Ranker
-from evalgen.inference.traffic import RANKED
+from evalgen.ranking.ranker import Ranker
+from evalgen.ranking.traffic import RANKED
 from evalgen.settings.training import TrainingSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs
 from evalgen.training.frames import train_and_tune
+from harness.releasing import release
+from harness.servers import BENTOML, EVALGEN, Server, apply_load, serving, write_project
 from serving import metrics
 from serving.journal import Journal
 

@@ -12,14 +12,14 @@ import typer
 
 from benchmarks.peers import Trees
 from benchmarks.quality import TESTED_SHARE
-from benchmarks.releasing import release
-from evalgen.inference.encoder import Array
-from evalgen.inference.ranker import Ranker
+from evalgen.features.arrays import Array
+from evalgen.ranking.ranker import Ranker
 from evalgen.settings.training import TrainingSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs
 from evalgen.simulation.truth import fresh_requests, served_orders
 from evalgen.simulation.world import BARGAIN
 from evalgen.training.frames import train_and_tune
+from harness.releasing import release
 
 PAGES = {
     "first page": range(1, 11),

@@ -12,8 +12,8 @@ from benchmarks import ingest
 from benchmarks.commands import RUN, bench_of, costs_by_workload, fixed_costs
 from benchmarks.files import file_overheads
 from benchmarks.training import input_overhead, race, table_overhead
-from benchmarks.workloads import WORKLOADS, Workload
 from evalgen.settings.training import TrainingSettings
+from harness.workloads import WORKLOADS, Workload
 
 BUDGET_MB = 1024
 

@@ -18,16 +18,16 @@ import torch
 from sklearn.metrics import log_loss
 from torch import Tensor, nn
 
-from benchmarks.workloads import Workload
-from evalgen.data.rows import encode_lists
+from evalgen.datasets.rows import encode_lists
 from evalgen.models.evaluator import Evaluator, EvaluatorCard
 from evalgen.models.layers import EMBEDDING_DIM
 from evalgen.models.network import Batch
 from evalgen.settings.training import EvaluatorSettings
 from evalgen.training.batches import Lists
-from evalgen.training.blueprint import MOST_EMBEDDED
+from evalgen.training.data_info import MOST_EMBEDDED
 from evalgen.training.evaluator import untrained_evaluator
 from evalgen.training.supervised import descend, fit, start_fitting
+from harness.workloads import Workload
 
 PLAIN_RATES, PLAIN_BATCH, PLAIN_PATIENCE = (3e-3, 1e-2), 256, 6
 MOST_STEPS, TESTED_EVERY = 3000, 20
@@ -69,7 +69,7 @@ def input_overhead(workload: Workload, epochs: int = 2) -> float:
     settings = EvaluatorSettings(epochs=epochs)
     with shards_of(workload) as (train, _, _):
         card = untrained_evaluator(train, workload.features, settings).card
-        encoder = card.blueprint.encoder
+        encoder = card.data_info.encoder
         ready, none = InMemory(train, encoder), Lists([], encoder)
 
         def seconds(lists: Lists | None) -> float:
@@ -89,7 +89,7 @@ def table_overhead(name: str, steps: int = 300) -> float:
         small = untrained_evaluator(train, workload.features, settings).card.model_dump()
         large = deepcopy(small)
         for side in ("context", "item"):
-            few, many = (c["blueprint"]["encoder"][side]["columns"][0] for c in (small, large))
+            few, many = (c["data_info"]["encoder"][side]["columns"][0] for c in (small, large))
             few["distinct"], many["distinct"] = 30, 1_000_000  # These size the hashed tables.
             many["vocabulary"] += map(str, range(MOST_EMBEDDED - len(many["vocabulary"])))
 

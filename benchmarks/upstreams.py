@@ -15,23 +15,21 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.nights import logged, serve
+from benchmarks.nights import serve
 from benchmarks.peers import best_blend
 from benchmarks.quality import REQUESTS, TESTED_SHARE, print_tables, write_shards
-from evalgen.inference.deployment import Deployment
-from evalgen.inference.encoder import Array
-from evalgen.inference.plan import Plan
-from evalgen.inference.ranker import Ranker
-from evalgen.inference.request import Fields
 from evalgen.models.export import export_release
+from evalgen.ranking.deployment import Deployment
+from evalgen.ranking.ranker import Ranker
+from evalgen.ranking.request import Fields
+from evalgen.ranking.spec import DeploymentSpec
 from evalgen.settings.training import TrainingSettings
 from evalgen.simulation import POPULATIONS, UPSTREAMS, World, simulate_logs
-from evalgen.simulation.logs import offered_rows
 from evalgen.simulation.policies import logging_policy
 from evalgen.simulation.truth import fresh_requests
-from evalgen.simulation.world import Requests
 from evalgen.training.evaluator import train_evaluator
 from evalgen.training.generator import train_generator
+from harness.served import logged, with_unshown
 
 DAYS = 28
 Figures = dict[str, float]
@@ -50,19 +48,6 @@ def release(world: World, rows: pl.DataFrame, whole: pl.DataFrame | None, folder
     return folder
 
 
-def with_unshown(world: World, requests: Requests, order: Array) -> pl.DataFrame:
-    visit, place = np.indices(requests.items.shape)
-    position = np.zeros_like(place)
-    np.put_along_axis(position, order, requests.positions, axis=1)
-    rows = offered_rows(world, requests).with_columns(
-        list_id=visit.ravel(),
-        incoming_position=place.ravel() + 1,
-        position=pl.Series(position.ravel()).replace(0, None),
-        click=False,
-    )
-    return rows.sort("list_id", "position", "incoming_position", nulls_last=True)
-
-
 def measure(population: str, upstream: str, lists: int, seed: int, nights: int) -> Figures:
     world = World(POPULATIONS[population], seed, upstream=UPSTREAMS[upstream])
     rows, rng = simulate_logs(world, lists, tested_share=TESTED_SHARE), np.random.default_rng(seed)
@@ -76,13 +61,13 @@ def measure(population: str, upstream: str, lists: int, seed: int, nights: int) 
         return {name: true / incoming - 1, f"{name}_predicted": predicted / true - 1}
 
     figures = {"blend": best_blend(world, requests, rows) / incoming - 1}
-    plan = Plan(fields=Fields.of(world.features), live="live")
+    spec = DeploymentSpec(fields=Fields.of(world.features), live="live")
     with tempfile.TemporaryDirectory() as scratch:
         folder = release(world, rows, None, Path(scratch, "first"))
         figures |= judged(folder, "first")
         for day in range(DAYS, DAYS + nights):
             visits = world.requests(lists // DAYS, rng)
-            order = serve(Deployment(plan, folder), world, visits, day)
+            order = serve(Deployment(spec, folder), world, visits, day)
             rows = pl.concat([rows, logged(world, visits, order, day, rng)], how="diagonal")
             whole = with_unshown(world, visits, order)
             folder = release(world, rows, whole, Path(scratch, str(day)))

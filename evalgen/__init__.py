@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from evalgen.inference.deployment import Deployment
+    from evalgen.ranking.deployment import Deployment
 
 
 def load(project: Path | str | None = None) -> "Deployment":
@@ -12,9 +12,9 @@ def load(project: Path | str | None = None) -> "Deployment":
 
     The project is the folder given, else `EVALGEN_PROJECT`, else the current folder.
     """
-    from evalgen.inference.deployment import Deployment
     from evalgen.project import Project
-    from evalgen.releases.planning import plan_of
+    from evalgen.ranking.deployment import Deployment
+    from evalgen.releases.deploying import spec_of
 
     found = Project.find(project)
-    return Deployment(plan_of(found), found.releases)
+    return Deployment(spec_of(found), found.releases)

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 import dagster as dg
 from pydantic import Field
 
-from evalgen.data.warehouse import Warehouse
+from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
 from evalgen.releases.conclusion import reporting_failure
 from evalgen.releases.night import Night

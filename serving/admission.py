@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from evalgen.inference.serving_settings import Limits
+from evalgen.settings.serving import Limits
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from evalgen.inference.request import Body, RequestError
+from evalgen.ranking.request import Body, RequestError
 from serving import metrics, openapi
 from serving.admission import Queue, check_caller, read_body
 from serving.source import Source

@@ -12,19 +12,22 @@ import bentoml
 from bentoml.exceptions import NotFound
 from pydantic_core import to_json
 
-from evalgen.inference.deployment import Deployment
-from evalgen.inference.release import MANIFEST, Manifest
 from evalgen.project import Project
-from evalgen.releases.planning import fix_arms, plan_of
+from evalgen.ranking.deployment import Deployment
+from evalgen.ranking.release import MANIFEST, Manifest
+from evalgen.releases.deploying import fix_arms, spec_of
 from serving.openapi import specification
-from serving.source import PACKED, PLAN
+from serving.source import PACKED, SPEC
 
 CODE_ROOT = Path(__file__).parent.parent
 CODE = (
     "evalgen/__init__.py",
     "evalgen/errors.py",
     "evalgen/store.py",
-    "evalgen/inference/*.py",
+    "evalgen/schema/*.py",
+    "evalgen/settings/*.py",
+    "evalgen/features/*.py",
+    "evalgen/ranking/*.py",
     "serving/*.py",
 )
 REQUIREMENTS = ("numpy", "onnxruntime", "pydantic", "starlette", "prometheus-client")
@@ -35,23 +38,23 @@ FASTER_HTTP = ("httptools", "uvloop; sys_platform != 'win32'")
 def build_bento(root: Path, release: str, name: str) -> str:
     """The tag of a bento that serves one of the project's releases, built only if it is missing."""
     project = Project(root)
-    plan = plan_of(project).model_copy(update={"live": release, "previous": None})
+    spec = spec_of(project).model_copy(update={"live": release, "previous": None})
     code = sorted(file for pattern in CODE for file in CODE_ROOT.glob(pattern))
     files = {file.relative_to(CODE_ROOT): file.read_bytes() for file in code}
     packed = PACKED.relative_to(CODE_ROOT)
-    files[packed / PLAN] = plan.model_dump_json(indent=1).encode()
+    files[packed / SPEC] = spec.model_dump_json(indent=1).encode()
     packages = [*(f"{package}=={version(package)}" for package in REQUIREMENTS), *FASTER_HTTP]
     digest = hashlib.sha256(b"".join([*files.values(), *map(str.encode, packages)])).hexdigest()
     tag = bentoml.Tag(_bento_name(name), f"{release}-{digest[:8]}")
     with suppress(NotFound):
         return str(bentoml.get(tag).tag)
-    for each in plan.releases:
+    for each in spec.releases:
         folder = project.releases / each
         manifest = Manifest.read(folder)
         files[packed / each / MANIFEST] = (folder / MANIFEST).read_bytes()
         files |= {packed / each / f: manifest.verified(folder, f) for f in manifest.checksums}
-    described = to_json(specification(Deployment(plan, project.releases)), indent=1)
-    fix_arms(plan, project)
+    described = to_json(specification(Deployment(spec, project.releases)), indent=1)
+    fix_arms(spec, project)
     bento = _build(tag, files, packages)
     # BentoML describes only its own kind of endpoint. JSON is YAML too.
     Path(bento.path_of("apis/openapi.yaml")).write_bytes(described)

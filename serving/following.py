@@ -5,10 +5,10 @@ import logging
 import time
 
 from evalgen.errors import EvalgenError
-from evalgen.inference.deployment import Deployment
-from evalgen.inference.plan import Plan
 from evalgen.project import Project
-from evalgen.releases.planning import changes, fix_arms, plan_of, with_live_release
+from evalgen.ranking.deployment import Deployment
+from evalgen.ranking.spec import DeploymentSpec
+from evalgen.releases.deploying import changes, fix_arms, spec_of, with_live_release
 from serving import metrics
 from serving.source import Source
 
@@ -21,7 +21,7 @@ class FollowedProject(Source):
     def __init__(self) -> None:
         self.project = Project.find()
         self.seen = changes(self.project)
-        super().__init__(self._load(plan_of(self.project)), self.project.logs)
+        super().__init__(self._load(spec_of(self.project)), self.project.logs)
 
     async def run(self) -> None:
         await asyncio.gather(super().run(), self._follow())
@@ -46,24 +46,24 @@ class FollowedProject(Source):
     async def _reload(self) -> None:
         self.project = Project(self.project.root)  # A project reads its settings only once.
         try:
-            await self._take_up(await asyncio.to_thread(plan_of, self.project))
+            await self._take_up(await asyncio.to_thread(spec_of, self.project))
         except EvalgenError:  # A mistake in the settings must not hold up a rollback.
-            await self._take_up(with_live_release(self.deployment.plan, self.project))
+            await self._take_up(with_live_release(self.deployment.spec, self.project))
             raise
 
-    async def _take_up(self, plan: Plan) -> None:
-        if plan == self.deployment.plan:
+    async def _take_up(self, spec: DeploymentSpec) -> None:
+        if spec == self.deployment.spec:
             return
-        deployment = await asyncio.to_thread(self._load, plan, self.deployment)
+        deployment = await asyncio.to_thread(self._load, spec, self.deployment)
         await asyncio.to_thread(deployment.warm_up)
         metrics.live.labels(self.deployment.release or "").set(0)
         metrics.live.labels(deployment.release or "").set(1)
         self.deployment = deployment
         logger.info("The project changed. Now serving %s.", self._name())
 
-    def _load(self, plan: Plan, before: Deployment | None = None) -> Deployment:
-        deployment = Deployment(plan, self.project.releases, before)
-        fix_arms(plan, self.project)
+    def _load(self, spec: DeploymentSpec, before: Deployment | None = None) -> Deployment:
+        deployment = Deployment(spec, self.project.releases, before)
+        fix_arms(spec, self.project)
         return deployment
 
     def _name(self) -> str:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
-from evalgen.inference.decision import Decision
-from evalgen.inference.request import Body
+from evalgen.ranking.decision import Decision
+from evalgen.ranking.request import Body
 from evalgen.store import flush
 
 FLUSH_SECONDS = 1

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from evalgen.inference.decision import Decision
-from evalgen.inference.encoder import TREATED, Category, Side
-from evalgen.inference.request import Body
+from evalgen.features.encoder import TREATED, Side
+from evalgen.features.kinds import Category
+from evalgen.ranking.decision import Decision
+from evalgen.ranking.request import Body
 
 SECONDS = (0.0005, 0.001, 0.002, 0.003, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
 

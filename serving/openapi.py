@@ -6,9 +6,9 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
-from evalgen.inference.deployment import Deployment
-from evalgen.inference.request import Body, Form
-from evalgen.inference.traffic import Traffic
+from evalgen.ranking.deployment import Deployment
+from evalgen.ranking.request import Body, Form
+from evalgen.ranking.traffic import Traffic
 
 # BentoML's own page loads a tag manager from another host.
 PAGE = """<!DOCTYPE html>
@@ -96,7 +96,7 @@ def client_schema(deployment: Deployment) -> Body:
 
 def example_request(deployment: Deployment) -> Body:
     """A request that works, with items that the live release knows."""
-    fields, catalogue = deployment.plan.fields, deployment.catalogue
+    fields, catalogue = deployment.spec.fields, deployment.catalogue
     item_ids = [*islice(reversed(catalogue.item_ids), 4)] or ["i1", "i2", "i3", "i4"]
     context, item = (
         {name: _example(forms[0]) for name, forms in side.items()}

@@ -4,14 +4,14 @@ import os
 from pathlib import Path
 
 from evalgen.errors import EvalgenError
-from evalgen.inference.deployment import Deployment
-from evalgen.inference.plan import Plan
+from evalgen.ranking.deployment import Deployment
+from evalgen.ranking.spec import DeploymentSpec
 from serving import metrics
 from serving.journal import Journal
 
 PACKED = Path(__file__).parent / "packed"
-"""Only a bento has this folder: its plan, and a folder for each release."""
-PLAN = "plan.json"
+"""Only a bento has this folder: its `DeploymentSpec`, and a folder for each release."""
+SPEC = "deployment.json"
 
 
 class Source:
@@ -28,8 +28,8 @@ class Source:
 
 
 def packed_source() -> Source:
-    plan = Plan.model_validate_json((PACKED / PLAN).read_bytes())
+    spec = DeploymentSpec.model_validate_json((PACKED / SPEC).read_bytes())
     logs = os.environ.get("EVALGEN_LOG_DIR")
     if logs and not Path(logs).is_absolute():
         raise EvalgenError("Make EVALGEN_LOG_DIR an absolute path: a bento runs in its own folder.")
-    return Source(Deployment(plan, PACKED), Path(logs) if logs else None)
+    return Source(Deployment(spec, PACKED), Path(logs) if logs else None)

@@ -3,16 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from evalgen.evaluation.arms import Arm, compare
-from evalgen.evaluation.evidence import ABResults, ArmResult, Gain
-from evalgen.evaluation.selection import CLICKED_ONLY
+from evalgen.datasets.selection import CLICKED_ONLY
+from evalgen.evaluation.arms import ArmStats, compare
+from evalgen.schema.evidence import ABResults, ArmResult, Gain
 from evalgen.settings.gate import GateSettings
 
 MISMATCH_P_VALUE = 0.001
 
 
 def analyse(
-    tests: Mapping[str, Mapping[str, Arm]], settings: GateSettings, guardrails: Sequence[str] = ()
+    tests: Mapping[str, Mapping[str, ArmStats]],
+    settings: GateSettings,
+    guardrails: Sequence[str] = (),
 ) -> ABResults:
     """Every arm against its control, or the reason why that cannot be done."""
     results, left_out = [], {}
@@ -28,7 +30,7 @@ def analyse(
     return ABResults(arms=results, left_out=left_out)
 
 
-def _fault_of_test(arms: Mapping[str, Arm], control: str) -> str | None:
+def _fault_of_test(arms: Mapping[str, ArmStats], control: str) -> str | None:
     if any(arm.clicked_only for arm in arms.values()):
         return CLICKED_ONLY
     if control not in arms:
@@ -40,14 +42,18 @@ def _fault_of_test(arms: Mapping[str, Arm], control: str) -> str | None:
     return fault and f"the control arm {fault}"
 
 
-def _fault_of_arm(arm: Arm) -> str | None:
+def _fault_of_arm(arm: ArmStats) -> str | None:
     if arm.users.count() < 2:
         return "has only one user"
     return None if arm.clicks else "has no clicks"
 
 
 def _result(
-    test: str, name: str, arms: Mapping[str, Arm], settings: GateSettings, guardrails: Sequence[str]
+    test: str,
+    name: str,
+    arms: Mapping[str, ArmStats],
+    settings: GateSettings,
+    guardrails: Sequence[str],
 ) -> ArmResult:
     control, arm = arms[settings.control], arms[name]
     per_list, per_user, guarded = compare(control, arm, settings, guardrails)
@@ -76,7 +82,7 @@ def _call(per_list: Gain, harmed: bool) -> Literal["win", "loss", "mixed", "uncl
 
 
 def _ratio_mismatch(
-    arms: Mapping[str, Arm], plan: Mapping[str, float], control: str, name: str
+    arms: Mapping[str, ArmStats], plan: Mapping[str, float], control: str, name: str
 ) -> bool:
     from tea_tasting import SampleRatio
 

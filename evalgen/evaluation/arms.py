@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from evalgen.data import sql
-from evalgen.data.sql import Database
-from evalgen.evaluation.evidence import Gain
-from evalgen.evaluation.selection import only_clicked
+from evalgen.datasets.selection import only_clicked
+from evalgen.logs import sql
+from evalgen.logs.sql import Database
+from evalgen.schema.evidence import Gain
 from evalgen.settings.gate import GateSettings
 
 if TYPE_CHECKING:  # slow to import, and an unchanged night may need none of it
@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # slow to import, and an unchanged night may need none of it
 
 
 @dataclass(frozen=True)
-class Arm:
+class ArmStats:
     """Means and variances over an arm's users, and its totals."""
 
     users: "Aggregates"
@@ -65,7 +65,7 @@ class Comparison(NamedTuple):
 
 @np.errstate(invalid="ignore", divide="ignore")  # an outcome may have no variance
 def compare(
-    control: Arm, arm: Arm, settings: GateSettings, guardrails: Sequence[str]
+    control: ArmStats, arm: ArmStats, settings: GateSettings, guardrails: Sequence[str]
 ) -> Comparison:
     from tea_tasting import Mean, RatioOfMeans
 
@@ -92,7 +92,7 @@ def with_guardrails(lists: str, guardrails: Sequence[str]) -> str:
     return f"FROM ({lists}) JOIN ({by_list}) USING (list_id)"
 
 
-def summarise(db: Database, lists: str, guardrails: int = 0) -> dict[str, dict[str, Arm]]:
+def summarise(db: Database, lists: str, guardrails: int = 0) -> dict[str, dict[str, ArmStats]]:
     """Each test's arms, from a query that gives a row per list.
 
     The columns are list_id, user_id, experiment, arm, clicks, and guardrail_0, guardrail_1, ...
@@ -116,13 +116,13 @@ def summarise(db: Database, lists: str, guardrails: int = 0) -> dict[str, dict[s
         ) GROUP BY ALL ORDER BY experiment, arm
         """,
     )
-    tests: dict[str, dict[str, Arm]] = {}
+    tests: dict[str, dict[str, ArmStats]] = {}
     for row in arms.pl().iter_rows(named=True):
         tests.setdefault(row["experiment"], {})[row["arm"]] = _arm(row, columns)
     return tests
 
 
-def _arm(row: Mapping[str, Any], columns: Sequence[str]) -> Arm:
+def _arm(row: Mapping[str, Any], columns: Sequence[str]) -> ArmStats:
     from tea_tasting.aggr import Aggregates
 
     users = Aggregates(
@@ -131,4 +131,6 @@ def _arm(row: Mapping[str, Any], columns: Sequence[str]) -> Arm:
         dict(zip(columns, row["variances"], strict=True)),
         {("clicks", "lists"): row["covariance"]},
     )
-    return Arm(users, row["lists"], row["clicks"], only_clicked(row["no_click"], row["one_click"]))
+    return ArmStats(
+        users, row["lists"], row["clicks"], only_clicked(row["no_click"], row["one_click"])
+    )

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from evalgen.data.datasets import Dataset
+from evalgen.datasets.shards import Dataset
 from evalgen.evaluation import offline
-from evalgen.evaluation.evidence import Assessment
 from evalgen.evaluation.history import History
+from evalgen.schema.evidence import Assessment
 
 if TYPE_CHECKING:
     from evalgen.models.evaluator import Evaluator
@@ -16,7 +16,7 @@ def assess(
     model: "Evaluator", folds: Mapping[str, int], dataset: Dataset, history: History
 ) -> Assessment:
     """`folds` are those that the model was trained with."""
-    baseline = offline.PositionOnly.fit(dataset.train)
+    baseline = offline.PositionBaseline.fit(dataset.train)
     scored = offline.score(model, dataset.gate)
     measures = offline.measure(scored)
     position_only = offline.measure(offline.score(baseline, dataset.gate))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import scipy
 
-from evalgen.evaluation.evidence import Check, Gate
 from evalgen.evaluation.gate import MIN_TESTS, Fit
+from evalgen.schema.evidence import Check, Gate
 
 LEAST_PLACED_TESTS = 3
 

@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 import scipy
 
-from evalgen.evaluation.evidence import ArmResult, Gate, Point, Verdict
+from evalgen.schema.evidence import ArmResult, Gate, Point, Verdict
 
 MIN_TESTS = 8
 MIN_SIGNAL, STRONG_SIGNAL = 0.5, 0.7

@@ -9,22 +9,22 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from evalgen.data import sql
-from evalgen.data.datasets import shards_in, write_shards
-from evalgen.data.parsing.schema import Schema
-from evalgen.data.roles import draw, first_day, healthy_lists
-from evalgen.data.sql import Database
-from evalgen.data.warehouse import Warehouse
+from evalgen.datasets.folds import NO_FOLD, blind_member, rerun_groups
+from evalgen.datasets.selection import CLICKED_ONLY
+from evalgen.datasets.shards import shards_in, write_shards
+from evalgen.datasets.splits import draw, first_day, healthy_lists
 from evalgen.evaluation.ab import analyse
 from evalgen.evaluation.arms import summarise, with_guardrails
 from evalgen.evaluation.coverage import coverage
-from evalgen.evaluation.evidence import ABResults, ArmResult, Gate, Health
-from evalgen.evaluation.folds import NO_FOLD, blind_member, rerun_groups
 from evalgen.evaluation.gate import decide, point_of
-from evalgen.evaluation.offline import ClickModel, PositionOnly, read_shard
-from evalgen.evaluation.selection import CLICKED_ONLY
-from evalgen.inference.schema import Strict
+from evalgen.evaluation.offline import ClickModel, PositionBaseline, read_shard
+from evalgen.logs import sql
+from evalgen.logs.parsing.schema import Schema
+from evalgen.logs.sql import Database
+from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
+from evalgen.schema.columns import Strict
+from evalgen.schema.evidence import ABResults, ArmResult, Gate, Health
 from evalgen.settings import Settings
 from evalgen.settings.gate import GateSettings
 from evalgen.store import derive
@@ -88,7 +88,7 @@ class History:
         self,
         model: ClickModel,
         folds: Mapping[str, int],
-        baseline: PositionOnly,
+        baseline: PositionBaseline,
         alone: Predict | None = None,
     ) -> Gate:
         """The verdict on a model trained with `folds`. No member predicts a test that it saw.

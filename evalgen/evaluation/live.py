@@ -2,10 +2,10 @@
 
 from datetime import datetime
 
-from evalgen.data.roles import healthy_lists
-from evalgen.data.sql import Database
-from evalgen.evaluation.arms import Arm, compare, summarise, with_guardrails
-from evalgen.evaluation.evidence import Health, LiveGain
+from evalgen.datasets.splits import healthy_lists
+from evalgen.evaluation.arms import ArmStats, compare, summarise, with_guardrails
+from evalgen.logs.sql import Database
+from evalgen.schema.evidence import Health, LiveGain
 from evalgen.settings import Settings
 
 DAYS = 14
@@ -56,7 +56,7 @@ def live_gain(
     )
 
 
-def _sides(db: Database, lists: str, guardrails: list[str]) -> tuple[Arm, Arm] | None:
+def _sides(db: Database, lists: str, guardrails: list[str]) -> tuple[ArmStats, ArmStats] | None:
     """The holdout and the others, if both are large enough to compare."""
     labelled = f"""SELECT list_id, user_id, clicks, 'live' AS experiment,
         if(traffic = 'holdout', 'holdout', 'others') AS arm {lists}"""

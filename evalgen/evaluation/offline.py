@@ -8,8 +8,8 @@ from typing import Protocol, Self
 import numpy as np
 import polars as pl
 
-from evalgen.evaluation.evidence import Check, Gain, Measures, PositionRate, SurfaceMeasures
-from evalgen.inference.surfaces import MOST_SURFACES
+from evalgen.features.surfaces import MOST_SURFACES
+from evalgen.schema.evidence import Check, Gain, Measures, PositionRate, SurfaceMeasures
 
 CALIBRATION_TOLERANCE = 0.2
 LOG_LOSS_TOLERANCE = 0.005
@@ -25,7 +25,7 @@ class ClickModel(Protocol):
 
 
 @dataclass(frozen=True)
-class PositionOnly:
+class PositionBaseline:
     """The click rate of each surface's positions, drawn a little towards the overall rate."""
 
     rates: pl.DataFrame

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from evalgen.data.datasets import Dataset
-from evalgen.data.requests import as_offered, rerank, with_other_items
-from evalgen.evaluation.evidence import Gain, ReleaseCheck
+from evalgen.datasets.requests import as_offered, rerank, with_other_items
+from evalgen.datasets.shards import Dataset
 from evalgen.evaluation.offline import by_surface, gain_per_list, read_shard, with_predictions
-from evalgen.inference.ranker import Ranker
 from evalgen.progress import say
+from evalgen.ranking.ranker import Ranker
+from evalgen.schema.evidence import Gain, ReleaseCheck
 from evalgen.settings import Settings
 from evalgen.settings.training import EvaluatorSettings
 from evalgen.store import derive_latest
@@ -31,7 +31,7 @@ TOLERANCE = 0.01
 def stored_judge(parent: Path, dataset: Dataset, settings: Settings) -> "Evaluator":
     """It never sees the held-out lists, or it would favour what happened to be clicked there."""
     from evalgen.models.evaluator import Evaluator
-    from evalgen.training.distributed import train_as_set
+    from evalgen.training.distributed import run_training
 
     shared = settings.training.evaluator.model_dump(include={"width", "epochs", "scrolled_only"})
     own = EvaluatorSettings(members=1, **shared)
@@ -42,7 +42,7 @@ def stored_judge(parent: Path, dataset: Dataset, settings: Settings) -> "Evaluat
     def fill(folder: Path) -> None:
         say("Training the judge.")
         checkpoints = parent.with_name("checkpoints")
-        train_as_set(dataset.train, dataset.tune, settings, checkpoints).save(folder)
+        run_training(dataset.train, dataset.tune, settings, checkpoints).save(folder)
 
     inputs = (dataset.folder.name, own, seed, settings.gate.control)
     return Evaluator.load(derive_latest(parent, inputs, fill))
@@ -89,7 +89,7 @@ def _requests(judge: "Evaluator", dataset: Dataset) -> tuple[pl.DataFrame, bool]
     for whole in map(first_lists, dataset.gate_candidates[:1]):
         if whole["list_id"].n_unique() >= min(LEAST_WHOLE_SETS, logged["list_id"].n_unique()):
             return whole, True
-    scores = judge.card.blueprint.upstream_scores
+    scores = judge.card.data_info.upstream_scores
     return with_other_items(logged, CANDIDATES_PER_SLOT, judge.features, scores), False
 
 

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from evalgen.errors import EvalgenError
-from evalgen.inference.encoder import Category, Encoded, Encoder
-from evalgen.models.blueprint import Blueprint
-from evalgen.models.layers import Positions, real_items
+from evalgen.features.arrays import Encoded
+from evalgen.features.encoder import Encoder
+from evalgen.features.kinds import Category
+from evalgen.models.data_info import DataInfo
+from evalgen.models.layers import SlotEmbedding, real_items
 from evalgen.models.network import Batch
 
 MOST_CROSSES = 24
@@ -26,16 +28,16 @@ class Keys(nn.Module):
 
     def __init__(
         self,
-        blueprint: Blueprint,
+        data_info: DataInfo,
         crosses: Sequence[tuple[str, str]] | None,
         most_buckets: int = MOST_BUCKETS,
         only: Collection[str] | None = None,
     ) -> None:
         """`only` names the categories to take on their own, if not all."""
         super().__init__()
-        columns = _categories(blueprint.encoder)
+        columns = _categories(data_info.encoder)
         if crosses is None:
-            crosses = _context_by_item(blueprint.encoder)
+            crosses = _context_by_item(data_info.encoder)
         if unknown := {name for cross in crosses for name in cross} - columns.keys():
             raise EvalgenError(
                 f"training.evaluator.crosses names {min(unknown)!r}, which is not a category. "
@@ -47,7 +49,7 @@ class Keys(nn.Module):
         self.second = [columns[name][0] for _, name in keys]
         self.of_user = ["user_id" in key for key in keys]
         distinct = sum(
-            min(columns[a][1] * (1 if a == b else columns[b][1]), blueprint.rows) for a, b in keys
+            min(columns[a][1] * (1 if a == b else columns[b][1]), data_info.rows) for a, b in keys
         )
         self.buckets = min(8 * distinct + 1, most_buckets)
         rng = torch.Generator().manual_seed(0)
@@ -71,9 +73,9 @@ class Counts(nn.Module):
 
     totals: Tensor  # [buckets, tallies, members]
 
-    def __init__(self, blueprint: Blueprint, keys: Keys, tallies: int, members: int) -> None:
+    def __init__(self, data_info: DataInfo, keys: Keys, tallies: int, members: int) -> None:
         super().__init__()
-        self.keys, self.rates = keys, Positions.fixed(blueprint.click_rates)
+        self.keys, self.rates = keys, SlotEmbedding.fixed(data_info.click_rates)
         self.register_buffer("totals", torch.zeros(keys.buckets, tallies, members))
 
     def count(self, batches: Iterable[Batch]) -> None:
@@ -102,11 +104,11 @@ class Counts(nn.Module):
     def _own(self, keys: Tensor, batch: Batch) -> Tensor:
         """What each key has from the list that it is in: [tallies, keys, slots, batch].
 
-        A stranger's list was counted under another user. Taking its clicks from whatever else is
-        in the stranger's buckets would give them away.
+        A cold-start list was counted under another user. Taking its clicks from whatever else is
+        in the made-up user's buckets would give them away.
         """
         of_user = torch.tensor(self.keys.of_user, device=keys.device)[:, None, None]
-        tallies = self._tallies(batch)[:, None] * ~(of_user & batch.strangers)
+        tallies = self._tallies(batch)[:, None] * ~(of_user & batch.cold_start)
         ordered, places = keys.int().sort(dim=1)
         runs = (ordered.diff(dim=1, prepend=ordered[:, :1]) != 0).cumsum(1)
         groups = torch.empty_like(runs).scatter_(1, places, runs).expand_as(tallies)
@@ -129,13 +131,13 @@ class ClickCounts(Counts):
     """
 
     def __init__(
-        self, blueprint: Blueprint, members: int, crosses: Sequence[tuple[str, str]] | None
+        self, data_info: DataInfo, members: int, crosses: Sequence[tuple[str, str]] | None
     ) -> None:
-        side = blueprint.encoder.item
-        scores = [side.span(c).start for c in side.numeric if c.name in blueprint.scores]
+        side = data_info.encoder.item
+        scores = [side.span(c).start for c in side.numeric if c.name in data_info.scores]
         tallies = 3 + len(scores)
-        keys = Keys(blueprint, crosses, MOST_BUCKETS * 2 // tallies)
-        super().__init__(blueprint, keys, tallies, members)
+        keys = Keys(data_info, crosses, MOST_BUCKETS * 2 // tallies)
+        super().__init__(data_info, keys, tallies, members)
         self.scores, self.dim = scores, (tallies + 1) * keys.size
 
     def forward(self, features: Encoded[Tensor], counted: Batch | None = None) -> Tensor:
@@ -159,10 +161,10 @@ class DepthCounts(Counts):
     The tallies are clicks and expected clicks in each band of slots.
     """
 
-    def __init__(self, blueprint: Blueprint, members: int) -> None:
-        names = [c.name for c in blueprint.encoder.context.coded if isinstance(c, Category)]
-        keys = Keys(blueprint, [], MOST_BUCKETS // 8, only=names)
-        super().__init__(blueprint, keys, 2 * BANDS, members)
+    def __init__(self, data_info: DataInfo, members: int) -> None:
+        names = [c.name for c in data_info.encoder.context.coded if isinstance(c, Category)]
+        keys = Keys(data_info, [], MOST_BUCKETS // 8, only=names)
+        super().__init__(data_info, keys, 2 * BANDS, members)
         self.dim = 2 * BANDS * keys.size
 
     def forward(self, features: Encoded[Tensor], counted: Batch | None = None) -> Tensor:

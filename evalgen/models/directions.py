@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from evalgen.inference.encoder import MISSING, Side, Tags, Vector
+from evalgen.features.arrays import MISSING
+from evalgen.features.encoder import Side
+from evalgen.features.kinds import Tags, Vector
 
 SIZE, HASHED_TAGS = 32, 4093
 

@@ -6,8 +6,8 @@ It knows nothing of positions, and items can only repel each other.
 import torch
 from torch import Tensor, nn
 
-from evalgen.inference.encoder import MISSING, Encoded
-from evalgen.models.blueprint import Blueprint
+from evalgen.features.arrays import MISSING, Encoded
+from evalgen.models.data_info import DataInfo
 from evalgen.models.layers import log_odds, real_items
 from evalgen.models.network import Batch, ListModel
 from evalgen.models.recurrent import Descriptors
@@ -27,13 +27,13 @@ class DeepDPP(ListModel):
 
     looks_ahead = True
 
-    def __init__(self, blueprint: Blueprint, width: int) -> None:
+    def __init__(self, data_info: DataInfo, width: int) -> None:
         super().__init__()
-        item = blueprint.encoder.item
+        item = data_info.encoder.item
         self.spans = [item.span(column) for column in item.coded]
-        self.describe = Descriptors(blueprint, width)
+        self.describe = Descriptors(data_info, width)
         odds = nn.Linear(width, 1)
-        nn.init.constant_(odds.bias, log_odds(blueprint.click_rate))
+        nn.init.constant_(odds.bias, log_odds(data_info.click_rate))
         self.log_odds = nn.Sequential(nn.ReLU(), nn.Linear(width, width), nn.ReLU(), odds)
         self.alpha_logit = nn.Parameter(torch.zeros(1))
         self.log_sigma = nn.Parameter(torch.full((1,), -0.5))

@@ -4,21 +4,22 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from evalgen.data.rows import predict_rows
-from evalgen.inference.decoding import EMPTY
-from evalgen.inference.encoder import Array, Encoded, Encoder
-from evalgen.inference.schema import Features
-from evalgen.models.blueprint import Blueprint
-from evalgen.models.catalogue import build_ensemble
+from evalgen.datasets.rows import predict_rows
+from evalgen.features.arrays import Array, Encoded
+from evalgen.features.encoder import Encoder
+from evalgen.models.data_info import DataInfo
 from evalgen.models.hardware import one_thread
-from evalgen.models.layers import Positions, real_items, tensors
-from evalgen.models.network import Survey
+from evalgen.models.layers import SlotEmbedding, real_items, tensors
+from evalgen.models.network import Observation
+from evalgen.models.registry import build_ensemble
 from evalgen.models.saving import Card, Model
+from evalgen.ranking.decoding import EMPTY
+from evalgen.schema.columns import Features
 from evalgen.settings.training import EvaluatorSettings
 
 
 class EvaluatorCard(Card):
-    blueprint: Blueprint
+    data_info: DataInfo
     settings: EvaluatorSettings
 
 
@@ -27,13 +28,13 @@ class Evaluator(Model[EvaluatorCard]):
 
     def __init__(self, card: EvaluatorCard) -> None:
         super().__init__(card)
-        self.ensemble = build_ensemble(card.blueprint, card.settings)
-        self.reach = Positions.fixed(card.blueprint.reach or [1.0])
+        self.ensemble = build_ensemble(card.data_info, card.settings)
+        self.reach = SlotEmbedding.fixed(card.data_info.reach or [1.0])
         self.eval()
 
     @property
     def encoder(self) -> Encoder:
-        return self.card.blueprint.encoder
+        return self.card.data_info.encoder
 
     @property
     def features(self) -> Features:
@@ -45,7 +46,7 @@ class Evaluator(Model[EvaluatorCard]):
 
     @property
     def scrolled_only(self) -> bool:
-        return self.card.blueprint.reach is not None
+        return self.card.data_info.reach is not None
 
     def predict(self, rows: pl.DataFrame, member: int | None = None) -> Array:
         """The click probability of each logged row, by one member or by all."""
@@ -82,10 +83,10 @@ class Evaluator(Model[EvaluatorCard]):
         reach = self.reach.at(slots).transpose(1, 2)
         return (clicks.mean(0) * real).view_as(order) * (reach / reach[..., :1])
 
-    def survey(self, features: Encoded[Tensor], rows: Tensor, wanted: Tensor) -> Survey:
+    def observation(self, features: Encoded[Tensor], rows: Tensor, wanted: Tensor) -> Observation:
         ensemble = self.ensemble
-        views = ensemble.standing(rows), ensemble.appeal(rows, features.slots)
-        return Survey(features, wanted, rows, *views, ensemble.relations(rows))
+        views = ensemble.place_effect(rows), ensemble.relevance(rows, features.slots)
+        return Observation(features, wanted, rows, *views, ensemble.relations(rows))
 
 
 def _of_member(by_member: Array, member: int | None) -> Array:

@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from evalgen.data.catalogue import build_catalogue
+from evalgen.datasets.catalogue import build_catalogue
 from evalgen.errors import EvalgenError
-from evalgen.inference.decoding import decode, sampling
-from evalgen.inference.encoder import Array, Encoded, Encoder, Side
-from evalgen.inference.networks import Networks, named_tables
-from evalgen.inference.release import CATALOGUE, ENCODER, MANIFEST, Manifest, checksum
+from evalgen.features.arrays import Array, Encoded
+from evalgen.features.encoder import Encoder, Side
 from evalgen.models.evaluator import Evaluator
-from evalgen.models.generator import Generator, survey_of
+from evalgen.models.generator import Generator, observe
 from evalgen.models.hardware import one_thread
+from evalgen.ranking.decoding import decode, sampling
+from evalgen.ranking.networks import Networks, named_tables
+from evalgen.ranking.release import CATALOGUE, ENCODER, MANIFEST, Manifest, checksum
 
 CHECKED_SHAPES = ((1, 1, 1, 1), (1, 20, 7, 10), (5, 9, 2, 6), (2, 70, 3, 50))
 """Requests, candidates, lists and slots. None is the traced example's."""
@@ -56,27 +57,33 @@ def export_graphs(evaluator: Evaluator, generator: Generator) -> dict[str, bytes
 
     def plan(*inputs: Tensor) -> tuple[Tensor, ...]:
         *features, rows, wanted = inputs
-        survey = evaluator.survey(Encoded(*features), rows, wanted)
-        plan = policy.plan(survey)
-        return survey.appeal, policy.first_scores(plan), plan.state, plan.slots, *plan.tables
+        observation = evaluator.observation(Encoded(*features), rows, wanted)
+        plan = policy.plan(observation)
+        return (
+            observation.relevance,
+            policy.first_scores(plan),
+            plan.state,
+            plan.slots,
+            *plan.tables,
+        )
 
     def step(*inputs: Tensor) -> tuple[Tensor, Tensor]:
         return policy.step(inputs[4:], *inputs[:4])
 
     # All sizes differ, so that the tracer cannot take one axis for another.
     requests, lengths = random_requests(evaluator.encoder, 3, 11, 5, np.random.default_rng(0))
-    survey = survey_of(evaluator, requests, lengths)
-    tables, slots, state = policy.plan(survey)
+    observation = observe(evaluator, requests, lengths)
+    tables, slots, state = policy.plan(observation)
     order = torch.arange(5).repeat(3, 4, 1)
     states = state.repeat_interleave(4, dim=1)
     networks = nn.ModuleList([evaluator, generator])
-    features, rows = survey.features._asdict(), survey.rows
+    features, rows = observation.features._asdict(), observation.rows
     stepping = {"filled": slots[:, 0], "to_fill": slots[:, 1], "state": states}
     stepping |= {"taken": order[..., 0], **named_tables(tables)}
-    lists = {"rows": rows, "order": order, "slots": survey.features.slots}
+    lists = {"rows": rows, "order": order, "slots": observation.features.slots}
     return {
         "embed": _trace(networks, embed, features),
-        "plan": _trace(networks, plan, features | {"rows": rows, "wanted": survey.wanted}),
+        "plan": _trace(networks, plan, features | {"rows": rows, "wanted": observation.wanted}),
         "step": _trace(networks, step, stepping),
         "evaluate": _trace(networks, evaluator.evaluate, lists),
     }

@@ -6,21 +6,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evalgen.inference.decoding import Steps
-from evalgen.inference.encoder import Array, Encoded
-from evalgen.inference.search import Prepared, Search
-from evalgen.models.blueprint import Blueprint
-from evalgen.models.catalogue import build_policy
+from evalgen.features.arrays import Array, Encoded
+from evalgen.models.data_info import DataInfo
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.layers import real_items, tensors
-from evalgen.models.network import Plan, Policy, Survey
+from evalgen.models.network import Observation, Plan, Policy
 from evalgen.models.pointer import Pointer
+from evalgen.models.registry import build_policy
 from evalgen.models.saving import Card, Model
+from evalgen.ranking.decoding import Steps
+from evalgen.ranking.search import Prepared, Search
 from evalgen.settings.training import GeneratorSettings
 
 
 class GeneratorCard(Card):
-    blueprint: Blueprint
+    data_info: DataInfo
     settings: GeneratorSettings
     row_dim: int
     relations: int
@@ -36,20 +36,20 @@ class Generator(Model[GeneratorCard]):
         self.policy: Policy = (
             Pointer(card.row_dim, card.relations)
             if card.settings.name == "default"
-            else build_policy(card.settings.name, card.blueprint, card.settings.width)
+            else build_policy(card.settings.name, card.data_info, card.settings.width)
         )
         self.eval()
 
     @classmethod
     def untrained(cls, evaluator: Evaluator, settings: GeneratorSettings) -> Self:
-        survey = survey_of(
+        observation = observe(
             evaluator, evaluator.encoder.encode({}, [{"item_id": ""}], 1), np.array([1])
         )
         card = GeneratorCard(
-            blueprint=evaluator.card.blueprint,
+            data_info=evaluator.card.data_info,
             settings=settings,
-            row_dim=evaluator.members * (survey.rows.shape[-1] - 1),
-            relations=survey.relations.shape[-1],
+            row_dim=evaluator.members * (observation.rows.shape[-1] - 1),
+            relations=observation.relations.shape[-1],
         )
         return cls(card)
 
@@ -61,21 +61,23 @@ class Generator(Model[GeneratorCard]):
     @torch.no_grad()
     def prepare(self, evaluator: Evaluator, encoded: Encoded[Array], lengths: Array) -> Prepared:
         """A batch of requests made ready for search, backed by torch."""
-        survey = survey_of(evaluator, encoded, lengths)
-        return prepared(evaluator, survey, self.policy, self.policy.plan(survey))
+        observation = observe(evaluator, encoded, lengths)
+        return prepared(evaluator, observation, self.policy, self.policy.plan(observation))
 
 
 @torch.no_grad()
-def survey_of(evaluator: Evaluator, encoded: Encoded[Array], lengths: Array) -> Survey:
+def observe(evaluator: Evaluator, encoded: Encoded[Array], lengths: Array) -> Observation:
     features = tensors(encoded._replace(slots=encoded.slots[:, : lengths.max()]), evaluator)
     wanted = torch.as_tensor(np.arange(lengths.max()) < lengths[:, None])
     rows = evaluator.ensemble.embed(features)
-    return evaluator.survey(features, rows, wanted.to(rows.device))
+    return evaluator.observation(features, rows, wanted.to(rows.device))
 
 
-def prepared(evaluator: Evaluator, survey: Survey, policy: Policy, plan: Plan) -> Prepared:
+def prepared(
+    evaluator: Evaluator, observation: Observation, policy: Policy, plan: Plan
+) -> Prepared:
     """Hand the networks to the NumPy search. No gradient flows through it."""
-    features = survey.features
+    features = observation.features
 
     def tensor(array: Array) -> Tensor:
         return torch.as_tensor(array, device=plan.state.device)
@@ -88,11 +90,13 @@ def prepared(evaluator: Evaluator, survey: Survey, policy: Policy, plan: Plan) -
 
     @torch.no_grad()
     def evaluate(order: Array) -> Array:
-        return _array(evaluator.evaluate(survey.rows, tensor(order), features.slots))
+        return _array(evaluator.evaluate(observation.rows, tensor(order), features.slots))
 
     steps = Steps(_array(policy.first_scores(plan)), _array(plan.state), step)
-    free, lengths = real_items(features), survey.wanted.sum(1)
-    arrays = map(_array, (free, lengths, features.item_codes, features.places, survey.appeal))
+    free, lengths = real_items(features), observation.wanted.sum(1)
+    arrays = map(
+        _array, (free, lengths, features.item_codes, features.places, observation.relevance)
+    )
     return Prepared._make((*arrays, steps, evaluate))
 
 

@@ -6,7 +6,9 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from evalgen.inference.encoder import MISSING, Array, Encoded, Side, Tags
+from evalgen.features.arrays import MISSING, Array, Encoded
+from evalgen.features.encoder import Side
+from evalgen.features.kinds import Tags
 from evalgen.models.hardware import device_of, quickest_float
 
 EMBEDDING_DIM = 12
@@ -36,7 +38,7 @@ def log_odds(probability: float) -> float:
     return math.log(probability / (1 - probability))
 
 
-class Table(nn.Embedding):
+class IdEmbedding(nn.Embedding):
     """Weights looked up by id. They start small and decay fast, as most ids are rarely seen."""
 
     def __init__(self, rows: int, dim: int) -> None:
@@ -50,7 +52,7 @@ class Table(nn.Embedding):
         return self.weight.index_select(0, ids.flatten()).view(*ids.shape, self.embedding_dim)
 
 
-class Positions(nn.Embedding):
+class SlotEmbedding(nn.Embedding):
     """One vector for each slot. Slots past the last that was logged share its vector."""
 
     def __init__(self, slots: int, dim: int) -> None:
@@ -116,7 +118,7 @@ class Embed(nn.Module):
         sizes = torch.tensor([len(column.vocabulary) + 2 for column in side.coded])
         widths = torch.tensor([column.width for column in side.coded])
         rows = int(sizes.sum())
-        self.table = Table(members * rows, EMBEDDING_DIM)
+        self.table = IdEmbedding(members * rows, EMBEDDING_DIM)
         offsets = (sizes.cumsum(0) - sizes).repeat_interleave(widths)
         self.register_buffer("offsets", offsets + rows * torch.arange(members)[:, None, None])
         self.register_buffer("last_codes", (sizes - 1).repeat_interleave(widths))

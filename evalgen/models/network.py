@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from evalgen.inference.decoding import Meaning
-from evalgen.inference.encoder import Encoded
-from evalgen.models.blueprint import Blueprint
+from evalgen.features.arrays import Encoded
+from evalgen.models.data_info import DataInfo
 from evalgen.models.layers import real_items
 from evalgen.models.places import PlaceEffects, first_place
+from evalgen.ranking.decoding import Meaning
 
 
 class Batch(NamedTuple):
@@ -20,7 +20,7 @@ class Batch(NamedTuple):
     features: Encoded[Tensor]
     clicks: Tensor  # [batch, slots]
     folds: Tensor  # [batch]
-    strangers: Tensor  # [batch], true where the user's id has been swapped for an unknown one
+    cold_start: Tensor  # [batch], true where the user's id has been swapped for an unknown one
 
     def shares(self, members: int) -> Tensor:
         """[members, batch]: 1 where a member may learn from a list, 0 for its own A/B fold."""
@@ -81,11 +81,11 @@ class Ensemble(nn.Module):
     The last column of a row is the code of the candidate's incoming place.
     """
 
-    def __init__(self, blueprint: Blueprint, members: Sequence[ListModel], size: int = 0) -> None:
+    def __init__(self, data_info: DataInfo, members: Sequence[ListModel], size: int = 0) -> None:
         """A subclass that runs all members in one network gives their number as `size`."""
         super().__init__()
         self.size = size or len(members)
-        self.places = PlaceEffects(blueprint, self.size)
+        self.places = PlaceEffects(data_info, self.size)
         self.members = list(members)
         self.registered = nn.ModuleList(members)
 
@@ -132,11 +132,11 @@ class Ensemble(nn.Module):
             [each.losses(batch, moves[m], loss) for m, each in enumerate(self.members)]
         )
 
-    def standing(self, rows: Tensor) -> Tensor:
+    def place_effect(self, rows: Tensor) -> Tensor:
         """The log-odds that each candidate's incoming place gives it, [batch, candidates]."""
-        return self.places.standing(rows[0, ..., -1].long()).mean(0)
+        return self.places.place_effect(rows[0, ..., -1].long()).mean(0)
 
-    def appeal(self, rows: Tensor, slots: Tensor) -> Tensor:
+    def relevance(self, rows: Tensor, slots: Tensor) -> Tensor:
         """Each candidate's log-odds of a click on its own, [batch, candidates]."""
         first = slots[:, :1].expand_as(rows[0, :, :, 0]).reshape(-1, 1)
         clicks = self.read(rows.flatten(1, 2)[:, :, None], first >= 0, first)
@@ -159,14 +159,14 @@ class Plan(NamedTuple):
     state: Tensor  # [batch, 1, ...]
 
 
-class Survey(NamedTuple):
+class Observation(NamedTuple):
     """What a generator may know of a request."""
 
     features: Encoded[Tensor]
     wanted: Tensor  # [batch, slots], true for each slot to fill
     rows: Tensor  # the evaluator's, [members, batch, candidates, dim]
-    standing: Tensor  # the part of its appeal that each candidate owes to its incoming place
-    appeal: Tensor
+    place_effect: Tensor  # the part of its relevance that each candidate owes to its incoming place
+    relevance: Tensor
     relations: Tensor
 
 
@@ -175,7 +175,7 @@ class Policy(nn.Module):
 
     meaning: Meaning
 
-    def plan(self, survey: Survey) -> Plan:
+    def plan(self, observation: Observation) -> Plan:
         raise NotImplementedError
 
     def scores(self, tables: Tables, slot: Tensor, state: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from evalgen.models.blueprint import Blueprint
+from evalgen.models.data_info import DataInfo
 from evalgen.models.surroundings import NEAR, over_windows
 
 FLOOR = 0.1
@@ -15,19 +15,19 @@ MOST_VALUES = 48
 class PairEffects(nn.Module):
     """A table of log-odds for each near window: the item before, the one after, and the rest."""
 
-    def __init__(self, blueprint: Blueprint, members: int, vocabulary: int) -> None:
+    def __init__(self, data_info: DataInfo, members: int, vocabulary: int) -> None:
         super().__init__()
         self.values = min(vocabulary, MOST_VALUES) + 2
         self.table = nn.Parameter(torch.zeros(members, self.values, self.values * NEAR))
-        clicks = blueprint.rows * blueprint.click_rate * (1 - blueprint.click_rate)
+        clicks = data_info.rows * data_info.click_rate * (1 - data_info.click_rate)
         self.noise = self.values**2 / clicks
         """The variance that chance alone would give one entry."""
 
     def forward(self, codes: Tensor, weights: Tensor, real: Tensor) -> Tensor:
         """[members, 1, slots, batch], from `codes` and `real` [slots, batch]."""
         values = self._one_hot(codes)
-        company = over_windows(weights[:NEAR], values * real)
-        felt = self.table.flatten(0, 1) @ company.flatten(1)
+        neighbours = over_windows(weights[:NEAR], values * real)
+        felt = self.table.flatten(0, 1) @ neighbours.flatten(1)
         return (felt.view(-1, *values.shape) * values).sum(1, keepdim=True)
 
     def between(self, codes: Tensor) -> Tensor:

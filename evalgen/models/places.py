@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from evalgen.inference.encoder import Encoded
-from evalgen.models.blueprint import DOUBLINGS, PLACES, PRIOR_SPREAD, Blueprint, by_doubling
+from evalgen.features.arrays import Encoded
+from evalgen.models.data_info import DOUBLINGS, PLACES, PRIOR_SPREAD, DataInfo, by_doubling
 
 
 def first_place(codes: Tensor) -> Tensor:
@@ -34,16 +34,16 @@ class PlaceEffects(nn.Module):
     doublings: Tensor
     pages: Tensor  # by the list's first slot
 
-    def __init__(self, blueprint: Blueprint, members: int) -> None:
+    def __init__(self, data_info: DataInfo, members: int) -> None:
         super().__init__()
-        side, priors = blueprint.encoder.item, blueprint.place_priors
-        self.unscored = [side.span(c).stop - 1 for c in side.numeric if c.name == blueprint.sorter]
+        side, priors = data_info.encoder.item, data_info.place_priors
+        self.unscored = [side.span(c).stop - 1 for c in side.numeric if c.name == data_info.sorter]
         fixed = {
             "prior": np.array([prior.curves() for prior in priors], np.float32),
             "doubt": np.array([prior.doubts() for prior in priors], np.float32),
             "falls": np.array([[prior.falls()] * 2 for prior in priors], np.float32),
             "doublings": by_doubling(np.arange(PLACES)).T.astype(np.float32),
-            "pages": blueprint.pages,
+            "pages": data_info.pages,
         }
         for name, values in fixed.items():
             self.register_buffer(name, torch.as_tensor(values), persistent=False)
@@ -66,7 +66,7 @@ class PlaceEffects(nn.Module):
         codes: Tensor = sum(unscored, 2 * page) * PLACES + features.places.clamp(max=PLACES - 1)
         return codes
 
-    def standing(self, codes: Tensor) -> Tensor:
+    def place_effect(self, codes: Tensor) -> Tensor:
         """Each candidate's log-odds against the first place: [members, batch, candidates]."""
         curves = self.prior + self.corrections @ self.doublings + self._doubting * self.doubt
         found: Tensor = curves.flatten(1).index_select(1, codes.flatten())
@@ -82,7 +82,7 @@ class PlaceEffects(nn.Module):
         unmoved = first_place(codes) + ranks
         shared = slots == torch.cat([slots[:, :1], slots[:, :-1]], dim=1)
         unlogged = (self.falls.flatten()[unmoved] * shared).cumsum(1)
-        return self.standing(codes) - self.standing(unmoved) + unlogged
+        return self.place_effect(codes) - self.place_effect(unmoved) + unlogged
 
     def penalty(self) -> Tensor:
         return self.corrections.square().sum() / (2 * PRIOR_SPREAD**2)

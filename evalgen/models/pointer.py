@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from evalgen.inference.decoding import Meaning
 from evalgen.models.layers import real_items, take
-from evalgen.models.network import Plan, Policy, Survey, Tables
+from evalgen.models.network import Observation, Plan, Policy, Tables
+from evalgen.ranking.decoding import Meaning
 
 HIDDEN = 24
 LEARNT_RELATIONS, PAIR_DIM = 2, 8
 SHARPNESS = 4.0
-"""Scales the logits, so that the untrained policy is close to a sort by appeal."""
+"""Scales the logits, so that the untrained policy is close to a sort by relevance."""
 
 
 class Pointer(Policy):
@@ -33,23 +33,25 @@ class Pointer(Policy):
         self.shortcut = nn.Linear(2 * related, 1, bias=False)
         nn.init.zeros_(self.shortcut.weight)
 
-    def plan(self, survey: Survey) -> Plan:
-        real, stated = real_items(survey.features).float(), survey.relations
-        length = survey.wanted.float().sum(1, keepdim=True)
-        # better[batch, i, j]: i has more appeal than j. A contender would make a plain top k.
-        better = (survey.appeal[:, :, None] > survey.appeal[:, None]) * real[..., None]
+    def plan(self, observation: Observation) -> Plan:
+        real, stated = real_items(observation.features).float(), observation.relations
+        length = observation.wanted.float().sum(1, keepdim=True)
+        # better[batch, i, j]: i has more relevance than j. A contender would make a plain top k.
+        better = (observation.relevance[:, :, None] > observation.relevance[:, None]) * real[
+            ..., None
+        ]
         rank = (better.sum(1) / length).clamp(max=3)
         contends = (4 - 4 * rank).sigmoid() * real
         share = contends / contends.sum(1, keepdim=True)
-        lead = survey.appeal - (survey.appeal * share).sum(1, keepdim=True)
-        standing = [
-            torch.stack([lead, survey.appeal.sigmoid(), rank, contends], dim=-1),
+        lead = observation.relevance - (observation.relevance * share).sum(1, keepdim=True)
+        place_effect = [
+            torch.stack([lead, observation.relevance.sigmoid(), rank, contends], dim=-1),
             4 * (stated * share[:, :, None, None]).sum(1),
             4 * (share[:, None, None] @ stated)[:, :, 0],
             4 * (stated * better[..., None]).sum(1) / length[..., None],
         ]
         # Rows may hold codes as well as embeddings; bounding them makes those harmless.
-        rows = survey.rows[..., :-1].clamp(-3, 3).permute(1, 2, 0, 3).flatten(2)
+        rows = observation.rows[..., :-1].clamp(-3, 3).permute(1, 2, 0, 3).flatten(2)
         pair_dims = LEARNT_RELATIONS * PAIR_DIM
         own, gives, feels = self.from_rows(rows).split([HIDDEN, pair_dims, pair_dims], dim=-1)
         learnt = [
@@ -58,10 +60,10 @@ class Pointer(Policy):
         ]
         forgone = stated[..., 0].transpose(1, 2) * contends[..., None]  # A follower now taken.
         pairs = torch.cat([stated, torch.stack([forgone, *learnt], dim=-1)], dim=-1)
-        hidden = 0.3 * own + self.from_standing(torch.cat(standing, dim=-1))
+        hidden = 0.3 * own + self.from_standing(torch.cat(place_effect, dim=-1))
         state = torch.zeros_like(pairs[:, :1]).repeat(1, 1, 1, 2)
         tables = (hidden[:, None], SHARPNESS * lead[:, None, :, None], pairs)
-        return Plan(tables, self._slots(survey.wanted, length)[:, :, None, None], state)
+        return Plan(tables, self._slots(observation.wanted, length)[:, :, None, None], state)
 
     def scores(self, tables: Tables, slot: Tensor, state: Tensor) -> Tensor:
         hidden, lead, _ = tables

@@ -3,19 +3,19 @@
 import torch
 from torch import Tensor, nn
 
-from evalgen.inference.decoding import Meaning
-from evalgen.inference.encoder import Encoded
-from evalgen.models.blueprint import Blueprint
-from evalgen.models.layers import Embed, Positions, log_odds, take
-from evalgen.models.network import ListModel, Plan, Policy, Survey, Tables
+from evalgen.features.arrays import Encoded
+from evalgen.models.data_info import DataInfo
+from evalgen.models.layers import Embed, SlotEmbedding, log_odds, take
+from evalgen.models.network import ListModel, Observation, Plan, Policy, Tables
+from evalgen.ranking.decoding import Meaning
 
 
 class Descriptors(nn.Module):
     """What all the paper's networks start from: a vector for each item and one for the user."""
 
-    def __init__(self, blueprint: Blueprint, width: int) -> None:
+    def __init__(self, data_info: DataInfo, width: int) -> None:
         super().__init__()
-        self.context, self.item = Embed(blueprint.encoder.context), Embed(blueprint.encoder.item)
+        self.context, self.item = Embed(data_info.encoder.context), Embed(data_info.encoder.item)
         self.to_user = nn.Linear(self.context.dim, width)
         self.to_item = nn.Linear(self.item.dim, width)
 
@@ -29,13 +29,13 @@ class Descriptors(nn.Module):
 class PaperModel(ListModel):
     """An evaluator over descriptors and positions, with a two-layer click head."""
 
-    def __init__(self, blueprint: Blueprint, width: int, head_inputs: int | None = None) -> None:
+    def __init__(self, data_info: DataInfo, width: int, head_inputs: int | None = None) -> None:
         super().__init__()
-        self.width, self.click_rate = width, blueprint.click_rate
-        self.describe = Descriptors(blueprint, width)
-        self.positions = Positions(blueprint.slots, width)
+        self.width, self.click_rate = width, data_info.click_rate
+        self.describe = Descriptors(data_info, width)
+        self.positions = SlotEmbedding(data_info.slots, width)
         click = nn.Linear(width, 1)
-        nn.init.constant_(click.bias, log_odds(blueprint.click_rate))
+        nn.init.constant_(click.bias, log_odds(data_info.click_rate))
         self.head = nn.Sequential(nn.Linear(head_inputs or width, width), nn.ReLU(), click)
 
     def embed(self, features: Encoded[Tensor]) -> Tensor:
@@ -61,16 +61,16 @@ class PaperPolicy(PaperModel, Policy):
 
     meaning: Meaning = "clicks"
 
-    def plan(self, survey: Survey) -> Plan:
-        items, user = self.describe(survey.features)
-        tables = items, survey.standing[:, None, :, None]
-        return Plan(tables, self.positions.at(survey.features.slots), user.tanh())
+    def plan(self, observation: Observation) -> Plan:
+        items, user = self.describe(observation.features)
+        tables = items, observation.place_effect[:, None, :, None]
+        return Plan(tables, self.positions.at(observation.features.slots), user.tanh())
 
-    def worth(self, hidden: Tensor, standing: Tensor) -> Tensor:
+    def worth(self, hidden: Tensor, place_effect: Tensor) -> Tensor:
         """[batch, lists, candidates]. The paper's networks do not read the incoming place."""
         if self.meaning == "clicks":
-            return (self.logits(hidden) + standing[..., 0]).sigmoid()
-        return self.logits(hidden) + self.click_rate * standing[..., 0]
+            return (self.logits(hidden) + place_effect[..., 0]).sigmoid()
+        return self.logits(hidden) + self.click_rate * place_effect[..., 0]
 
 
 class MLP(PaperPolicy):
@@ -87,8 +87,8 @@ class MLP(PaperPolicy):
 
 
 class GRNN(PaperPolicy):
-    def __init__(self, blueprint: Blueprint, width: int) -> None:
-        super().__init__(blueprint, width)
+    def __init__(self, data_info: DataInfo, width: int) -> None:
+        super().__init__(data_info, width)
         self.gru = nn.GRU(width, width, batch_first=True)
 
     def read(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
@@ -108,8 +108,8 @@ class BiGRNN(PaperModel):
 
     looks_ahead = True
 
-    def __init__(self, blueprint: Blueprint, width: int) -> None:
-        super().__init__(blueprint, width, head_inputs=2 * width)
+    def __init__(self, data_info: DataInfo, width: int) -> None:
+        super().__init__(data_info, width, head_inputs=2 * width)
         self.down = nn.GRU(width, width, batch_first=True)
         self.up = nn.GRU(width, width, batch_first=True)
 

@@ -14,11 +14,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from evalgen.inference.encoder import MISSING, Category, Encoded, Number
-from evalgen.models.blueprint import Blueprint
+from evalgen.features.arrays import MISSING, Encoded
+from evalgen.features.kinds import Category, Number
 from evalgen.models.counts import BANDS, ClickCounts, DepthCounts, bands
+from evalgen.models.data_info import DataInfo
 from evalgen.models.directions import Directions
-from evalgen.models.layers import Dense, Embed, Positions, log_odds, real_items
+from evalgen.models.layers import Dense, Embed, SlotEmbedding, log_odds, real_items
 from evalgen.models.network import Batch, Ensemble, Learning, list_losses, shifted
 from evalgen.models.pairs import PairEffects
 from evalgen.models.steps import NumberSteps
@@ -36,7 +37,7 @@ MOST_PAIRED = 200
 class Row(NamedTuple):
     """The parts of the candidates' rows, each [members, dim, candidates, batch]."""
 
-    appeal: Tensor  # its log-odds before position and company
+    relevance: Tensor  # its log-odds before position and neighbours
     traits: Tensor  # learnt summaries that its neighbours see
     attention: Tensor  # the context's own position effects, by band of slots
     numbers: Tensor
@@ -46,17 +47,17 @@ class Row(NamedTuple):
 
 
 class Relational(Ensemble):
-    def __init__(self, blueprint: Blueprint, settings: EvaluatorSettings) -> None:
-        super().__init__(blueprint, [], settings.members)
-        members, self.width, side = settings.members, settings.width, blueprint.encoder.item
-        self.context = Embed(blueprint.encoder.context, members)
+    def __init__(self, data_info: DataInfo, settings: EvaluatorSettings) -> None:
+        super().__init__(data_info, [], settings.members)
+        members, self.width, side = settings.members, settings.width, data_info.encoder.item
+        self.context = Embed(data_info.encoder.context, members)
         self.item = Embed(side, members)
-        self.counts = ClickCounts(blueprint, members, settings.crosses)
-        dense = partial(Dense, members, of_one_shape=blueprint.even_lengths)
+        self.counts = ClickCounts(data_info, members, settings.crosses)
+        dense = partial(Dense, members, of_one_shape=data_info.even_lengths)
         self.from_context = dense(self.context.dim, self.width + TASTE_DIM)
         self.from_item = dense(self.item.dim + self.counts.dim, self.width + TASTE_DIM + 1)
         self.to_appeal = dense(self.width + TASTE_DIM, 1 + TRAITS, gain=0.3)
-        self.depths = DepthCounts(blueprint, members)
+        self.depths = DepthCounts(data_info, members)
         self.to_attention = dense(self.context.dim + self.depths.dim, BANDS, gain=0)
 
         categories = [c for c in side.coded if isinstance(c, Category)][:MOST_RELATED]
@@ -77,10 +78,10 @@ class Relational(Ensemble):
         ]
         self.paired = [n for n, c in enumerate(categories) if 1 < c.distinct <= MOST_PAIRED]
         self.pairs = nn.ModuleList(
-            PairEffects(blueprint, members, len(categories[n].vocabulary)) for n in self.paired
+            PairEffects(data_info, members, len(categories[n].vocabulary)) for n in self.paired
         )
 
-        self.around = Surroundings(blueprint)
+        self.around = Surroundings(data_info)
         self.own = 3 + TRAITS + len(numbers)
         likenesses = len(categories) + len(self.directions.sizes)
         stated = self.around.dim(likenesses)
@@ -88,10 +89,10 @@ class Relational(Ensemble):
         self.first = dense(described, HIDDEN, gain=0.5)
         self.second = dense(HIDDEN, HIDDEN)
         self.last = dense(HIDDEN, 2, gain=0.1)
-        self.positions = Positions(blueprint.slots, members * (HIDDEN + 1))
-        self.noise: float = (blueprint.click_rate * blueprint.rows) ** 0.5
+        self.positions = SlotEmbedding(data_info.slots, members * (HIDDEN + 1))
+        self.noise: float = (data_info.click_rate * data_info.rows) ** 0.5
         self.lasso = LASSO
-        self._start_at_position_rates(blueprint)
+        self._start_at_position_rates(data_info)
 
     @property
     def learning(self) -> Learning:
@@ -109,9 +110,9 @@ class Relational(Ensemble):
         known = self.from_item(item, self.counts(features, counted))
         hidden, flavour, linear = known.split([self.width, TASTE_DIM, 1], dim=1)
         joint = self.to_appeal((user + hidden).relu(), taste * flavour)
-        appeal, traits = joint.float().split([1, TRAITS], dim=1)
+        relevance, traits = joint.float().split([1, TRAITS], dim=1)
         if self.steps and self.steps.used.any():
-            appeal = appeal + self.steps(numbers)
+            relevance = relevance + self.steps(numbers)
         stated = [numbers[..., self.numbers], codes[..., self.codes].float()]
         stated += [
             *self.directions(codes, numbers),
@@ -120,9 +121,9 @@ class Relational(Ensemble):
         shared = torch.cat(stated, dim=-1).permute(2, 0, 1)
         attention = self.to_attention(context, self.depths(features, counted)).float()[:, :, None]
         row = [
-            appeal + 0.3 * linear,
+            relevance + 0.3 * linear,
             traits,
-            attention.expand(-1, -1, appeal.shape[2], -1),
+            attention.expand(-1, -1, relevance.shape[2], -1),
             shared.expand(self.size, -1, -1, -1),
         ]
         return torch.cat(row, dim=1).transpose(1, 3)
@@ -130,17 +131,17 @@ class Relational(Ensemble):
     def read(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
         row, filled = self._parts(rows), real.T.float().contiguous()
         weights, likeness = self.around.weights(real), self._likeness(row)
-        # First how each item fares in its company, then what that does to the others.
-        liking = row.appeal
+        # First how each item fares among its neighbours, then what that does to the others.
+        liking = row.relevance
         for pairs, codes in self._paired(row):
             liking = liking + pairs(codes, weights, filled)
-        alone, pull = row.appeal.sigmoid(), liking.sigmoid() * filled
-        # Apart, because a high appeal also betrays a keen user and a lift from company does not.
-        own = [row.appeal + 1, 2 * alone, 8 * (pull - alone), row.traits, row.numbers]
+        alone, attraction = row.relevance.sigmoid(), liking.sigmoid() * filled
+        # Apart, because high relevance also betrays a keen user, and a neighbour's lift does not.
+        own = [row.relevance + 1, 2 * alone, 8 * (attraction - alone), row.traits, row.numbers]
         itself = torch.cat(own, dim=1) * filled
-        company = [itself, over_windows(weights, itself), rivalry(likeness, weights, pull)]
+        neighbours = [itself, over_windows(weights, itself), rivalry(likeness, weights, attraction)]
         stated = self.around(likeness, weights, filled)
-        described = self.first(torch.cat(company, dim=1), stated[None])
+        described = self.first(torch.cat(neighbours, dim=1), stated[None])
         moves = self.places.displacement(row.place[0, 0].T.long(), slots)
         if self.training and ((slots == slots[:1]) | ~real).all() and real[0].all():
             slots = slots[:1]  # The usual case, whose gradient is much cheaper.
@@ -181,14 +182,14 @@ class Relational(Ensemble):
         lasso = self.lasso * self.noise * size
         return sum((pairs.penalty() for pairs in self._tables()), super().penalty() + lasso)
 
-    def appeal(self, rows: Tensor, slots: Tensor) -> Tensor:
+    def relevance(self, rows: Tensor, slots: Tensor) -> Tensor:
         """The incoming place scales the chance of liking, as it scales that of a click.
 
         This stays in log-odds, as a chance near 1 would round differently in ONNX Runtime.
         """
-        own, standing = rows[..., 0].mean(0), self.standing(rows)
-        lost = (1 - standing.exp()).clamp(min=0)
-        return own + standing - (lost * own.clamp(max=20).exp()).log1p()
+        own, place_effect = rows[..., 0].mean(0), self.place_effect(rows)
+        lost = (1 - place_effect.exp()).clamp(min=0)
+        return own + place_effect - (lost * own.clamp(max=20).exp()).log1p()
 
     def relations(self, rows: Tensor) -> Tensor:
         row = self._parts(rows)
@@ -223,9 +224,9 @@ class Relational(Ensemble):
         return torch.cat(likeness)
 
     @torch.no_grad()
-    def _start_at_position_rates(self, blueprint: Blueprint) -> None:
-        rates = torch.tensor(blueprint.click_rates).clamp(min=1e-4)
-        liking = min(1.3 * float(rates[: blueprint.usual_length].max()), 0.9)
+    def _start_at_position_rates(self, data_info: DataInfo) -> None:
+        rates = torch.tensor(data_info.click_rates).clamp(min=1e-4)
+        liking = min(1.3 * float(rates[: data_info.usual_length].max()), 0.9)
         self.to_appeal.bias[..., 0] = log_odds(liking)
         visibility = (rates / liking).clamp(max=0.9).logit()
         self.positions.weight.view(-1, self.size, HIDDEN + 1)[..., -1] = visibility[:, None]

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from evalgen.errors import EvalgenError
-from evalgen.inference.schema import Strict
+from evalgen.schema.columns import Strict
 
 FORMAT = 2
 """Raise it when a card's fields or a network's weights change their meaning."""
@@ -39,6 +39,8 @@ class Model(nn.Module, Generic[C]):
                 f"The model in {folder} has format {fields['format']}, and this evalgen reads up "
                 f"to {FORMAT}. Upgrade evalgen."
             )
+        if "blueprint" in fields:
+            fields["data_info"] = fields.pop("blueprint")
         model = cls(cls.card_type.model_validate(fields))
         # The weights that format 1 lacks start at zero, where they change no prediction.
         model.load_state_dict(load_file(Path(folder, WEIGHTS)), strict=model.card.format > 1)

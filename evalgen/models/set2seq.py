@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from evalgen.inference.decoding import Meaning
-from evalgen.models.blueprint import Blueprint
-from evalgen.models.layers import Positions, real_items, take
-from evalgen.models.network import Plan, Policy, Survey, Tables
+from evalgen.models.data_info import DataInfo
+from evalgen.models.layers import SlotEmbedding, real_items, take
+from evalgen.models.network import Observation, Plan, Policy, Tables
 from evalgen.models.recurrent import Descriptors, gru_step
+from evalgen.ranking.decoding import Meaning
 
 
 class SetToSeq(Policy):
@@ -18,24 +18,24 @@ class SetToSeq(Policy):
 
     meaning: Meaning = "returns"
 
-    def __init__(self, blueprint: Blueprint, width: int) -> None:
+    def __init__(self, data_info: DataInfo, width: int) -> None:
         super().__init__()
-        self.usual_candidates = 2 * blueprint.usual_length
-        self.click_rate = blueprint.click_rate
-        self.describe = Descriptors(blueprint, width)
-        self.positions = Positions(blueprint.slots, width)
+        self.usual_candidates = 2 * data_info.usual_length
+        self.click_rate = data_info.click_rate
+        self.describe = Descriptors(data_info, width)
+        self.positions = SlotEmbedding(data_info.slots, width)
         self.start = nn.Linear(2 * width, width)
         self.gru = nn.GRU(width, width)
         self.to_key, self.to_query = nn.Linear(width, width), nn.Linear(width, width)
 
-    def plan(self, survey: Survey) -> Plan:
-        items, user = self.describe(survey.features)
+    def plan(self, observation: Observation) -> Plan:
+        items, user = self.describe(observation.features)
         items = (items + user).relu()
-        total = (items * real_items(survey.features)[..., None]).sum(1, keepdim=True)
+        total = (items * real_items(observation.features)[..., None]).sum(1, keepdim=True)
         state = self.start(torch.cat([user, total / self.usual_candidates], dim=-1)).tanh()
         keys = self.to_key(items) / self.gru.hidden_size**0.5
-        tables = items, keys, self.click_rate * survey.standing[:, None, :, None]
-        return Plan(tables, self.positions.at(survey.features.slots), state)
+        tables = items, keys, self.click_rate * observation.place_effect[:, None, :, None]
+        return Plan(tables, self.positions.at(observation.features.slots), state)
 
     def scores(self, tables: Tables, slot: Tensor, state: Tensor) -> Tensor:
         query: Tensor = self.to_query(state) + slot[:, None]

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from evalgen.inference.encoder import Number, Side
-from evalgen.models.layers import Table
+from evalgen.features.encoder import Side
+from evalgen.features.kinds import Number
+from evalgen.models.layers import IdEmbedding
 
 STEPS_PER_SIGMA, STEPS = 3, 18
 """Steps are even in a number's normal score, so they are narrowest at its extremes."""
@@ -31,7 +32,7 @@ class NumberSteps(nn.Module):
         starts = (STEPS + 3) * torch.arange(members * len(self.ranks)).view(members, 1, 1, -1, 1)
         self.register_buffer("starts", starts, persistent=False)
         self.register_buffer("used", torch.zeros((STEPS + 3) * starts.numel()))
-        self.table = Table(len(self.used), 1).requires_grad_(False)
+        self.table = IdEmbedding(len(self.used), 1).requires_grad_(False)
         nn.init.zeros_(self.table.weight)
 
     def forward(self, numbers: Tensor) -> Tensor:

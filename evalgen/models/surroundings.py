@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from evalgen.models.blueprint import Blueprint
+from evalgen.models.data_info import DataInfo
 
 REACH = 8
 """Windows tell distances apart up to this many slots."""
@@ -16,10 +16,10 @@ LEVELS = 6
 class Surroundings(nn.Module):
     windows: Tensor  # [WINDOWS, distance]: the weight of an item so many slots earlier
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, data_info: DataInfo) -> None:
         super().__init__()
         distance = torch.arange(-REACH, REACH + 1)
-        share = 3 / max(blueprint.usual_length, 3)
+        share = 3 / max(data_info.usual_length, 3)
         windows = [
             (distance == 1).float(),
             (distance == -1).float(),
@@ -28,9 +28,9 @@ class Surroundings(nn.Module):
             ((distance > 1) & (distance < REACH)) * 0.6 ** (distance - 2).abs(),
             (distance == 2).float(),
         ]
-        self.level = share * max(1, round(blueprint.usual_length / 12))
+        self.level = share * max(1, round(data_info.usual_length / 12))
         # Where lists end as users stop scrolling, what follows a slot gives its outcome away.
-        self.looks_ahead = blueprint.reach is None
+        self.looks_ahead = data_info.reach is None
         visible = (distance >= 0) | self.looks_ahead
         self.register_buffer("windows", torch.stack(windows) * visible)
 
@@ -77,6 +77,6 @@ def over_windows(weights: Tensor, values: Tensor) -> Tensor:
     return summed.reshape(*outer, dim * weights.shape[0], slots, batch)
 
 
-def rivalry(likeness: Tensor, weights: Tensor, pull: Tensor) -> Tensor:
-    """The summed `pull` [members, 1, slots, batch] of others like each item, by each feature."""
-    return (likeness * (8 * weights[NEAR - 1, :, :, None]) * pull[:, None]).sum(3)
+def rivalry(likeness: Tensor, weights: Tensor, attraction: Tensor) -> Tensor:
+    """By feature, the summed `attraction` [members, 1, slots, batch] of others like each item."""
+    return (likeness * (8 * weights[NEAR - 1, :, :, None]) * attraction[:, None]).sum(3)

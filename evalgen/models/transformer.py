@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from evalgen.models.blueprint import Blueprint
+from evalgen.models.data_info import DataInfo
 from evalgen.models.recurrent import PaperModel
 
 HEADS = 4
@@ -37,8 +37,8 @@ class Block(nn.Module):
 class Transformer(PaperModel):
     looks_ahead = True
 
-    def __init__(self, blueprint: Blueprint, width: int) -> None:
-        super().__init__(blueprint, width)
+    def __init__(self, data_info: DataInfo, width: int) -> None:
+        super().__init__(data_info, width)
         self.first, self.second = Block(width), Block(width)
 
     def read(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:

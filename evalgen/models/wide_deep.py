@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from evalgen.inference.encoder import MISSING, Encoded, Side, Tags
-from evalgen.models.blueprint import Blueprint
+from evalgen.features.arrays import MISSING, Encoded
+from evalgen.features.encoder import Side
+from evalgen.features.kinds import Tags
 from evalgen.models.counts import Keys
-from evalgen.models.layers import Positions, Table, log_odds
+from evalgen.models.data_info import DataInfo
+from evalgen.models.layers import IdEmbedding, SlotEmbedding, log_odds
 from evalgen.models.network import Learning, ListModel
 from evalgen.models.recurrent import Descriptors
 from evalgen.settings.training import EvaluatorSettings
@@ -17,12 +19,12 @@ from evalgen.settings.training import EvaluatorSettings
 class Wide(nn.Module):
     """A logistic regression over categories, their crosses, tags and numbers."""
 
-    def __init__(self, blueprint: Blueprint, settings: EvaluatorSettings) -> None:
+    def __init__(self, data_info: DataInfo, settings: EvaluatorSettings) -> None:
         super().__init__()
-        self.keys = Keys(blueprint, settings.crosses)
+        self.keys = Keys(data_info, settings.crosses)
         self.weights = _zeros(self.keys.buckets)
-        self.context = TagsAndNumbers(blueprint.encoder.context)
-        self.item = TagsAndNumbers(blueprint.encoder.item)
+        self.context = TagsAndNumbers(data_info.encoder.context)
+        self.item = TagsAndNumbers(data_info.encoder.item)
 
     def forward(self, features: Encoded[Tensor]) -> Tensor:
         context = self.context(features.context_codes, features.context_numbers)
@@ -54,10 +56,10 @@ class TagsAndNumbers(nn.Module):
 class Deep(nn.Module):
     """Three hidden layers over the embeddings of the user and the item."""
 
-    def __init__(self, blueprint: Blueprint, settings: EvaluatorSettings) -> None:
+    def __init__(self, data_info: DataInfo, settings: EvaluatorSettings) -> None:
         super().__init__()
         width = settings.width
-        self.describe = Descriptors(blueprint, width)
+        self.describe = Descriptors(data_info, width)
         self.layers = nn.Sequential(
             nn.ReLU(),
             nn.Linear(width, width // 2),
@@ -79,12 +81,12 @@ class WideDeep(ListModel):
     learning = Learning(rate=6e-3, prior=30)  # Its ids have no counts to fall back on.
 
     def __init__(
-        self, blueprint: Blueprint, settings: EvaluatorSettings, halves: Sequence[type[Wide | Deep]]
+        self, data_info: DataInfo, settings: EvaluatorSettings, halves: Sequence[type[Wide | Deep]]
     ) -> None:
         super().__init__()
-        self.halves = nn.ModuleList(half(blueprint, settings) for half in halves)
-        rates = [min(max(rate, 1e-4), 0.9) for rate in blueprint.click_rates]
-        self.positions = Positions.fixed(list(map(log_odds, rates))).requires_grad_()
+        self.halves = nn.ModuleList(half(data_info, settings) for half in halves)
+        rates = [min(max(rate, 1e-4), 0.9) for rate in data_info.click_rates]
+        self.positions = SlotEmbedding.fixed(list(map(log_odds, rates))).requires_grad_()
 
     def embed(self, features: Encoded[Tensor]) -> Tensor:
         return torch.cat([half(features) for half in self.halves], dim=-1)
@@ -93,8 +95,8 @@ class WideDeep(ListModel):
         return (rows.sum(-1) + self.positions.at(slots)[..., 0]).sigmoid()
 
 
-def _zeros(rows: int) -> Table:
+def _zeros(rows: int) -> IdEmbedding:
     """A weight that no list has trained must add nothing."""
-    table = Table(rows, 1)
+    table = IdEmbedding(rows, 1)
     nn.init.zeros_(table.weight)
     return table

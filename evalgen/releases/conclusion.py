@@ -5,16 +5,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from evalgen.data import sql
 from evalgen.errors import EvalgenError
-from evalgen.evaluation.evidence import Check, Evidence, Gate, Outcome
 from evalgen.evaluation.gate import decide
 from evalgen.evaluation.history import Findings
+from evalgen.logs import sql
 from evalgen.project import Project
 from evalgen.releases.night import PAUSED, Held, Night
 from evalgen.releases.notify import notify
 from evalgen.releases.prune import bento_series, prune, releases_to_keep
 from evalgen.releases.record import Champion, Failure, LastRun, Record, Release, evidence_file, now
+from evalgen.schema.evidence import Check, Evidence, Gate, RunOutcome
 from evalgen.store import write_atomically
 
 REPORTED = "`evalgen status` shows this failure until a run finishes."
@@ -104,7 +104,7 @@ def _apply(
     return evidence.model_copy(update={"outcome": outcome, "reason": reason, **state})
 
 
-def _publish(record: Record, release: Release) -> tuple[Outcome, str]:
+def _publish(record: Record, release: Release) -> tuple[RunOutcome, str]:
     live = record.live_release
     if live and live.name == release.name:
         live.older_bentos = sorted({*live.older_bentos, live.bento} - {release.bento})

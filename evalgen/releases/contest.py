@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Self
 import polars as pl
 from safetensors import SafetensorError
 
-from evalgen.data.datasets import Dataset
+from evalgen.datasets.shards import Dataset
 from evalgen.errors import EvalgenError
 from evalgen.evaluation import offline
-from evalgen.evaluation.evidence import Check, Split, Verdict
 from evalgen.evaluation.history import History
-from evalgen.inference.ranker import Ranker
-from evalgen.inference.schema import Features
 from evalgen.progress import say
 from evalgen.project import Project
+from evalgen.ranking.ranker import Ranker
+from evalgen.schema.columns import Features
+from evalgen.schema.evidence import Check, Split, Verdict
 from evalgen.store import derive
 
 if TYPE_CHECKING:  # torch is slow to import, and an unchanged night needs none of it
@@ -32,10 +32,10 @@ class Contender:
         settings, checkpoints = project.settings, project.state / "checkpoints"
 
         def fill(folder: Path) -> None:
-            from evalgen.training.distributed import train_as_set
+            from evalgen.training.distributed import run_training
 
             say(f"Training the evaluator on {dataset.split.train.lists:,} lists.")
-            train_as_set(dataset.train, dataset.tune, settings, checkpoints).save(folder / "model")
+            run_training(dataset.train, dataset.tune, settings, checkpoints).save(folder / "model")
             (folder / "split.json").write_text(dataset.split.model_dump_json(), encoding="utf-8")
             (folder / "seen").mkdir()
             for number, shard in enumerate(dataset.train + dataset.tune):
@@ -82,7 +82,7 @@ def challenge(
         return check
     if not offline.check_calibration(old).passed:
         return _walkover("it is no longer calibrated")
-    gate = history.gate(champion.model, champion.folds, offline.PositionOnly.fit(dataset.train))
+    gate = history.gate(champion.model, champion.folds, offline.PositionBaseline.fit(dataset.train))
     if gate.verdict == "failed" or (gate.verdict, verdict) == ("insufficient", "passed"):
         return _walkover(f"its verdict at today's A/B gate is {gate.verdict}")
     return check

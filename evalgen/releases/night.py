@@ -13,23 +13,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from evalgen.data import sql
-from evalgen.data.datasets import Dataset
-from evalgen.data.health import check_health
-from evalgen.data.leaks import refuse_leaks
-from evalgen.data.warehouse import Warehouse
+from evalgen.datasets.health import stored_health
+from evalgen.datasets.shards import Dataset
 from evalgen.errors import EvalgenError
 from evalgen.evaluation.assessment import assess
-from evalgen.evaluation.evidence import Assessment, Check, Health, LiveGain, ReleaseCheck
 from evalgen.evaluation.history import History
 from evalgen.evaluation.live import live_gain
 from evalgen.evaluation.release_check import check_release, stored_judge
-from evalgen.inference.ranker import Ranker
-from evalgen.inference.release import MANIFEST, checksum
+from evalgen.logs import sql
+from evalgen.logs.leaks import refuse_leaks
+from evalgen.logs.warehouse import Warehouse
 from evalgen.progress import say
 from evalgen.project import Project
+from evalgen.ranking.ranker import Ranker
+from evalgen.ranking.release import MANIFEST, checksum
 from evalgen.releases.contest import Contender, challenge, rival_ranker
-from evalgen.releases.record import Champion, Record, now
+from evalgen.releases.record import Champion, Record
+from evalgen.schema.evidence import Assessment, Check, Health, LiveGain, ReleaseCheck
 from evalgen.store import derive, derive_latest, discard, keep_only, remember
 
 if TYPE_CHECKING:
@@ -67,14 +67,7 @@ class Night:
 
     @cached_property
     def health(self) -> Health:
-        settings, db, today = self.settings, self.warehouse.db, now().date()
-        # Once the latest day is over, the date no longer matters.
-        open_day = today if self.latest_log and self.latest_log.date() >= today else None
-        read = (settings.features, settings.nightly.trusted_days, settings.training.window_days)
-        inputs = (self.warehouse.version, read, open_day)
-        return remember(
-            self.state / "health", inputs, Health, lambda: check_health(db, settings, today)
-        )
+        return stored_health(self.project, self.warehouse)
 
     @cached_property
     def history(self) -> History:

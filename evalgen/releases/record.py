@@ -13,9 +13,9 @@ from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from evalgen.errors import EvalgenError
-from evalgen.evaluation.evidence import Evidence, Gain, Gate, LiveGain, Measures, Outcome
-from evalgen.inference.schema import explain
 from evalgen.project import Project
+from evalgen.schema.columns import explain
+from evalgen.schema.evidence import Evidence, Gain, Gate, LiveGain, Measures, RunOutcome
 from evalgen.store import write_atomically
 
 FORMAT = 1
@@ -60,7 +60,7 @@ class Release(BaseModel):
 
 class LastRun(BaseModel):
     finished: datetime
-    outcome: Outcome
+    outcome: RunOutcome
     reason: str
     gate: Gate
     live_gain: LiveGain | None

@@ -1,8 +1,8 @@
 """Going back to an earlier release, and letting releases go out again."""
 
 from evalgen.errors import EvalgenError
-from evalgen.inference.ranker import Ranker
 from evalgen.project import Project
+from evalgen.ranking.ranker import Ranker
 from evalgen.releases.record import Record, Release, now
 
 INCOMING = "incoming"

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Literal
 
 from filelock import FileLock
 
-from evalgen.evaluation.evidence import Evidence
 from evalgen.progress import say
 from evalgen.project import Project
 from evalgen.releases.record import Record
+from evalgen.schema.evidence import Evidence
 from evalgen.store import fingerprint, write_atomically
 
 if TYPE_CHECKING:

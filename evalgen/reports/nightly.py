@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from evalgen.evaluation.evidence import Check, Evidence
 from evalgen.reports.page import Report, figure
+from evalgen.schema.evidence import Check, Evidence
 from evalgen.store import derive_latest
 
 PLOTTED_DAYS = 90

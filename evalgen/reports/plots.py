@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from evalgen.evaluation.evidence import Day, Point, PositionRate
+from evalgen.schema.evidence import Day, Point, PositionRate
 
 BLUE, ORANGE, RED, GREY = "#2563a8", "#d9822b", "#c23b3b", "#7b8591"
 WIDTH = 9.0

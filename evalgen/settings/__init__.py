@@ -7,12 +7,12 @@ from typing import Self
 from pydantic import ValidationError
 
 from evalgen.errors import EvalgenError
-from evalgen.inference.schema import Features, Strict, explain
-from evalgen.inference.serving_settings import ServingSettings
+from evalgen.schema.columns import Features, Strict, explain
 from evalgen.settings.distributed import DistributedSettings
 from evalgen.settings.gate import GateSettings
 from evalgen.settings.logs import LogSettings
 from evalgen.settings.nightly import NightlySettings
+from evalgen.settings.serving import ServingSettings
 from evalgen.settings.study import StudySettings
 from evalgen.settings.training import TrainingSettings
 

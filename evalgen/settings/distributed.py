@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from evalgen.inference.schema import Strict
+from evalgen.schema.columns import Strict
 
 
 class DistributedSettings(Strict):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints
 
-from evalgen.inference.schema import Strict
+from evalgen.schema.columns import Strict
 
 CONTROL = "control"
 

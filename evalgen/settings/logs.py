@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, field_validator
 
-from evalgen.inference.schema import Strict
+from evalgen.schema.columns import Strict
 
 Column = Literal[
     "list_id", "position", "item_id", "click", "clicked_item",

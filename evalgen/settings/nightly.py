@@ -5,7 +5,7 @@ from zoneinfo import available_timezones
 
 from pydantic import Field, HttpUrl, PositiveFloat, PositiveInt, field_validator
 
-from evalgen.inference.schema import Strict
+from evalgen.schema.columns import Strict
 
 
 class NightlySettings(Strict):

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from evalgen.inference.schema import Strict
+from evalgen.schema.columns import Strict
 
 
 class StudySettings(Strict):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from evalgen.inference.schema import Strict
+from evalgen.schema.columns import Strict
 
 EvaluatorName = Literal[
     "default", "mlp", "grnn", "bigrnn", "transformer", "deep_dpp", "wide", "deep", "wide_deep"

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import polars as pl
 
-from evalgen.inference.encoder import Array
+from evalgen.features.arrays import Array
 from evalgen.simulation.policies import POLICIES, logging_policy
 from evalgen.simulation.world import Requests, World, named
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import logit
 
-from evalgen.inference.encoder import Array
+from evalgen.features.arrays import Array
 from evalgen.simulation.world import Requests, World
 
 Policy = Callable[[World, Requests, float, np.random.Generator], Array]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from evalgen.inference.encoder import Array
+from evalgen.features.arrays import Array
 from evalgen.simulation.world import Behaviour, Population, Shown
 
 
@@ -34,9 +34,9 @@ class Shelf:
 
     def behave(self, shown: Shown, pairs: Array) -> Behaviour:
         dearness = shown.log_price - shown.log_price.mean(axis=-1, keepdims=True)
-        pull = np.exp(shown.liking - 0.9 * dearness) * shown.position**-0.3
-        rivalry = 0.3 + 1.7 * _same(shown.category) * (1 - np.eye(pull.shape[-1]))
-        return Behaviour(pull / (1 + 0.7 * pull + (rivalry @ pull[..., None])[..., 0]))
+        weight = np.exp(shown.liking - 0.9 * dearness) * shown.position**-0.3
+        rivalry = 0.3 + 1.7 * _same(shown.category) * (1 - np.eye(weight.shape[-1]))
+        return Behaviour(weight / (1 + 0.7 * weight + (rivalry @ weight[..., None])[..., 0]))
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from evalgen.inference.encoder import Array
-from evalgen.inference.ranker import Ranker
+from evalgen.features.arrays import Array
+from evalgen.ranking.ranker import Ranker
 from evalgen.simulation.policies import logging_policy
 from evalgen.simulation.world import Requests, World
 

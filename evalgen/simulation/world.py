@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from evalgen.inference.encoder import Array
-from evalgen.inference.schema import Features
+from evalgen.features.arrays import Array
+from evalgen.schema.columns import Features
 from evalgen.simulation.upstreams import UPSTREAMS, Upstream
 
 CATEGORIES, LAYOUTS, SEGMENTS, TASTES = 12, 6, 6, 4
@@ -33,7 +33,7 @@ class Requests(NamedTuple):
 class Shown(NamedTuple):
     """Lists as a user meets them: every field is [..., slots]."""
 
-    liking: Array  # log-odds of a click before position and company
+    liking: Array  # log-odds of a click before position and neighbours
     category: Array
     layout: Array
     log_price: Array

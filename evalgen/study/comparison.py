@@ -15,10 +15,10 @@ from evalgen.progress import say
 from evalgen.releases.record import now
 from evalgen.settings.training import EvaluatorName, GeneratorName, TrainingSettings
 from evalgen.store import derive_latest, remember
+from evalgen.study.held_out import HeldOutRequests
 from evalgen.study.lists import StudyLists
 from evalgen.study.positions import between_positions
-from evalgen.study.results import EvaluatorResult, Patterns, Results, Trial
-from evalgen.study.trials import Trials
+from evalgen.study.results import EvaluatorResult, GeneratorResult, Patterns, Results
 from evalgen.study.variety import best_patterns
 from evalgen.training.evaluator import train_evaluator
 from evalgen.training.generator import FROM_LOGGED_CLICKS, train_generator
@@ -59,7 +59,7 @@ class Study:
         return pairs + [("default", "default")] * ("default" in trained)
 
     @cached_property
-    def trials(self) -> list[Trial]:
+    def trials(self) -> list[GeneratorResult]:
         return [self._trial(generator, selector) for generator, selector in self.pairs]
 
     def results(self) -> Results:
@@ -70,7 +70,7 @@ class Study:
         return Results(
             split=self.dataset.split,
             evaluators=self.evaluators,
-            position_only=offline.measure(offline.score(offline.PositionOnly.fit(train), gate)),
+            position_only=offline.measure(offline.score(offline.PositionBaseline.fit(train), gate)),
             requests=self._requests.requests,
             trials=self.trials,
             logged=self._requests.logged(list(map(self.evaluator, selectors))),
@@ -97,9 +97,9 @@ class Study:
         )
 
     @cached_property
-    def _requests(self) -> Trials:
+    def _requests(self) -> HeldOutRequests:
         judge = stored_judge(self.lists.models / "judge", self.dataset, self.settings)
-        return Trials(self.dataset.gate, judge, self.patterns)
+        return HeldOutRequests(self.dataset.gate, judge, self.patterns)
 
     def _evaluator(self, name: str) -> Path:
         settings, dataset, history = self._training(name), self.dataset, self.lists.history
@@ -128,11 +128,11 @@ class Study:
 
         return derive_latest(self.lists.models / name, (settings.evaluator, settings.seed), fill)
 
-    def _trial(self, generator: str, selector: str) -> Trial:
+    def _trial(self, generator: str, selector: str) -> GeneratorResult:
         return remember(
             self.lists.models / f"{generator}-with-{selector}",
             (self._training(selector, generator), self.patterns),
-            Trial,
+            GeneratorResult,
             lambda: self._requests.run(
                 self.generator(generator, selector), self.evaluator(selector)
             ),

@@ -9,10 +9,10 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
-from evalgen.data.datasets import Dataset
-from evalgen.data.warehouse import Warehouse
+from evalgen.datasets.shards import Dataset
 from evalgen.errors import EvalgenError
 from evalgen.evaluation.history import History
+from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
 from evalgen.releases.night import Night
 from evalgen.store import derive, fingerprint, keep_only

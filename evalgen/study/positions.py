@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from evalgen.data.rows import encode_lists, list_lengths
+from evalgen.datasets.rows import encode_lists, list_lengths
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.layers import real_items, tensors
 from evalgen.models.transformer import Transformer

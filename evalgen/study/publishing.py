@@ -7,8 +7,8 @@ from evalgen.progress import say
 from evalgen.project import Project
 from evalgen.releases.tracking import Tracker
 from evalgen.reports.page import Report
-from evalgen.reports.study import BEST, study_report
 from evalgen.store import write_atomically
+from evalgen.study.report import BEST, study_report
 from evalgen.study.results import Results
 
 

@@ -4,8 +4,8 @@ from datetime import datetime
 
 from pydantic import computed_field
 
-from evalgen.evaluation.evidence import Measures, Point, Split
-from evalgen.inference.schema import Strict
+from evalgen.schema.columns import Strict
+from evalgen.schema.evidence import Measures, Point, Split
 
 
 class EvaluatorResult(Strict):
@@ -37,7 +37,7 @@ class Variety(Strict):
     """The share of three-item runs that are the best pattern, one of the best two, and so on."""
 
 
-class Trial(Strict):
+class GeneratorResult(Strict):
     """A generator with an evaluator as its selector, and as the source of any rewards."""
 
     generator: str
@@ -81,7 +81,7 @@ class Results(Strict):
     evaluators: dict[str, EvaluatorResult]
     position_only: Measures
     requests: int
-    trials: list[Trial]
+    trials: list[GeneratorResult]
     logged: Logged
     positions: Positions
     patterns: Patterns | None

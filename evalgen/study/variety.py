@@ -7,8 +7,10 @@ import numpy as np
 import polars as pl
 
 from evalgen.errors import EvalgenError
-from evalgen.inference.encoder import MISSING, Array, Category, Side
-from evalgen.inference.schema import Features
+from evalgen.features.arrays import MISSING, Array
+from evalgen.features.encoder import Side
+from evalgen.features.kinds import Category
+from evalgen.schema.columns import Features
 from evalgen.study.results import Pattern, Patterns, Variety
 
 LEAST_SHOWINGS = 20

@@ -10,10 +10,11 @@ import numpy as np
 import polars as pl
 import torch
 
-from evalgen.data.rows import EncodedLists, encode_lists
-from evalgen.inference.encoder import CODE_LIMIT, MISSING, TREATED, Array, Encoded, Encoder
+from evalgen.datasets.rows import EncodedLists, encode_lists
+from evalgen.features.arrays import CODE_LIMIT, MISSING, Array, Encoded
+from evalgen.features.encoder import TREATED, Encoder
 from evalgen.models.network import Batch
-from evalgen.training.team import ALONE, Team
+from evalgen.training.workers import ALONE, Workers
 
 MOST_SLOTS = 50
 """Generators practise on lists of up to this length."""
@@ -26,20 +27,20 @@ class Shard(NamedTuple):
     clicks: Array  # [rows]
     shown: Array  # [lists]: how many of its rows. Any others are candidates that were not.
     folds: Array
-    strangers: Array
+    cold_start: Array
 
     def batch(self, lists: Array, device: torch.device) -> Batch:
         rows, real = self.lists.rows_of(lists)
         parts = (*self.lists.padded(lists, rows, real), self.clicks[rows] * real)
-        *features, clicks, folds, strangers = (
+        *features, clicks, folds, cold_start = (
             torch.from_numpy(part).to(device)
-            for part in (*parts, self.folds[lists], self.strangers[lists])
+            for part in (*parts, self.folds[lists], self.cold_start[lists])
         )
-        return Batch(Encoded(*features), clicks, folds, strangers)
+        return Batch(Encoded(*features), clicks, folds, cold_start)
 
     def offer(
         self, lists: Array, longest: int, scores: list[int], rng: np.random.Generator
-    ) -> "Offer":
+    ) -> "RequestBatch":
         """Where the logs hold no other candidates, other lists' items double each list.
 
         Those take the last item's `scores`, which are columns of the item numbers.
@@ -58,15 +59,15 @@ class Shard(NamedTuple):
         listed = (columns < lengths[:, None])[:, : lengths.max()]
         slots, clicks = (part[:, : lengths.max()] for part in (encoded.slots, self.clicks[rows]))
         encoded = encoded._replace(places=_with_free_places(encoded.places, own), slots=slots)
-        return Offer(encoded, lengths, clicks * listed)
+        return RequestBatch(encoded, lengths, clicks * listed)
 
-    def make_strangers(self, share: float, rng: np.random.Generator) -> None:
+    def anonymise(self, share: float, rng: np.random.Generator) -> None:
         users, drawn = self.lists.context_codes[:, 0], rng.random(len(self.folds))
-        self.strangers[:] = (drawn < share) & (users != MISSING)
-        users[self.strangers] = CODE_LIMIT - 1 - drawn[self.strangers] * 1e6
+        self.cold_start[:] = (drawn < share) & (users != MISSING)
+        users[self.cold_start] = CODE_LIMIT - 1 - drawn[self.cold_start] * 1e6
 
 
-class Offer(NamedTuple):
+class RequestBatch(NamedTuple):
     """Requests made from logged lists. Each list's own items come first, in their logged order."""
 
     encoded: Encoded[Array]
@@ -77,20 +78,20 @@ class Offer(NamedTuple):
 class Lists:
     """Logged lists, encoded once into a nameless file that vanishes with the process.
 
-    In a team, each worker holds and batches its own part; `lists` and `rows` count all parts.
+    Each of several workers holds and batches its own part; `lists` and `rows` count all parts.
     """
 
     def __init__(
         self,
         shards: Sequence[Path],
         encoder: Encoder,
-        team: Team = ALONE,
+        workers: Workers = ALONE,
         scores: Collection[str] = (),
     ) -> None:
         beside = shards[0].parent if shards else None  # The usual /tmp may be held in memory.
         self.file = tempfile.TemporaryFile(dir=beside)  # noqa: SIM115
         weakref.finalize(self, self.file.close)
-        self.team, self.new_users = team, encoder.new_users
+        self.workers, self.new_users = workers, encoder.new_users
         side = encoder.context
         self.treated = [side.span(c).start for c in side.coded if c.name == TREATED]
         spans = (encoder.item.span(c) for c in encoder.item.numeric if c.name in scores)
@@ -99,11 +100,11 @@ class Lists:
         self.lists = self.rows = 0
         self.practised = 1
         """The longest list to make a request of. The few that are longer are cut."""
-        for rows in team.own_rows(shards):
+        for rows in workers.own_rows(shards):
             if rows.height:
                 self._append(rows, encoder)
         self.own_lists = self.lists
-        self.lists, self.rows = int(team.total(self.lists)), int(team.total(self.rows))
+        self.lists, self.rows = int(workers.total(self.lists)), int(workers.total(self.rows))
 
     def __len__(self) -> int:
         return self.lists
@@ -113,14 +114,14 @@ class Lists:
     ) -> Iterator[list[Batch]]:
         """One pass, about `size` lists at a time, each time in pieces of like length.
 
-        With an `rng`, the lists are shuffled and as many of their users are made strangers as the
+        With an `rng`, the lists are shuffled and as many of their users get an unknown id as the
         service will meet. Otherwise a model learns from what a user did later, and takes every
         new user for one who never came back.
         """
         for shard, lists in self._selections(size, rng, self.new_users):
             yield [shard.batch(piece, device) for piece in shard.lists.by_length(lists)]
 
-    def offers(self, slots: int, rng: np.random.Generator) -> Iterator[Offer]:
+    def request_batches(self, slots: int, rng: np.random.Generator) -> Iterator[RequestBatch]:
         """Endless batches of requests, each with about so many `slots` to fill."""
         while self.lists:
             for shard, lists in self._selections(self.requests_for(slots), rng):
@@ -132,7 +133,7 @@ class Lists:
         return max(4, slots // self.practised)
 
     def _selections(
-        self, size: int, rng: np.random.Generator | None, strangers: float = 0
+        self, size: int, rng: np.random.Generator | None, cold_start: float = 0
     ) -> Iterator[tuple[Shard, Array]]:
         shuffle = rng.permutation if rng else np.arange
         for offset in np.array(self.offsets, int)[shuffle(len(self.offsets))]:
@@ -141,8 +142,8 @@ class Lists:
             count = len(lists.lengths)
             clicks, shown, folds = (np.load(self.file) for _ in range(3))
             shard = Shard(lists, clicks, shown, folds, np.zeros(count, bool))
-            if rng and strangers:
-                shard.make_strangers(strangers, rng)
+            if rng and cold_start:
+                shard.anonymise(cold_start, rng)
             for selection in np.array_split(shuffle(count), max(1, round(count / size))):
                 yield shard, selection
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from safetensors import SafetensorError
 
 from evalgen.errors import EvalgenError
-from evalgen.inference.schema import Features
 from evalgen.models.evaluator import Evaluator
 from evalgen.progress import say
+from evalgen.schema.columns import Features
 from evalgen.settings import Settings
 from evalgen.settings.distributed import DistributedSettings
 from evalgen.settings.gate import CONTROL
@@ -29,7 +29,7 @@ GRACE_SECONDS = 5
 """After one node fails, the others have this long to say why, and then as long to end."""
 
 
-def train_as_set(
+def run_training(
     train: Sequence[Path], tune: Sequence[Path], settings: Settings, checkpoints: Path
 ) -> Evaluator:
     """On the workers of `[distributed]`, or without any in this process."""
@@ -79,8 +79,8 @@ def train_on_workers(
 def _folder_for(job: Job, checkpoints: Path) -> Path:
     """Named by all that a checkpoint depends on. Those of other jobs can be of no more use."""
     shards = [[(str(s), s.stat().st_mtime_ns) for s in role] for role in (job.train, job.tune)]
-    team = (job.distributed.workers or 1) * (1 + len(job.distributed.other_nodes))
-    folder = checkpoints / fingerprint(job.card, shards, job.seed, team, code_version())
+    workers = (job.distributed.workers or 1) * (1 + len(job.distributed.other_nodes))
+    folder = checkpoints / fingerprint(job.card, shards, job.seed, workers, code_version())
     for other in checkpoints.glob(f"*/{JOB}"):
         if other.parent != folder:
             shutil.rmtree(other.parent)

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import torch
 
-from evalgen.inference.schema import Features
 from evalgen.models.evaluator import Evaluator, EvaluatorCard
 from evalgen.models.hardware import best_device
+from evalgen.schema.columns import Features
 from evalgen.settings.gate import CONTROL
 from evalgen.settings.training import EvaluatorSettings, TrainingSettings
 from evalgen.training.batches import Lists
-from evalgen.training.blueprint import fit_blueprint
+from evalgen.training.data_info import fit_data_info
 from evalgen.training.supervised import fit
 
 
@@ -33,5 +33,5 @@ def train_evaluator(
 def untrained_evaluator(
     train: Sequence[Path], features: Features, settings: EvaluatorSettings, control: str = CONTROL
 ) -> Evaluator:
-    blueprint = fit_blueprint(train, features, settings.scrolled_only, control)
-    return Evaluator(EvaluatorCard(blueprint=blueprint, settings=settings))
+    data_info = fit_data_info(train, features, settings.scrolled_only, control)
+    return Evaluator(EvaluatorCard(data_info=data_info, settings=settings))

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 import polars as pl
 
-from evalgen.data.files import read_rows
+from evalgen.logs.files import read_rows
 from evalgen.models.evaluator import Evaluator
 from evalgen.settings import Settings
 from evalgen.training.evaluator import train_evaluator

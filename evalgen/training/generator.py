@@ -35,8 +35,8 @@ def train_generator(
     rng = np.random.default_rng(settings.seed)
     generator = Generator.untrained(evaluator, settings.generator).to(best_device())
     evaluator.to(best_device())
-    blueprint = evaluator.card.blueprint
-    lists_of = partial(Lists, encoder=evaluator.encoder, scores=blueprint.upstream_scores)
+    data_info = evaluator.card.data_info
+    lists_of = partial(Lists, encoder=evaluator.encoder, scores=data_info.upstream_scores)
     policy, tuning = generator.policy, lists_of(tune)
     name, steps = settings.generator.name, settings.generator.steps
     from_clicks = name in FROM_LOGGED_CLICKS
@@ -48,7 +48,7 @@ def train_generator(
         assert isinstance(policy, ListModel)
         alike = settings.evaluator.model_copy(update={"name": name})
         fit(
-            Ensemble(blueprint, [policy]).to(best_device()),
+            Ensemble(data_info, [policy]).to(best_device()),
             lists,
             tuning,
             alike,

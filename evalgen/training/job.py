@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Self
 
-from evalgen.inference.schema import Strict
 from evalgen.models.evaluator import EvaluatorCard
+from evalgen.schema.columns import Strict
 from evalgen.settings.distributed import DistributedSettings
 
 JOB, CHECKPOINT, MODEL = "job.json", "checkpoint.safetensors", "model"

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from evalgen.models.layers import Table
+from evalgen.models.layers import IdEmbedding
 from evalgen.models.network import Learning
 
 DECAY = 0.02
@@ -13,16 +13,16 @@ class Optimiser:
     def __init__(self, network: nn.Module, learning: Learning, examples: int = 100_000) -> None:
         """The loss is to be a mean over a sample of so many `examples`."""
         rate, prior = learning
-        tables = [module for module in network.modules() if isinstance(module, Table)]
+        tables = [module for module in network.modules() if isinstance(module, IdEmbedding)]
         in_tables = {table.weight for table in tables}
         others = [p for p in network.parameters() if p.requires_grad and p not in in_tables]
-        self.rate, self.pull, self.steps = rate, prior / examples, 0
+        self.rate, self.shrinkage, self.steps = rate, prior / examples, 0
         groups = [
             {"params": [p for p in others if _is_weight(p)], "weight_decay": DECAY},
             {"params": [p for p in others if not _is_weight(p)], "weight_decay": 0},
             {
                 "params": [table.weight for table in tables if not table.sparse],
-                "weight_decay": self.pull,
+                "weight_decay": self.shrinkage,
                 "decoupled_weight_decay": False,
             },
         ]
@@ -73,7 +73,7 @@ class Optimiser:
         rows, places = table.grad._indices()[0].unique(return_inverse=True)
         weights = table.index_select(0, rows)
         first, second, last_seen = memory.index_select(0, rows).unbind(-1)
-        gradient = self.pull * (self.steps - last_seen) * weights
+        gradient = self.shrinkage * (self.steps - last_seen) * weights
         gradient.scatter_add_(0, places[:, None].expand(-1, table.shape[1]), table.grad._values())
         first, second = first.lerp(gradient, 0.1), second.lerp(gradient.square(), 0.001)
         rate *= (1 - 0.999**self.steps) ** 0.5 / (1 - 0.9**self.steps)

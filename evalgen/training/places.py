@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 from scipy.optimize import isotonic_regression
 
-from evalgen.inference.encoder import Array
-from evalgen.inference.surfaces import Surface
-from evalgen.models.blueprint import PRIOR_SPREAD, PlacePrior, by_doubling
+from evalgen.features.arrays import Array
+from evalgen.features.surfaces import Surface
+from evalgen.models.data_info import PRIOR_SPREAD, PlacePrior, by_doubling
 
 SHARE, DEEP_SHARE = 0.4, 0.6
 """Within the logged depth, and past it. Too much costs a little gain; too little loses clicks."""

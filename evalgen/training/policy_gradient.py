@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evalgen.inference.decoding import EMPTY, decode, sampling
 from evalgen.models.evaluator import Evaluator
-from evalgen.models.generator import prepared, survey_of
+from evalgen.models.generator import observe, prepared
 from evalgen.models.layers import real_items
 from evalgen.models.network import Learning, Policy
 from evalgen.progress import progress
+from evalgen.ranking.decoding import EMPTY, decode, sampling
 from evalgen.training.batches import Lists
 from evalgen.training.optimiser import Optimiser
 
@@ -25,18 +25,18 @@ def reinforce(
 ) -> None:
     """Sample several lists for each request, and favour those that beat their siblings."""
     optimiser = Optimiser(policy, Learning(RATE))
-    offers = train.offers(SLOTS, rng)
+    request_batches = train.request_batches(SLOTS, rng)
     for step in progress(range(steps), "Training the generator"):
-        offer = next(offers)
-        survey = survey_of(evaluator, offer.encoded, offer.lengths)
-        plan = policy.plan(survey)
-        ready = prepared(evaluator, survey, policy, plan)
+        offer = next(request_batches)
+        observation = observe(evaluator, offer.encoded, offer.lengths)
+        plan = policy.plan(observation)
+        ready = prepared(evaluator, observation, policy, plan)
         free = ready.free[:, None].repeat(SAMPLES, axis=1)
         lists = decode(ready.steps, sampling("logits", 1, rng), free, ready.lengths)
         clicks = ready.evaluate(lists).sum(axis=-1)
         ahead = (clicks - clicks.mean(axis=1, keepdims=True)) / clicks.mean()
         order, advantage = (torch.as_tensor(a, device=plan.state.device) for a in (lists, ahead))
-        free_then = still_free(order, real_items(survey.features))
+        free_then = still_free(order, real_items(observation.features))
         log_chances = policy.replay(plan, order).masked_fill(~free_then, -1e4).log_softmax(-1)
         filled = order != EMPTY
         log_chance = log_chances.gather(-1, order.clamp(min=0)[..., None])[..., 0] * filled

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evalgen.inference.decoding import EMPTY, decode, epsilon_greedy
 from evalgen.models.evaluator import Evaluator
-from evalgen.models.generator import prepared, survey_of
+from evalgen.models.generator import observe, prepared
 from evalgen.models.layers import real_items
-from evalgen.models.network import Learning, Policy, Survey
+from evalgen.models.network import Learning, Observation, Policy
 from evalgen.progress import progress
-from evalgen.training.batches import Lists, Offer
+from evalgen.ranking.decoding import EMPTY, decode, epsilon_greedy
+from evalgen.training.batches import Lists, RequestBatch
 from evalgen.training.optimiser import Optimiser
 from evalgen.training.policy_gradient import still_free
 
@@ -32,7 +32,7 @@ TARGET_COPIES, LONGEST_TARGET_AGE = 60, 100
 class Episodes(NamedTuple):
     """A batch of requests, with one list for each and its rewards."""
 
-    survey: Survey
+    observation: Observation
     order: Tensor  # [batch, 1, slots]
     rewards: Tensor
 
@@ -44,8 +44,8 @@ def learn_values(policy: Policy, episodes: Iterator[Episodes], steps: int) -> No
     for step in progress(range(steps), "Training the generator"):
         if step % age == 0:
             target.load_state_dict(policy.state_dict())
-        survey, order, rewards = batch = next(episodes)
-        scores = policy.replay(policy.plan(survey), order)
+        observation, order, rewards = batch = next(episodes)
+        scores = policy.replay(policy.plan(observation), order)
         chosen = scores.gather(-1, order.clamp(min=0)[..., None])[..., 0]
         errors = (rewards + best_next(target, batch) - chosen)[order != EMPTY]
         optimiser.step(errors.square().mean(), pace=min(1, (step + 1) / 10, 2 * (1 - step / steps)))
@@ -54,9 +54,11 @@ def learn_values(policy: Policy, episodes: Iterator[Episodes], steps: int) -> No
 @torch.no_grad()
 def best_next(target: Policy, episodes: Episodes) -> Tensor:
     """For each slot, the best score of a free candidate in the next; zero after the last."""
-    survey, order, _ = episodes
-    scores = target.replay(target.plan(survey), order)
-    best = scores.masked_fill(~still_free(order, real_items(survey.features)), -torch.inf).amax(-1)
+    observation, order, _ = episodes
+    scores = target.replay(target.plan(observation), order)
+    best = scores.masked_fill(
+        ~still_free(order, real_items(observation.features)), -torch.inf
+    ).amax(-1)
     return torch.nn.functional.pad(best.masked_fill(order == EMPTY, 0)[..., 1:], (0, 1))
 
 
@@ -65,32 +67,32 @@ def simulated(
 ) -> Iterator[Episodes]:
     """The policy's own lists, rewarded by the evaluator and drawn from a replay memory."""
     memory: deque[Episodes] = deque(maxlen=MEMORY)
-    for offer in train.offers(SLOTS, rng):
-        survey = survey_of(evaluator, offer.encoded, offer.lengths)
+    for offer in train.request_batches(SLOTS, rng):
+        observation = observe(evaluator, offer.encoded, offer.lengths)
         with torch.no_grad():
-            ready = prepared(evaluator, survey, policy, policy.plan(survey))
+            ready = prepared(evaluator, observation, policy, policy.plan(observation))
         explore = epsilon_greedy(EPSILON, rng)
         order = decode(ready.steps, explore, ready.free[:, None], ready.lengths)
-        memory.append(_episodes(survey, order, ready.evaluate(order)))
+        memory.append(_episodes(observation, order, ready.evaluate(order)))
         yield memory[rng.integers(len(memory))]
 
 
 def logged(evaluator: Evaluator, train: Lists, rng: np.random.Generator) -> Iterator[Episodes]:
     """The logged lists with their real clicks. The log itself is the replay memory."""
-    for offer in train.offers(SLOTS, rng):
-        survey = survey_of(evaluator, offer.encoded, offer.lengths)
-        yield _episodes(survey, logged_order(offer)[:, None], offer.clicks[:, None])
+    for offer in train.request_batches(SLOTS, rng):
+        observation = observe(evaluator, offer.encoded, offer.lengths)
+        yield _episodes(observation, logged_order(offer)[:, None], offer.clicks[:, None])
 
 
-def logged_order(offer: Offer) -> np.ndarray:
+def logged_order(offer: RequestBatch) -> np.ndarray:
     slots = np.arange(offer.clicks.shape[1])
     return np.where(slots < offer.lengths[:, None], slots, EMPTY)
 
 
-def _episodes(survey: Survey, order: np.ndarray, rewards: np.ndarray) -> Episodes:
+def _episodes(observation: Observation, order: np.ndarray, rewards: np.ndarray) -> Episodes:
     """The evaluator's view of the candidates is large and unread here, so it is not kept."""
     unread = torch.empty(0)
     return Episodes(
-        survey._replace(rows=unread, appeal=unread, relations=unread),
-        *(torch.as_tensor(array, device=survey.wanted.device) for array in (order, rewards)),
+        observation._replace(rows=unread, relevance=unread, relations=unread),
+        *(torch.as_tensor(array, device=observation.wanted.device) for array in (order, rewards)),
     )

@@ -4,11 +4,12 @@ from itertools import islice
 
 import numpy as np
 
-from evalgen.inference.encoder import Array, Category
-from evalgen.inference.search import Cap, Prepared, Search, best_lists, incoming_lists, plain_lists
-from evalgen.models.blueprint import Blueprint
+from evalgen.features.arrays import Array
+from evalgen.features.kinds import Category
+from evalgen.models.data_info import DataInfo
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator
+from evalgen.ranking.search import Cap, Prepared, Search, best_lists, incoming_lists, plain_lists
 from evalgen.training.batches import Lists
 from evalgen.training.policy_gradient import SLOTS
 
@@ -28,19 +29,21 @@ def choose_search(generator: Generator, evaluator: Evaluator, practice: Lists) -
     usual = POINTER if settings.name == "default" else PAPER
     method = settings.search or usual.method
     lists = 1 if method == "greedy" else settings.lists or usual.lists
-    blueprint = generator.card.blueprint
+    data_info = generator.card.data_info
     # The evaluator's error, and so the lead that it can lend, shrinks as its evidence grows.
-    margin = min(0.1, 4 / (blueprint.rows * blueprint.click_rate) ** 0.5)
+    margin = min(0.1, 4 / (data_info.rows * data_info.click_rate) ** 0.5)
     search = usual.model_copy(update={"meaning": meaning, "method": method, "lists": lists})
-    offers = practice.offers(SLOTS, np.random.default_rng(0))
-    requests = [generator.prepare(evaluator, o.encoded, o.lengths) for o in islice(offers, BATCHES)]
+    request_batches = practice.request_batches(SLOTS, np.random.default_rng(0))
+    requests = [
+        generator.prepare(evaluator, o.encoded, o.lengths) for o in islice(request_batches, BATCHES)
+    ]
     if method == "sampling":
         temperatures = POLICY_TEMPERATURES if meaning == "logits" else VALUE_TEMPERATURES
         options = [search.model_copy(update={"temperature": t}) for t in temperatures]
         search = max(options, key=lambda option: _clicks(requests, option).sum())
     search = search.model_copy(update={"margin": margin})
     if usual is POINTER:
-        search = _with_caps(search, requests, blueprint)
+        search = _with_caps(search, requests, data_info)
     return search.model_copy(
         update={"incoming_margin": _incoming_margin(search, requests, evaluator)}
     )
@@ -62,7 +65,7 @@ def _incoming_margin(search: Search, requests: list[Prepared], evaluator: Evalua
     best, incoming = clicks()
     with evaluator.ensemble.places.doubting():
         at_worst = np.subtract(*clicks())
-    prior = evaluator.card.blueprint.place_priors[0]
+    prior = evaluator.card.data_info.place_priors[0]
     error = max(search.margin, PRIOR_ERROR * prior.beyond_score * prior.doubt[1])
     margin = 3 * error if best.sum() < (1 + error) * incoming.sum() else search.margin
     while at_worst[best > (1 + margin) * incoming].sum() < 0:
@@ -70,9 +73,9 @@ def _incoming_margin(search: Search, requests: list[Prepared], evaluator: Evalua
     return margin
 
 
-def _with_caps(search: Search, requests: list[Prepared], blueprint: Blueprint) -> Search:
+def _with_caps(search: Search, requests: list[Prepared], data_info: DataInfo) -> Search:
     """Add the plain lists that earn their cost, the most useful first."""
-    options, best = _caps(blueprint), _clicks(requests, search)
+    options, best = _caps(data_info), _clicks(requests, search)
     plain = np.concatenate([r.evaluate(plain_lists(r, options)).sum(axis=-1) for r in requests])
     plain, caps = plain * (1 + search.margin), []
     for _ in range(MOST_CAPS):
@@ -84,8 +87,8 @@ def _with_caps(search: Search, requests: list[Prepared], blueprint: Blueprint) -
     return search.model_copy(update={"caps": caps})
 
 
-def _caps(blueprint: Blueprint) -> list[Cap]:
-    side, length = blueprint.encoder.item, blueprint.usual_length
+def _caps(data_info: DataInfo) -> list[Cap]:
+    side, length = data_info.encoder.item, data_info.usual_length
     sizes = sorted({max(1, round(length * tenths / 10)) for tenths in range(1, 6)})
     columns = [side.span(c).start for c in side.coded[1:] if isinstance(c, Category)]
     return [Cap(0, 1.0), *(Cap(column, size / length) for column in columns for size in sizes)]

@@ -1,4 +1,4 @@
-"""The one loop that fits a network to logged clicks, alone or as one of a team of workers."""
+"""The one loop that fits a network to logged clicks, alone or as one of several workers."""
 
 import math
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ def fit(
 
     The `checkpoint` is written at each check, and resumed from if it exists.
     """
-    epoch = math.ceil(train.lists / (_batch_size(train) * train.team.size))
+    epoch = math.ceil(train.lists / (_batch_size(train) * train.workers.size))
     last = epoch * settings.epochs
     interval = int(np.clip(epoch // 2, 20, max(CHECK_EVERY, epoch // 4)))
     fitting = start_fitting(ensemble, train)
@@ -54,10 +54,10 @@ def fit(
             fitting.keep_if_best(held_out_loss(average, tune, settings) if tune else -step)
             if step - fitting.last_gain >= PATIENCE * interval:
                 break
-            if checkpoint and train.team.rank == 0:
+            if checkpoint and train.workers.rank == 0:
                 fitting.save(checkpoint)
     fitting.finish()
-    if tune and ensemble.settle(_every_batch(ensemble, train), train.team.add_up):
+    if tune and ensemble.settle(_every_batch(ensemble, train), train.workers.add_up):
         _refine(ensemble, train, settings, seed, min(2 * epoch, REFINING_STEPS))
 
 
@@ -77,7 +77,7 @@ def _refine(
 def start_fitting(ensemble: Ensemble, train: Lists) -> Fitting:
     """Count what the network counts, and make it ready for its first step."""
     ensemble.count(lambda: _every_batch(ensemble, train))
-    train.team.pool_counts(ensemble)
+    train.workers.pool_counts(ensemble)
     optimiser = Optimiser(ensemble.train(), ensemble.learning, train.lists * ensemble.size)
     return Fitting(ensemble, optimiser)
 
@@ -87,8 +87,8 @@ def descend(
 ) -> Iterator[int]:
     """Take the steps that remain up to the `last`, and yield the number of each."""
     ensemble, done = fitting.ensemble, fitting.optimiser.steps
-    objective = train.team.in_step(_Objective(ensemble, settings, train.lists * ensemble.size))
-    rng = np.random.default_rng([seed, train.team.rank])
+    objective = train.workers.in_step(_Objective(ensemble, settings, train.lists * ensemble.size))
+    rng = np.random.default_rng([seed, train.workers.rank])
     epochs = (train.batches(_batch_size(train), device_of(ensemble), rng) for _ in count())
     for step, batch in enumerate(islice(chain.from_iterable(epochs), done, last), done + 1):
         fitting.optimiser.step(objective(batch), pace=min(1, step / 20))
@@ -106,9 +106,9 @@ def _batch_size(train: Lists) -> int:
 
     It is smaller than usual if a pass would have under 300 steps, and larger if over 2,000.
     """
-    own = train.rows / train.team.size
+    own = train.rows / train.workers.size
     usual = np.clip(USUAL_ROWS, own / 2000, own / 300)
-    rows = np.clip(usual, 512 / train.team.size, MOST_ROWS)
+    rows = np.clip(usual, 512 / train.workers.size, MOST_ROWS)
     return max(1, round(rows * train.lists / train.rows))
 
 
@@ -129,7 +129,7 @@ def held_out_loss(ensemble: Ensemble, tune: Lists, settings: EvaluatorSettings) 
     size = max(1, 4096 * tune.lists // tune.rows)
     batches = chain.from_iterable(tune.batches(size, device_of(ensemble), np.random.default_rng(0)))
     own = sum(float(_losses(ensemble, batch, settings).sum()) for batch in batches)
-    return tune.team.total(own) / tune.lists
+    return tune.workers.total(own) / tune.lists
 
 
 def _losses(ensemble: Ensemble, batch: Batch, settings: EvaluatorSettings) -> Tensor:

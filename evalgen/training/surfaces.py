@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from evalgen.inference.encoder import Array
-from evalgen.inference.surfaces import MOST_SURFACES, Surface
+from evalgen.features.arrays import Array
+from evalgen.features.surfaces import MOST_SURFACES, Surface
 
 LEAST_LISTS = 50
 MOST_POSITIONS = 1000

@@ -17,7 +17,7 @@ from evalgen.training.batches import Lists
 from evalgen.training.job import CHECKPOINT, MODEL, Job
 from evalgen.training.node import end_with_the_run
 from evalgen.training.supervised import fit
-from evalgen.training.team import Team
+from evalgen.training.workers import Workers
 
 
 def work(folder: Path) -> None:
@@ -27,18 +27,20 @@ def work(folder: Path) -> None:
     # Gloo on CUDA devices too, because NCCL cannot add up the sparse gradients of large tables.
     timeout = timedelta(minutes=job.distributed.timeout_minutes)
     distributed.init_process_group("gloo", timeout=timeout)
-    team = Team(distributed.get_rank(), distributed.get_world_size())
+    workers = Workers(distributed.get_rank(), distributed.get_world_size())
     torch.manual_seed(job.seed)
     evaluator = Evaluator(job.card)
-    train, tune = (Lists(shards, evaluator.encoder, team) for shards in (job.train, job.tune))
+    train, tune = (Lists(shards, evaluator.encoder, workers) for shards in (job.train, job.tune))
     if not train.own_lists:
-        raise EvalgenError(f"{train.lists} lists are too few for {team.size} workers. Use fewer.")
+        raise EvalgenError(
+            f"{train.lists} lists are too few for {workers.size} workers. Use fewer."
+        )
     ensemble = evaluator.ensemble.to(best_device())
     fit(ensemble, train, tune, job.card.settings, job.seed, folder / CHECKPOINT)
     checksum = sum(float(weight.detach().double().abs().sum()) for weight in ensemble.parameters())
-    if not math.isclose(team.total(checksum), team.size * checksum, rel_tol=1e-5):
+    if not math.isclose(workers.total(checksum), workers.size * checksum, rel_tol=1e-5):
         raise EvalgenError("The workers' weights differ. Install the same packages on every node.")
-    if team.rank == 0:
+    if workers.rank == 0:
         evaluator.cpu().save(folder / MODEL)
     distributed.destroy_process_group()
 

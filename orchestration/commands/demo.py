@@ -76,7 +76,7 @@ def _make_project(folder: Path, world: "World") -> Project:
 
 
 def _show(project: Project, world: "World", folder: str) -> None:
-    from evalgen.inference.ranker import Ranker
+    from evalgen.ranking.ranker import Ranker
     from evalgen.simulation import true_gain
     from evalgen.simulation.truth import fresh_requests
 

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
-from evalgen.inference.schema import explain
 from evalgen.progress import say
 from evalgen.project import SETTINGS_FILE, Project
+from evalgen.schema.columns import explain
 from evalgen.settings.logs import LogSettings
 from orchestration.commands.options import JsonOption, ProjectOption
 
@@ -33,7 +33,7 @@ def init(
     encoding: Annotated[str, typer.Option(help="The encoding of CSV and TSV files.")] = "utf-8",
 ) -> None:
     """Make a project: read the logs and write its evalgen.toml."""
-    from evalgen.data.init import create_project
+    from evalgen.logs.init import create_project
 
     columns: dict[str, list[str]] = {}
     for ours, _, yours in (pair.partition("=") for pair in column or []):
@@ -52,7 +52,7 @@ def init(
 @app.command()
 def ingest(project: ProjectOption = None, json: JsonOption = False) -> None:
     """Load new logs and print the warehouse's totals. Exits 1 if a file is refused."""
-    from evalgen.data.warehouse import Warehouse
+    from evalgen.logs.warehouse import Warehouse
 
     with Warehouse.open(Project.find(project)) as warehouse:
         report = warehouse.ingest()
@@ -78,9 +78,9 @@ def quarantine(
     project: ProjectOption = None,
 ) -> None:
     """List the broken rows with their file, line and reason, or export their lists."""
-    from evalgen.data.export import write_table
-    from evalgen.data.quarantine import faults, quarantined_rows
-    from evalgen.data.warehouse import Warehouse
+    from evalgen.logs.export import write_table
+    from evalgen.logs.quarantine import faults, quarantined_rows
+    from evalgen.logs.warehouse import Warehouse
 
     with Warehouse.open(Project.find(project)) as warehouse:
         rows = quarantined_rows(warehouse) if out else faults(warehouse)
@@ -97,7 +97,7 @@ def quarantine(
 @app.command()
 def withdraw(file: FileArgument, project: ProjectOption = None) -> None:
     """Take a wrong file's rows out of the warehouse, and do not read it again."""
-    from evalgen.data.warehouse import Warehouse
+    from evalgen.logs.warehouse import Warehouse
 
     with Warehouse.open(Project.find(project)) as warehouse:
         earlier_versions_stay = warehouse.withdraw(file)
@@ -113,7 +113,7 @@ def withdraw(file: FileArgument, project: ProjectOption = None) -> None:
 @app.command()
 def restore(file: FileArgument, project: ProjectOption = None) -> None:
     """Let the next ingest read a withdrawn file again."""
-    from evalgen.data.warehouse import Warehouse
+    from evalgen.logs.warehouse import Warehouse
 
     with Warehouse.open(Project.find(project)) as warehouse:
         warehouse.restore(file)
@@ -126,8 +126,8 @@ def erase(
     project: ProjectOption = None,
 ) -> None:
     """Remove users' rows from the warehouse and the datasets, for good."""
-    from evalgen.data.erasure import models_that_know
-    from evalgen.data.warehouse import Warehouse
+    from evalgen.logs.erasure import models_that_know
+    from evalgen.logs.warehouse import Warehouse
 
     with Warehouse.open(Project.find(project)) as warehouse:
         lists = warehouse.erase(users)

@@ -81,7 +81,7 @@ def forecast(
     as_json: JsonOption = False,
 ) -> None:
     """Predict the A/B gain of one file of lists over another, with a 95% interval."""
-    from evalgen.evaluation import forecast
+    from evalgen.releases import forecast
 
     found = forecast.forecast(Project.find(project), baseline, proposal)
     if not found.validated:

@@ -21,10 +21,10 @@ def score(
     project: ProjectOption = None,
 ) -> None:
     """Write a log's rows with the live release's click_probability added."""
-    from evalgen.data.export import check_output, write_table
-    from evalgen.data.rows import predict
-    from evalgen.data.scoring import score_log
-    from evalgen.inference.ranker import Ranker
+    from evalgen.datasets.rows import predict
+    from evalgen.logs.export import check_output, write_table
+    from evalgen.logs.scoring import score_log
+    from evalgen.ranking.ranker import Ranker
     from evalgen.releases.record import Record
 
     found = Project.find(project)

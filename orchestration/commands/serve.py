@@ -61,7 +61,7 @@ def rank(
     project: ProjectOption = None,
 ) -> None:
     """Rank a file of requests with the live release. Explores nothing and logs nothing."""
-    from evalgen.inference.request import RequestError
+    from evalgen.ranking.request import RequestError
 
     if out.is_dir():
         raise EvalgenError(f"{out} is a folder. Name a file with --out.")

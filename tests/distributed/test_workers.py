@@ -5,9 +5,8 @@ import pytest
 import torch
 from pydantic import ValidationError
 
-from benchmarks.distributed import Trial, kill_second_worker
 from evalgen.errors import EvalgenError
-from evalgen.inference.schema import Features
+from evalgen.schema.columns import Features
 from evalgen.settings.distributed import DistributedSettings
 from evalgen.settings.training import TrainingSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs
@@ -16,7 +15,8 @@ from evalgen.training.distributed import train_on_workers
 from evalgen.training.evaluator import untrained_evaluator
 from evalgen.training.fitting import saved_step
 from evalgen.training.supervised import fit
-from evalgen.training.team import Team
+from evalgen.training.workers import Workers
+from harness.nodes import Comparison, kill_second_worker
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,7 @@ def trial(tmp_path_factory):
     rows = rows.with_columns(tags=pl.Series(tags).cast(pl.List(pl.String)))
     features = Features(context=World.features.context, item=World.features.item | {"tags": "tags"})
     settings = TrainingSettings(evaluator={"width": 16, "epochs": 4})
-    return Trial(tmp_path_factory.mktemp("shards"), rows, features, settings)
+    return Comparison(tmp_path_factory.mktemp("shards"), rows, features, settings)
 
 
 def test_two_nodes_resume_after_a_kill_and_match_one_worker(trial, monkeypatch):
@@ -76,7 +76,7 @@ def test_resuming_gives_the_weights_of_an_unbroken_run(trial, tmp_path):
 @pytest.mark.parametrize("shards", [1, 3])
 def test_workers_share_whole_lists_evenly(trial, shards, size):
     files = trial.lesson[0][:shards]
-    parts = [pl.concat(Team(rank, size).own_rows(files)) for rank in range(size)]
+    parts = [pl.concat(Workers(rank, size).own_rows(files)) for rank in range(size)]
     rows = pl.read_parquet(files)
     assert pl.concat(parts).equals(rows)
     assert sum(part["list_id"].n_unique() for part in parts) == rows["list_id"].n_unique()

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from evalgen.evaluation.coverage import coverage
-from evalgen.evaluation.evidence import Point
 from evalgen.evaluation.gate import decide
+from evalgen.schema.evidence import Point
 
 
 def vouched(arrangement, placed_tests=0, tests=24):

@@ -1,8 +1,8 @@
 import numpy as np
 import polars as pl
 
-from benchmarks.gate import memorises_users, simulate
-from evalgen.evaluation.folds import NO_FOLD, assign_folds, blind_member, rerun_groups
+from evalgen.datasets.folds import NO_FOLD, assign_folds, blind_member, rerun_groups
+from harness.ab_histories import memorises_users, simulate
 
 
 def assigned(test, arms, users=None):

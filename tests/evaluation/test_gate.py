@@ -3,9 +3,9 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 
-from benchmarks.gate import trial
-from evalgen.evaluation.evidence import Point
 from evalgen.evaluation.gate import decide
+from evalgen.schema.evidence import Point
+from harness.ab_histories import trial
 
 GAINS = np.linspace(-0.2, 0.2, 12)
 WOBBLE = np.resize([1, -1, -1, 1], 40)

@@ -5,8 +5,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from evalgen.evaluation.evidence import Health
 from evalgen.evaluation.live import live_gain
+from evalgen.schema.evidence import Health
 from evalgen.settings import Settings
 
 START = datetime(2026, 3, 2)

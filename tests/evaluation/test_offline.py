@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.champion import trial
 from evalgen.evaluation import offline
+from harness.challengers import trial
 
 RNG = np.random.default_rng(0)
 TRUTH = RNG.uniform(0.02, 0.5, 20_000)
@@ -42,7 +42,7 @@ def test_undefined_measures_are_none():
 def test_the_position_only_model_knows_each_logged_position(tmp_path):
     rows = pl.DataFrame({"position": [1, 7] * 1000, "click": [True, False, False, False] * 500})
     rows.write_parquet(tmp_path / "a[1].parquet")
-    model = offline.PositionOnly.fit([tmp_path / "a[1].parquet"])
+    model = offline.PositionBaseline.fit([tmp_path / "a[1].parquet"])
     predicted = model.predict(pl.DataFrame({"position": [1, 7, 3]}))
     assert predicted == pytest.approx([0.5, 0, 0.25], abs=0.01)
 

@@ -6,15 +6,15 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.upstreams import with_unshown
-from evalgen.data.requests import with_other_items
+from evalgen.datasets.requests import with_other_items
 from evalgen.evaluation.release_check import check_release, stored_judge
-from evalgen.inference.schema import Features
+from evalgen.schema.columns import Features
 from evalgen.settings import Settings
 from evalgen.simulation import POPULATIONS, UPSTREAMS, World, simulate_logs
 from evalgen.simulation.policies import logging_policy
 from evalgen.simulation.truth import fresh_requests
 from evalgen.training.frames import train_and_tune
+from harness.served import with_unshown
 
 WORLD = World(POPULATIONS["position_only"], items=300, upstream=UPSTREAMS["strong"])
 SURFACE = pl.when(pl.col("user_id").hash() % 4 == 0).then(pl.lit("home")).otherwise(pl.lit("feed"))
@@ -55,7 +55,7 @@ def by_quality(request):
 
 
 def test_the_judge_has_not_seen_the_lists_that_it_judges(judge, dataset):
-    assert judge.card.blueprint.rows == pl.read_parquet(dataset.train).height
+    assert judge.card.data_info.rows == pl.read_parquet(dataset.train).height
 
 
 @pytest.mark.parametrize("whole_sets", [False, True])

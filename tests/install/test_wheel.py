@@ -12,9 +12,9 @@ import httpx
 import pytest
 import tomlkit
 
-from benchmarks.crashes import TINY, WORLD
-from benchmarks.load import CHECKOUT, free_port
 from evalgen.simulation import simulate_logs
+from harness.projects import TINY, WORLD
+from harness.servers import CHECKOUT, free_port
 from tests.terminal import answers, terminal
 
 REQUEST = {"k": 3, "candidates": [{"item_id": f"i{number}"} for number in range(9)]}

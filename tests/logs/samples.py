@@ -6,8 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
-from evalgen.data.quarantine import faults
-from evalgen.data.warehouse import Warehouse
+from evalgen.logs.quarantine import faults
+from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
 
 INPUTS = Path(__file__).parent / "inputs"

@@ -12,7 +12,7 @@ from tests.logs.samples import FEATURES, LINES, csv_of
 # Kills itself when the function that it is given returns.
 DOOMED = """
 import os, signal, sys
-from evalgen.data.warehouse import Warehouse
+from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
 
 def watch(frame, event, _):

@@ -20,9 +20,9 @@ TEXTS = {
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr("evalgen.data.storage.intake._OVERLAP_ROWS", 4)
-    monkeypatch.setattr("evalgen.data.storage.intake._SMALL_COPY_ROWS", 20)
-    monkeypatch.setattr("evalgen.data.sources._BLOCK_BYTES", 50)
+    monkeypatch.setattr("evalgen.logs.storage.intake._OVERLAP_ROWS", 4)
+    monkeypatch.setattr("evalgen.logs.storage.intake._SMALL_COPY_ROWS", 20)
+    monkeypatch.setattr("evalgen.logs.sources._BLOCK_BYTES", 50)
 
 
 def copies(shop):

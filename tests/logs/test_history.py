@@ -7,8 +7,8 @@ import duckdb
 import polars as pl
 import pytest
 
-from evalgen.data.sources import LogFile
 from evalgen.errors import EvalgenError
+from evalgen.logs.sources import LogFile
 from tests.logs.samples import CLEAN, FEATURES, HEADER, LINES, Shop, clean_frame, csv_of, jsonl_of
 
 BROKEN = CLEAN.replace("r0,2026-03-01T08:00:00Z,u0,2,i4,0", "r0,2026-03-01T08:00:00Z,u0,2,i4,x")

@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from evalgen.data.init import create_project
-from evalgen.data.leaks import refuse_leaks
 from evalgen.errors import EvalgenError
-from evalgen.inference.schema import Features
+from evalgen.logs.init import create_project
+from evalgen.logs.leaks import refuse_leaks
 from evalgen.project import Project
+from evalgen.schema.columns import Features
 from tests.logs.samples import CLEAN, Shop
 
 LISTS, LENGTH = 600, 4

@@ -5,8 +5,8 @@ from datetime import datetime
 import polars as pl
 import pytest
 
-from evalgen.data.files import read_rows
-from evalgen.data.init import create_project
+from evalgen.logs.files import read_rows
+from evalgen.logs.init import create_project
 from evalgen.project import Project
 from tests.logs.samples import clean_frame, jsonl_of
 

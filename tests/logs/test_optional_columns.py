@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from evalgen.data.init import create_project
+from evalgen.logs.init import create_project
 from tests.logs.samples import click, csv_of, jsonl_of, served
 
 HEADER = "list_id,position,item_id,click,incoming_position,surface"

@@ -3,8 +3,8 @@
 import polars as pl
 import pytest
 
-from evalgen.data.files import read_rows
-from evalgen.data.scoring import score_log
+from evalgen.logs.files import read_rows
+from evalgen.logs.scoring import score_log
 from evalgen.project import Project
 from tests.logs.samples import click, csv_of, jsonl_of, served
 
@@ -44,8 +44,8 @@ def test_a_list_in_several_files_moves_as_one(names, shop):
 
 @pytest.mark.parametrize("zero_first", [True, False])
 def test_a_file_that_has_grown_has_one_base(zero_first, shop, monkeypatch):
-    monkeypatch.setattr("evalgen.data.storage.intake._OVERLAP_ROWS", 4)
-    monkeypatch.setattr("evalgen.data.storage.intake._SMALL_COPY_ROWS", 20)
+    monkeypatch.setattr("evalgen.logs.storage.intake._OVERLAP_ROWS", 4)
+    monkeypatch.setattr("evalgen.logs.storage.intake._SMALL_COPY_ROWS", 20)
     lines = [f"l{n},1,i,0,," for n in range(60)]
     lines.insert(0 if zero_first else 60, "top,0,i,0,,")
     for end in (30, 61):

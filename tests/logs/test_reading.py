@@ -8,8 +8,8 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
-from evalgen.data.files import read_rows
 from evalgen.errors import EvalgenError
+from evalgen.logs.files import read_rows
 from evalgen.settings import Settings
 from tests.logs.samples import CLEAN, HEADER, LINES, clean_frame, csv_of, jsonl_of
 

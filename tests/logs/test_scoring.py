@@ -5,10 +5,10 @@ import gzip
 import polars as pl
 import pytest
 
-from evalgen.data.export import write_table
-from evalgen.data.files import read_batches
-from evalgen.data.scoring import score_log
 from evalgen.errors import EvalgenError
+from evalgen.logs.export import write_table
+from evalgen.logs.files import read_batches
+from evalgen.logs.scoring import score_log
 from evalgen.project import Project
 from tests.logs.samples import INPUTS, clean_frame, csv_of
 
@@ -62,8 +62,8 @@ def test_csv_is_safe_in_spreadsheets(tmp_path):
 
 
 def test_pieces_hold_whole_lists_and_change_nothing(shop, clean, monkeypatch):
-    monkeypatch.setattr("evalgen.data.files._PIECE_BYTES", 500)
-    monkeypatch.setattr("evalgen.data.formats.copies._BATCH_VALUES", 100)
+    monkeypatch.setattr("evalgen.logs.files._PIECE_BYTES", 500)
+    monkeypatch.setattr("evalgen.logs.formats.copies._BATCH_VALUES", 100)
     log = pl.concat([clean_frame(), clean_frame().head(20)]).sample(
         fraction=1, shuffle=True, seed=1
     )
@@ -75,7 +75,7 @@ def test_pieces_hold_whole_lists_and_change_nothing(shop, clean, monkeypatch):
 
 
 def test_a_late_fraction_decides_the_type_of_every_piece(shop, monkeypatch):
-    monkeypatch.setattr("evalgen.data.formats.copies._BATCH_VALUES", 1000)
+    monkeypatch.setattr("evalgen.logs.formats.copies._BATCH_VALUES", 1000)
     lines = [f"l{n},1,a,{n}" for n in range(500)] + ["last,1,a,0.5"]
     found = scored(shop, shop.drop("log.csv", csv_of(lines, "list_id,position,item_id,price")))
     assert found["price"].to_list() == [*range(500), 0.5]

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from evalgen.inference.schema import Features
+from evalgen.schema.columns import Features
 from evalgen.settings.training import TrainingSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs
 from evalgen.training.evaluator import train_evaluator

@@ -7,14 +7,14 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from evalgen.data.requests import requests_of
-from evalgen.data.rows import encode_lists, predict
-from evalgen.inference.decoding import EMPTY
-from evalgen.inference.ranker import Ranker
-from evalgen.inference.search import propose
+from evalgen.datasets.requests import requests_of
+from evalgen.datasets.rows import encode_lists, predict
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.export import export_release
 from evalgen.models.generator import Generator
+from evalgen.ranking.decoding import EMPTY
+from evalgen.ranking.ranker import Ranker
+from evalgen.ranking.search import propose
 from evalgen.settings.training import EvaluatorName, GeneratorName
 
 EVALUATORS, GENERATORS = get_args(EvaluatorName), get_args(GeneratorName)

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
-from evalgen.inference.ranker import Ranker
 from evalgen.models.evaluator import Evaluator
+from evalgen.ranking.ranker import Ranker
 
 STORED = sorted((Path(__file__).parent / "format-1").iterdir())
 pytestmark = pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)

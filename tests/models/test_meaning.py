@@ -8,12 +8,12 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from evalgen.data.rows import encode_lists
+from evalgen.datasets.rows import encode_lists
 from evalgen.errors import EvalgenError
-from evalgen.inference.schema import MAX_SLOTS, Features
-from evalgen.inference.search import best_lists
 from evalgen.models.layers import real_items, tensors
 from evalgen.models.network import Batch, ListModel, list_losses
+from evalgen.ranking.search import best_lists
+from evalgen.schema.columns import MAX_SLOTS, Features
 from evalgen.settings.training import TrainingSettings
 from evalgen.training.evaluator import train_evaluator
 from evalgen.training.generator import train_generator

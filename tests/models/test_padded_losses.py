@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from evalgen.inference.encoder import MISSING, Encoded
+from evalgen.features.arrays import MISSING, Encoded
 from evalgen.models.network import Batch, list_losses
 
 

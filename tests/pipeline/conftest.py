@@ -5,8 +5,8 @@ from threading import Thread
 
 import pytest
 
-from benchmarks.crashes import small_project
 from evalgen.project import Project
+from harness.projects import small_project
 from tests.pipeline.helpers import evalgen
 
 

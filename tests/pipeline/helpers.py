@@ -3,7 +3,7 @@ import json
 import tomlkit
 from typer.testing import CliRunner
 
-from evalgen.data.warehouse import Warehouse
+from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
 from evalgen.releases.conclusion import conclude
 from evalgen.releases.night import Night

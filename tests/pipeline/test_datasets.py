@@ -4,13 +4,13 @@ import pandera.errors
 import polars as pl
 import pytest
 
-from benchmarks.crashes import WORLD
-from evalgen.data import datasets
-from evalgen.data.warehouse import Warehouse
+from evalgen.datasets import shards as datasets
+from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
 from evalgen.releases.night import Night
 from evalgen.simulation import simulate_logs
 from evalgen.simulation.logs import START
+from harness.projects import WORLD
 from tests.logs.samples import Shop, click, jsonl_of, served
 from tests.pipeline.helpers import configure
 

@@ -6,12 +6,12 @@ import polars as pl
 import pytest
 
 from evalgen import store
-from evalgen.data.warehouse import Warehouse
+from evalgen.datasets.folds import NO_FOLD
 from evalgen.errors import EvalgenError
 from evalgen.evaluation import offline, release_check
-from evalgen.evaluation.folds import NO_FOLD
-from evalgen.inference.ranker import Ranker
+from evalgen.logs.warehouse import Warehouse
 from evalgen.models import export
+from evalgen.ranking.ranker import Ranker
 from evalgen.releases.contest import Contender
 from evalgen.releases.night import Night
 from evalgen.releases.record import Record
@@ -29,7 +29,7 @@ def test_a_test_is_predicted_only_by_the_member_that_left_it_out(held):
 
     with Warehouse.open(held) as warehouse:
         tonight = Night(held, warehouse)
-        baseline = offline.PositionOnly.fit(tonight.dataset.train)
+        baseline = offline.PositionBaseline.fit(tonight.dataset.train)
         seen_by_all, *blind = tonight.challenger.folds.items()
         gate = tonight.history.gate(Watched(), dict(blind) | {seen_by_all[0]: NO_FOLD}, baseline)
     assert asked == set(blind)

@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from evalgen.data.health import check_health
+from evalgen.datasets.health import check_health
 from evalgen.settings import Settings
 
 START = datetime(2026, 3, 2)

@@ -8,21 +8,21 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.crashes import WORLD, add_day
 from evalgen import store
-from evalgen.data.warehouse import Warehouse
 from evalgen.errors import EvalgenError
-from evalgen.evaluation.forecast import totals
 from evalgen.evaluation.offline import gain_of_totals, gain_per_list, with_predictions
 from evalgen.evaluation.release_check import check_release
-from evalgen.inference.ranker import Ranker
+from evalgen.logs.warehouse import Warehouse
+from evalgen.ranking.ranker import Ranker
 from evalgen.releases.conclusion import conclude, package
 from evalgen.releases.contest import Contender
+from evalgen.releases.forecast import totals
 from evalgen.releases.night import Night
 from evalgen.releases.record import Record, now
 from evalgen.releases.rollback import resume, roll_back
 from evalgen.simulation import simulate_logs
 from evalgen.simulation.logs import START
+from harness.projects import WORLD, add_day
 from serving.bento import build_bento
 from tests.pipeline.helpers import configure, evalgen, night, status
 

@@ -15,10 +15,11 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from benchmarks import crashes
 from evalgen.errors import EvalgenError
 from evalgen.releases.record import Record
 from evalgen.releases.tracking import Tracker, track
+from harness import crashes
+from harness.projects import add_day, small_project
 from orchestration.cli import app
 from orchestration.definitions import defs, nightly_schedule
 from tests.pipeline.helpers import configure, evalgen, night, status
@@ -114,7 +115,7 @@ def test_a_failed_run_notifies_and_leaves_the_release(released, webhook):
 
 @pytest.mark.parametrize("lists", [0, 30])
 def test_a_tiny_log_is_held(tmp_path, lists):
-    project = crashes.small_project(tmp_path)
+    project = small_project(tmp_path)
     file = project.logs / "first.parquet"
     pl.read_parquet(file).head(10 * lists).write_parquet(file) if lists else file.unlink()
     evidence = night(project)
@@ -149,7 +150,7 @@ def test_status_check_names_what_is_stale(released):
 
 @pytest.mark.parametrize("own_log", [False, True])
 def test_feedback_is_missed_only_by_a_team_that_sends_it(tmp_path, own_log):
-    project = crashes.small_project(tmp_path)
+    project = small_project(tmp_path)
     (project.logs / "first.parquet").unlink()
     (project.logs / "served").mkdir()
     then, lines = time.time() - 1.5 * 86_400, []
@@ -245,7 +246,7 @@ def test_the_demo_leaves_a_real_project_alone(tmp_path, file):
 
 
 def test_a_full_disk_a_kill_and_two_runs_at_once_cost_nothing(released):
-    crashes.add_day(released)
+    add_day(released)
     assert crashes.fill_disk(released, after=0.5).startswith("exit 1, Error")
     run = crashes.Command(released, *crashes.RUN)
     assert any("Training the generator" in line for line in run.output)

@@ -7,12 +7,12 @@ import polars as pl
 import pytest
 import torch
 
-from benchmarks.workloads import Workload
-from evalgen.data import catalogue
+from evalgen.datasets import catalogue
 from evalgen.models.layers import real_items
 from evalgen.settings.training import EvaluatorSettings
 from evalgen.training.batches import Lists
 from evalgen.training.evaluator import untrained_evaluator
+from harness.workloads import Workload
 
 CPU = torch.device("cpu")
 RAGGED = Workload(12_000, slots=100, ragged=True)

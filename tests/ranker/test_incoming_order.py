@@ -4,20 +4,19 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.nights import logged
-from benchmarks.releasing import release
-from benchmarks.upstreams import with_unshown
-from evalgen.inference.ranker import Ranker
-from evalgen.inference.schema import Features
-from evalgen.models.blueprint import PlacePrior
+from evalgen.models.data_info import PlacePrior
+from evalgen.ranking.ranker import Ranker
+from evalgen.schema.columns import Features
 from evalgen.settings.training import TrainingSettings
 from evalgen.simulation import POPULATIONS, UPSTREAMS, World, simulate_logs, true_gain
 from evalgen.simulation.policies import logging_policy
 from evalgen.simulation.truth import fresh_requests
-from evalgen.training import blueprint
+from evalgen.training import data_info
 from evalgen.training.batches import Lists
 from evalgen.training.evaluator import train_evaluator, untrained_evaluator
 from evalgen.training.frames import as_shards
+from harness.releasing import release
+from harness.served import logged, with_unshown
 
 PAPER = {"evaluator": "bigrnn", "generator": "grnn_sl"}
 
@@ -40,7 +39,7 @@ def released(world, folder, **names):
 
 def first_page(rows, features):
     with as_shards(rows) as (train, _):
-        return blueprint.fit_blueprint(train, features).place_priors[0]
+        return data_info.fit_data_info(train, features).place_priors[0]
 
 
 @pytest.mark.parametrize("names", [{}, PAPER], ids=["default", "paper"])
@@ -52,7 +51,7 @@ def test_it_loses_nothing_behind_a_strong_ranker_whose_score_is_not_logged(tmp_p
 @pytest.mark.parametrize(("prior", "least", "most"), [(True, -0.05, 0.01), (False, -1, -0.2)])
 def test_the_prior_and_not_only_the_margin_protects(tmp_path, monkeypatch, prior, least, most):
     if not prior:
-        monkeypatch.setattr(blueprint, "place_priors", lambda *_: [PlacePrior()] * 2)
+        monkeypatch.setattr(data_info, "place_priors", lambda *_: [PlacePrior()] * 2)
     world = world_behind("strong_deep")
     ranker = released(world, tmp_path)
     search = ranker.manifest.search.model_copy(update={"incoming_margin": None})
@@ -98,7 +97,7 @@ def test_lists_in_which_items_moved_correct_the_prior_and_settle_the_doubt(evalu
     shown = rows.head(2000)
     deep = shown.with_columns(incoming_position=pl.col("position") + 25)
     assert model.predict(deep).mean() / model.predict(shown).mean() == pytest.approx(1, abs=0.15)
-    assert model.card.blueprint.place_priors[0].doubt[1] < 0.2
+    assert model.card.data_info.place_priors[0].doubt[1] < 0.2
     assert first_page(rows, world.features).doubt[1] == 1
 
 
@@ -107,7 +106,7 @@ def test_a_declared_incoming_position_is_only_a_feature():
     with as_shards(rows) as (train, _):
         features = Features(item={"incoming_position": "number"})
         model = untrained_evaluator(train, features, settings().evaluator)
-        offer = next(Lists(train, model.encoder).offers(40, np.random.default_rng(0)))
+        offer = next(Lists(train, model.encoder).request_batches(40, np.random.default_rng(0)))
     assert (offer.encoded.places == np.arange(20)).all()
 
 
@@ -118,7 +117,7 @@ def test_the_generator_practises_on_the_real_candidates_in_their_places(tmp_path
     rows.write_parquet(whole := tmp_path / "whole.parquet")
     with as_shards(simulate_logs(world, 1000)) as (train, _):
         encoder = untrained_evaluator(train, world.features, settings().evaluator).encoder
-    encoded, lengths, _ = next(Lists([whole], encoder).offers(6, np.random.default_rng(0)))
+    encoded, lengths, _ = next(Lists([whole], encoder).request_batches(6, np.random.default_rng(0)))
     places = [3, 20, 0, 1, 2, 5, 4, *range(6, 17)]
     assert (lengths.tolist(), encoded.places[0].tolist()) == ([6], places)
     offered = encoder.item.coded[0].codes([f"i{item}" for item in requests.items[0, places]])

@@ -8,19 +8,19 @@ import pytest
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from benchmarks.releasing import release
 from evalgen.errors import EvalgenError
-from evalgen.inference.networks import Networks
-from evalgen.inference.ranker import Ranker
-from evalgen.inference.schema import Features
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.export import check_agreement, export_graphs
 from evalgen.models.generator import Generator
+from evalgen.ranking.networks import Networks
+from evalgen.ranking.ranker import Ranker
+from evalgen.schema.columns import Features
 from evalgen.settings.training import EvaluatorSettings, GeneratorSettings, TrainingSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs, true_gain
-from evalgen.training.blueprint import fit_blueprint
+from evalgen.training.data_info import fit_data_info
 from evalgen.training.evaluator import train_evaluator
 from evalgen.training.frames import as_shards
+from harness.releasing import release
 
 FEED = World(POPULATIONS["feed"])
 
@@ -31,9 +31,9 @@ def train(rows, features=FEED.features, **settings):
         return train_evaluator(lists, [], features, training)
 
 
-def blueprint(rows):
+def data_info(rows):
     with as_shards(rows) as (lists, _):
-        return fit_blueprint(lists, FEED.features)
+        return fit_data_info(lists, FEED.features)
 
 
 def test_it_wins_more_true_clicks_than_any_sort_can(tmp_path):
@@ -87,15 +87,15 @@ def test_new_users_are_not_taken_for_users_who_never_came_back():
         }
     ).with_columns(position=1, item_id=pl.lit("i"))
     evaluator = train(rows, Features(), members=1, epochs=10)
-    strangers = rows.with_columns(user_id="new" + pl.col("list_id"))
-    assert evaluator.predict(strangers).mean() == pytest.approx(0.5, abs=0.05)
+    cold_start = rows.with_columns(user_id="new" + pl.col("list_id"))
+    assert evaluator.predict(cold_start).mean() == pytest.approx(0.5, abs=0.05)
 
 
 @pytest.mark.parametrize("population", ["feed", "grid"])
 def test_logs_of_scrolled_items_are_told_from_whole_lists(population):
     world = World(POPULATIONS[population])
-    assert blueprint(simulate_logs(world, 10_000, scrolled_only=True)).reach is not None
-    assert blueprint(simulate_logs(world, 2000)).reach is None
+    assert data_info(simulate_logs(world, 10_000, scrolled_only=True)).reach is not None
+    assert data_info(simulate_logs(world, 2000)).reach is None
 
 
 @pytest.mark.parametrize("population", ["feed", "position_only", "shelf"])
@@ -103,7 +103,7 @@ def test_logs_of_scrolled_items_are_told_from_whole_lists(population):
 def test_whole_lists_of_many_lengths_are_not_taken_for_scrolled_ones(population, shortest):
     world = World(POPULATIONS[population])
     length = shortest + pl.col("list_id").hash() % (world.population.slots - shortest + 1)
-    assert blueprint(simulate_logs(world, 4000).filter(pl.col("position") <= length)).reach is None
+    assert data_info(simulate_logs(world, 4000).filter(pl.col("position") <= length)).reach is None
 
 
 def test_on_scrolled_logs_a_slot_ignores_what_follows_it():
@@ -151,4 +151,4 @@ def test_appeal_keeps_its_precision_where_an_item_is_nearly_sure_to_be_liked():
     ensemble = train(simulate_logs(FEED, 200)).ensemble
     rows = torch.zeros(ensemble.size, 1, 3, sum(ensemble.sizes))
     rows[..., 0] = torch.tensor([-2, 9, 14.5])
-    assert ensemble.appeal(rows, None).tolist() == [[-2, 9, 14.5]]
+    assert ensemble.relevance(rows, None).tolist() == [[-2, 9, 14.5]]

@@ -4,7 +4,7 @@ from copy import deepcopy
 
 import torch
 
-from evalgen.models.layers import SPARSE_FROM, Table
+from evalgen.models.layers import SPARSE_FROM, IdEmbedding
 from evalgen.models.network import Learning
 from evalgen.training.optimiser import Optimiser
 
@@ -16,7 +16,7 @@ def loss(table, ids):
 
 
 def test_rows_move_as_under_torchs_sparse_adam():
-    ours = Table(SPARSE_FROM, 2)
+    ours = IdEmbedding(SPARSE_FROM, 2)
     theirs, untouched = deepcopy(ours), ours.weight[40:].clone()
     optimiser = Optimiser(ours, Learning(0.01, prior=0))
     reference = torch.optim.SparseAdam(theirs.parameters(), 0.01)
@@ -30,7 +30,7 @@ def test_rows_move_as_under_torchs_sparse_adam():
 
 
 def test_a_restored_optimiser_goes_on_as_if_unbroken():
-    unbroken = Table(SPARSE_FROM, 2)
+    unbroken = IdEmbedding(SPARSE_FROM, 2)
     first = Optimiser(unbroken, Learning(0.01), examples=100)
     for ids in BATCHES[:4]:
         first.step(loss(unbroken, ids))

@@ -1,10 +1,10 @@
 import numpy as np
 import polars as pl
 
-from evalgen.data.catalogue import build_catalogue
-from evalgen.inference.decoding import EMPTY, Steps, beam, decode, fixed, greedy
-from evalgen.inference.schema import Features
-from evalgen.inference.search import Cap, Prepared, Search, best_lists, plain_lists
+from evalgen.datasets.catalogue import build_catalogue
+from evalgen.ranking.decoding import EMPTY, Steps, beam, decode, fixed, greedy
+from evalgen.ranking.search import Cap, Prepared, Search, best_lists, plain_lists
+from evalgen.schema.columns import Features
 
 APPEAL = np.array([[5.0, 4, 3, 2, 1]])
 PLACES = np.array([[2, 0, 4, 1, 3]])

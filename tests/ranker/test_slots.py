@@ -4,9 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.releasing import release
-from evalgen.inference.ranker import Ranker
-from evalgen.inference.schema import Features
+from evalgen.ranking.ranker import Ranker
+from evalgen.schema.columns import Features
 from evalgen.settings.training import TrainingSettings
 from evalgen.simulation import POPULATIONS, UPSTREAMS, World, simulate_logs
 from evalgen.simulation.populations import PositionOnly
@@ -14,6 +13,7 @@ from evalgen.simulation.truth import fresh_requests
 from evalgen.simulation.world import BARGAIN
 from evalgen.training.evaluator import train_evaluator
 from evalgen.training.frames import as_shards
+from harness.releasing import release
 
 PAGES = {"first": [1, 2, 3, 4], "gaps": [1, 4, 7, 10], "second": [11, 12, 13, 14]}
 QUICK = TrainingSettings(evaluator={"members": 1, "epochs": 3}, generator={"steps": 20})

@@ -3,12 +3,12 @@ import shutil
 import polars as pl
 import pytest
 
-from benchmarks.load import write_project
 from evalgen.models.export import export_release
 from evalgen.settings.training import TrainingSettings
 from evalgen.simulation import simulate_logs
 from evalgen.training.evaluator import train_evaluator
 from evalgen.training.generator import train_generator
+from harness.servers import write_project
 from tests.serving.helpers import FEATURES, OLD_FEATURES, WORLD
 
 

@@ -4,10 +4,10 @@ from contextlib import contextmanager
 
 import httpx
 
-from benchmarks.load import EVALGEN, serving
-from evalgen.inference.schema import Features
+from evalgen.schema.columns import Features
 from evalgen.simulation import POPULATIONS, World
 from evalgen.simulation.truth import fresh_requests
+from harness.servers import EVALGEN, serving
 
 WORLD = World(POPULATIONS["feed"], items=80, users=300)
 FEATURES = Features(

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import evalgen
-from benchmarks.load import BENTOML, CHECKOUT, serving, write_project
+from harness.servers import BENTOML, CHECKOUT, serving, write_project
 from tests.serving.helpers import FEATURES, bodies, client_of, events
 
 LEFT_OUT = ("torch", "polars", "pandas", "duckdb", "scipy", "sklearn", "mlflow", "dagster", "onnx")

@@ -8,14 +8,14 @@ import pytest
 from pydantic_core import to_json
 
 import evalgen
-from evalgen.data.rows import predict
-from evalgen.data.warehouse import Warehouse
-from evalgen.inference.exploration import explore
-from evalgen.inference.offer import offer_to_rank
-from evalgen.inference.release import Catalogue
-from evalgen.inference.request import RequestError
-from evalgen.inference.traffic import EXPLORING, RANKED
+from evalgen.datasets.rows import predict
+from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
+from evalgen.ranking.exploration import explore
+from evalgen.ranking.offer import offer_to_rank
+from evalgen.ranking.release import Catalogue
+from evalgen.ranking.request import RequestError
+from evalgen.ranking.traffic import EXPLORING, RANKED
 from serving.journal import Journal
 from tests.serving.helpers import bodies, ids
 

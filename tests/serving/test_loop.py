@@ -1,11 +1,11 @@
 import numpy as np
 import polars as pl
 
-from benchmarks.load import write_project
-from evalgen.data.warehouse import Warehouse
+from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
 from evalgen.releases.night import Night
 from evalgen.simulation.truth import fresh_requests
+from harness.servers import write_project
 from tests.serving.helpers import WORLD, ids, served
 
 

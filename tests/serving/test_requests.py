@@ -6,10 +6,10 @@ import pytest
 from typer.testing import CliRunner
 
 import evalgen
-from benchmarks.load import write_project
 from evalgen.errors import EvalgenError
-from evalgen.inference.ranker import Ranker
-from evalgen.inference.request import RequestError
+from evalgen.ranking.ranker import Ranker
+from evalgen.ranking.request import RequestError
+from harness.servers import write_project
 from orchestration.cli import app
 from tests.serving.helpers import FEATURES, bodies, ids
 

@@ -7,13 +7,13 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import evalgen
-from evalgen.inference.decoding import EMPTY, decode, fixed, greedy
-from evalgen.inference.first_fit import first_fit
-from evalgen.inference.offer import offer_to_rank
-from evalgen.inference.request import RequestError
-from evalgen.inference.rules import Spacing
-from evalgen.inference.serving_settings import Arm
-from evalgen.inference.traffic import EXPLORING, HELD_OUT, RANKED, Treatment
+from evalgen.ranking.decoding import EMPTY, decode, fixed, greedy
+from evalgen.ranking.first_fit import first_fit
+from evalgen.ranking.offer import offer_to_rank
+from evalgen.ranking.request import RequestError
+from evalgen.ranking.rules import Spacing
+from evalgen.ranking.traffic import EXPLORING, HELD_OUT, RANKED, Treatment
+from evalgen.settings.serving import Arm
 from tests.serving.helpers import bodies, ids
 
 WAYS = {

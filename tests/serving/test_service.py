@@ -15,8 +15,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from schemathesis import GenerationMode
 
 import evalgen
-from benchmarks.load import EVALGEN, HOST, apply_load, free_port, write_project
 from evalgen.errors import EvalgenError
+from harness.servers import EVALGEN, HOST, apply_load, free_port, write_project
 from tests.serving.helpers import FEATURES, PLAIN, bodies, events, eventually, ids, served
 
 [BODY] = bodies(1)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import evalgen
-from benchmarks.load import CHECKOUT
-from evalgen.inference.serving_settings import Arm, ServingSettings
-from evalgen.inference.traffic import assign, preference
+from evalgen.ranking.traffic import assign, preference
+from evalgen.settings.serving import Arm, ServingSettings
+from harness.servers import CHECKOUT
 from tests.serving.helpers import bodies
 
 USERS = [f"u{number}" for number in range(20_000)]
@@ -42,7 +42,7 @@ def test_an_upgrade_moves_no_user():
 
 @pytest.mark.parametrize(("start", "end", "runs"), [(0, 0, True), (1, 2, False), (-2, -1, False)])
 def test_a_test_runs_from_its_first_day_to_its_last(monkeypatch, start, end, runs):
-    monkeypatch.setattr("evalgen.inference.traffic.today", lambda: date(2026, 5, 10))
+    monkeypatch.setattr("evalgen.ranking.traffic.today", lambda: date(2026, 5, 10))
     days = {"start": date(2026, 5, 10 + start), "end": date(2026, 5, 10 + end)}
     settings = ServingSettings(holdout=0, tests={"t": {"arms": HALVES, **days}})
     assert (assign(settings, "user", "list", True).experiment == "t") == runs

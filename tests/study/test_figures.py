@@ -4,8 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from evalgen.inference.encoder import Category, Side
-from evalgen.inference.schema import Features
+from evalgen.features.encoder import Side
+from evalgen.features.kinds import Category
+from evalgen.schema.columns import Features
 from evalgen.study.orderings import Ordering
 from evalgen.study.positions import between_positions
 from evalgen.study.results import Pattern, Patterns

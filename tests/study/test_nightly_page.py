@@ -3,8 +3,8 @@ from html.parser import HTMLParser
 
 import pytest
 
-from evalgen.evaluation.evidence import Evidence
 from evalgen.reports.nightly import nightly_report
+from evalgen.schema.evidence import Evidence
 
 MARKUP = '"><script>alert(1)</script>{{ 7 * 7 }}$\\frac$'
 GAIN = {"value": 0.05, "low": 0.01, "high": 0.09}

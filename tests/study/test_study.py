@@ -15,12 +15,12 @@ from evalgen.errors import EvalgenError
 from evalgen.project import Project
 from evalgen.releases.record import Record
 from evalgen.releases.tracking import Tracker
-from evalgen.reports.study import study_report
 from evalgen.settings.training import EvaluatorName, GeneratorName
 from evalgen.simulation import POPULATIONS, World, simulate_logs
 from evalgen.simulation.logs import START
 from evalgen.study.comparison import Study
 from evalgen.study.lists import StudyLists
+from evalgen.study.report import study_report
 from orchestration.cli import app
 from orchestration.execute import execute, home
 from tests.pipeline.helpers import night

@@ -8,10 +8,10 @@ import polars as pl
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from benchmarks.crashes import WORLD, small_project
-from benchmarks.load import EVALGEN, HOST, free_port
 from evalgen.errors import EvalgenError
 from evalgen.simulation import simulate_logs
+from harness.projects import WORLD, small_project
+from harness.servers import EVALGEN, HOST, free_port
 from orchestration.servers import Server
 from tests.terminal import terminal
 

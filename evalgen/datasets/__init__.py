@@ -1,0 +1,1 @@
+"""From the warehouse to whole lists for training: health checks, splits and shards."""

@@ -1,0 +1,106 @@
+"""Rows, the frame that all parts exchange: one row per shown item, each list's rows together
+and in order. This turns them into arrays for a network."""
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from evalgen.datasets.slots import laid_out, locate, treated
+from evalgen.features.arrays import MISSING, Array, Encoded
+from evalgen.features.encoder import Encoder, Side
+from evalgen.features.kinds import Column, Number
+from evalgen.ranking.ranker import Ranker
+
+PREDICTED_ROWS = 4096
+"""Rows in a batch that is only predicted: few enough to stay in the processor's cache."""
+MOST_PADDING = 1000
+"""Padding a batch by more rows than this costs more than splitting it in two."""
+
+
+class EncodedLists(NamedTuple):
+    """Lists end to end, without padding."""
+
+    lengths: Array
+    context_codes: Array  # [lists, columns]
+    context_numbers: Array
+    item_codes: Array  # [rows, columns]
+    item_numbers: Array
+    places: Array  # [rows]
+    slots: Array
+    starts: Array
+
+    def by_length(self, lists: Array, most_rows: int = sys.maxsize) -> Iterator[Array]:
+        """`lists` in groups of like length, so that a few long ones do not pad all the others."""
+        lists = lists[np.argsort(-self.lengths[lists], kind="stable")]
+        while len(lists):
+            longest = int(self.lengths[lists[0]])
+            lengths = self.lengths[lists[: max(1, most_rows // longest)]]
+            work = lengths + lengths**2 // 50  # Networks also compare each pair of a list's rows.
+            count = (work[0] - work).cumsum().searchsorted(MOST_PADDING, "right")
+            yield lists[:count]
+            lists = lists[count:]
+
+    def rows_of(self, lists: Array) -> tuple[Array, Array]:
+        """Row numbers [batch, slots] of some lists, and which of them are real."""
+        slots = np.arange(self.lengths[lists].max())
+        real = slots < self.lengths[lists, None]
+        return (self.starts[lists, None] + slots) * real, real
+
+    def padded(self, lists: Array, rows: Array, real: Array) -> Encoded[Array]:
+        """The contexts of `lists` with the items of `rows`."""
+        codes = self.item_codes.take(rows, axis=0)
+        codes[~real] = MISSING
+        context = self.context_codes.take(lists, axis=0), self.context_numbers.take(lists, axis=0)
+        others = (part.take(rows, axis=0) for part in (self.item_numbers, self.places, self.slots))
+        return Encoded(*context, codes, *others)
+
+
+def list_lengths(rows: pl.DataFrame) -> Array:
+    return rows["list_id"].rle().struct.field("len").to_numpy().astype(np.int64)
+
+
+def encode_lists(rows: pl.DataFrame, encoder: Encoder) -> EncodedLists:
+    lengths = list_lengths(rows)
+    starts = lengths.cumsum() - lengths
+    where = locate(laid_out(rows, encoder.features), encoder)
+    implied = where.with_columns(treated(encoder.control)) if encoder.control else where
+    firsts = rows[starts].with_columns(implied[name].gather(starts) for name in encoder.implied)
+    contexts, items = _encode(firsts, encoder.context), _encode(rows, encoder.item)
+    places, slots = (where[name].to_numpy().astype(np.int64) for name in ("place", "slot"))
+    return EncodedLists(lengths, *contexts, *items, places, slots, starts)
+
+
+def predict_rows(
+    rows: pl.DataFrame, encoder: Encoder, clicks: Callable[[Encoded[Array]], Array], *each: int
+) -> Array:
+    """[rows, *each], from a model that predicts padded lists [batch, slots, *each]."""
+    predicted = np.zeros((rows.height, *each), np.float32)
+    if rows.is_empty():
+        return predicted
+    encoded = encode_lists(rows, encoder)
+    for lists in encoded.by_length(np.arange(len(encoded.lengths)), PREDICTED_ROWS):
+        numbers, real = encoded.rows_of(lists)
+        predicted[numbers[real]] = clicks(encoded.padded(lists, numbers, real))[real]
+    return predicted
+
+
+def predict(rows: pl.DataFrame, ranker: Ranker) -> Array:
+    """The click probability of each row under a release."""
+    return predict_rows(rows, ranker.encoder, ranker.networks.clicks)
+
+
+def _encode(rows: pl.DataFrame, side: Side) -> tuple[Array, Array]:
+    def encode_column(column: Column) -> Array:
+        if column.name not in rows.columns:
+            return column.encode([None]).repeat(rows.height, axis=0)
+        values = rows[column.name].alias("value")
+        if isinstance(column, Number):
+            return column.encode(values.cast(pl.Float64).to_numpy())
+        distinct = values.unique().to_frame().with_row_index()  # Each goes through Python once.
+        found = values.to_frame().join(distinct, "value", nulls_equal=True, maintain_order="left")
+        return column.encode(distinct["value"].to_list()).take(found["index"].to_numpy(), axis=0)
+
+    return side.encode(encode_column)

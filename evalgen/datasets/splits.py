@@ -1,0 +1,75 @@
+"""The subset of each list: `train`, `tune` (stopping and search settings) or `gate` (held out)."""
+
+import math
+from datetime import date, timedelta
+
+from evalgen.logs.sql import Database
+from evalgen.schema.evidence import Health
+
+HELD_OUT = 0.05
+MAX_HELD_OUT = 20_000
+ENOUGH_HELD_OUT = 1_000
+
+
+def draw(text: str) -> str:
+    """SQL for a number in [0, 1) that depends only on `text`, in every version of DuckDB."""
+    return f"(md5_number_lower({text}) / 2 ** 64)"
+
+
+def healthy_lists(health: Health) -> str:
+    """SQL for the lists that are not of a broken day."""
+    days = ", ".join(f"DATE '{day}'" for day in health.broken_days)
+    return f"""(FROM lists WHERE NOT coalesce("timestamp"::DATE IN ({days or "NULL"}), false))"""
+
+
+def first_day(health: Health, days: int) -> date:
+    """The start of the latest `days` of logs. A few stray lists dated much later do not move it."""
+    healthy = [day for day in health.days if not day.faults]
+    windows = {
+        end.day: sum(day.lists for day in healthy if 0 <= (end.day - day.day).days < days)
+        for end in healthy
+    }
+    enough = min(ENOUGH_HELD_OUT * 10, HELD_OUT * max(windows.values(), default=0))
+    end = max((day for day, lists in windows.items() if lists >= enough), default=date.min)
+    return end - timedelta(min(days - 1, (end - date.min).days))
+
+
+def assign_splits(db: Database, health: Health, window_days: int) -> None:
+    """Create the temporary table `splits`: the window's lists, each with its subset.
+
+    Dated lists are held out from the end; the others by their user, so that no user is on both
+    sides.
+    """
+    db.execute(
+        f"""
+        CREATE OR REPLACE TEMP VIEW in_window AS
+        SELECT *, {draw("coalesce(user_id, list_id)")} AS by_user FROM {healthy_lists(health)}
+        WHERE "timestamp" IS NULL OR "timestamp" >= DATE '{first_day(health, window_days)}'
+        """
+    )
+    [(dated, undated, last_day)] = db.sql(
+        """SELECT count("timestamp"), count(*) - count("timestamp"),
+        count(*) FILTER ("timestamp" > (SELECT max("timestamp") FROM in_window) - INTERVAL 1 DAY)
+        FROM in_window"""
+    ).fetchall()
+    # At most a day is held out, so that the model is fresh, unless that is too few to judge by.
+    latest = min(math.ceil(HELD_OUT * dated), max(last_day, ENOUGH_HELD_OUT), MAX_HELD_OUT)
+    db.execute(
+        f"""
+        CREATE OR REPLACE TEMP TABLE splits AS
+        SELECT list_id, "timestamp", experiment, length, clicks, CASE
+            WHEN list_id IN (
+                SELECT list_id FROM in_window WHERE "timestamp" IS NOT NULL
+                ORDER BY "timestamp" DESC, list_id LIMIT {latest}
+            ) THEN 'gate'
+            WHEN "timestamp" IS NULL AND by_user >= 1 - {_share(undated)} THEN 'gate'
+            WHEN if("timestamp" IS NULL, by_user, {draw("list_id")}) < {_share(dated + undated)}
+                THEN 'tune'
+            ELSE 'train' END AS subset
+        FROM in_window
+        """
+    )
+
+
+def _share(lists: int) -> float:
+    return min(HELD_OUT, MAX_HELD_OUT / max(lists, 1))

@@ -1,0 +1,1 @@
+"""Raw values to arrays, by one definition for training and for serving."""

@@ -1,0 +1,101 @@
+"""Raw feature values to arrays. Training and serving share this one definition."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from evalgen.features.arrays import Array, Encoded
+from evalgen.features.kinds import Category, Coded, Column, Number, Tags, Vector
+from evalgen.features.surfaces import Surface
+from evalgen.schema.columns import MAX_SLOTS, Features, Strict
+
+TREATED = "_treated"
+"""Marks a logged list that an A/B arm rearranged, with no word of where its items came in.
+
+Its places are not the caller's, so the features of its items say more than they do in a request.
+"""
+
+
+class Side(Strict):
+    """The columns that describe the context, or those that describe an item. The id is first."""
+
+    columns: list[Column]
+
+    @cached_property
+    def coded(self) -> list[Category | Tags]:
+        return [column for column in self.columns if isinstance(column, Category | Tags)]
+
+    @cached_property
+    def numeric(self) -> list[Number | Vector]:
+        return [column for column in self.columns if isinstance(column, Number | Vector)]
+
+    def span(self, column: Column) -> slice:
+        """Where a column lies among the codes, or among the numbers."""
+        group: Sequence[Column] = self.coded if isinstance(column, Coded) else self.numeric
+        start = sum(other.width for other in group[: group.index(column)])
+        return slice(start, start + column.width)
+
+    def encode(self, encode_column: Callable[[Column], Array]) -> tuple[Array, Array]:
+        """Codes and numbers. A constant last number keeps the array from being empty."""
+        codes = np.concatenate([encode_column(column) for column in self.coded], axis=1)
+        numbers = [*map(encode_column, self.numeric), np.ones((len(codes), 1), np.float32)]
+        return codes, np.concatenate(numbers, axis=1)
+
+
+class Encoder(Strict):
+    context: Side
+    item: Side
+    new_users: float = 0
+    """The share of coming requests whose user the training lists will not hold."""
+    surfaces: list[Surface] = []
+    """The commonest first. Without any, as in format 1, the slots of every list count from 1."""
+    implied: list[str] = []
+    """The context's columns that are not declared features: the surface, and `TREATED`."""
+    control: str | None = None
+    """The name of the arm that shows the caller's own order, where `TREATED` is a column."""
+
+    @cached_property
+    def features(self) -> Features:
+        declared = (c for c in self.context.columns[1:] if c.name not in self.implied)
+        return Features(
+            context={column.name: column.kind for column in declared},
+            item={column.name: column.kind for column in self.item.columns[1:]},
+        )
+
+    def surface(self, name: str | None) -> Surface:
+        """One that was not learnt is taken for the nameless one, or else for the commonest."""
+        named = self._surfaces
+        return named.get(name) or named.get(None) or self.surfaces[0]
+
+    @cached_property
+    def _surfaces(self) -> dict[str | None, Surface]:
+        return {surface.name: surface for surface in self.surfaces or [_ANY_SURFACE]}
+
+    def encode(
+        self,
+        context: dict[str, Any],
+        items: Sequence[dict[str, Any]],
+        length: int,
+        surface: str | None = None,
+        positions: Sequence[int] | None = None,
+    ) -> Encoded[Array]:
+        """One request as a batch of one. `context` holds the `user_id` too."""
+        where = self.surface(surface)
+        slots = where.first_slots(length)
+        if positions and self.surfaces:
+            slots = where.slots_at(positions[:length])
+        if "surface" in self.implied:
+            context = context | {"surface": where.name}
+        elif self.features.context.get("surface") == "category":
+            context = context | {"surface": context.get("surface") or surface}
+        listed = (*self.item.encode(_from_records(items)), np.arange(len(items)), slots)
+        return Encoded(*self.context.encode(_from_records([context])), *(a[None] for a in listed))
+
+
+_ANY_SURFACE = Surface(name=None, usual_length=MAX_SLOTS, positions=[*range(1, MAX_SLOTS + 1)])
+
+
+def _from_records(records: Sequence[dict[str, Any]]) -> Callable[[Column], Array]:
+    return lambda column: column.encode([record.get(column.name) for record in records])

@@ -1,1 +1,0 @@
-"""All that serving needs, on NumPy, pydantic and ONNX Runtime alone."""

@@ -1,0 +1,1 @@
+"""From log files to sound lists in DuckDB, and taking lists out again."""

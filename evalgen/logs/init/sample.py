@@ -1,0 +1,170 @@
+"""A sample of the logs, with every unexplained column as text."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+import polars as pl
+
+from evalgen.errors import EvalgenError
+from evalgen.logs import sql
+from evalgen.logs.formats.copies import make_copy
+from evalgen.logs.leaks import SAMPLE_ROWS
+from evalgen.logs.names import USUAL_NAMES, plain
+from evalgen.logs.parsing.events import dialect_of, event_fields
+from evalgen.logs.parsing.layouts import is_packed, role_of
+from evalgen.logs.parsing.schema import Schema
+from evalgen.logs.parsing.table import RawColumn, RawTable
+from evalgen.logs.parsing.values import typed_rows
+from evalgen.logs.sources import LogFile
+from evalgen.logs.storage import loading
+from evalgen.logs.storage.database import create_tables, with_facts
+from evalgen.progress import progress, say
+from evalgen.settings.logs import LogSettings
+
+Samples = dict[LogFile, RawTable]
+
+_FILES_PER_SERIES = 8
+_BYTES_PER_SERIES = 200 << 20
+_SERIAL = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|[0-9a-f]{16,}|\d(?:[\d_.:T-]*\d)?|[*?[]")
+
+
+@dataclass(frozen=True)
+class Rows:
+    db: sql.Database
+    frame: pl.DataFrame
+    """Rows, with each candidate for a feature as text."""
+    scopes: dict[str, str | None]
+    """The candidates, as `context` or `item` where the layout already tells."""
+
+    def of(self, candidate: str) -> pl.DataFrame:
+        """The candidate as `value`, and as `number`: NaN if missing, null if it is no number."""
+        n = list(self.scopes).index(candidate)
+        own = ("list_id", "position", "item_id", "click", "user_id", "arm")
+        rows = self.frame.select(*own, value=f"text{n}")
+        self.db.register("spellings", rows.select("value").unique().to_arrow())
+        numbers = self.db.sql("""
+            SELECT value, CASE WHEN is_missing(value) THEN 'NaN'::DOUBLE
+                ELSE coalesce(point_number(value), comma_number(value)) END AS number
+            FROM spellings""").pl()
+        return rows.join(numbers, "value", nulls_equal=True, maintain_order="left")
+
+
+def series_of(file: LogFile) -> str:
+    """The file's name with `*` for its dates and serial numbers."""
+    return re.sub(r"\*+", "*", _SERIAL.sub("*", file.name))
+
+
+def read_samples(
+    db: sql.Database, folder: Path, files: list[LogFile], logs: LogSettings
+) -> Samples:
+    """Of each series of files a few, from the newest back to the oldest."""
+    series = defaultdict(list)
+    for file in files:
+        series[series_of(file)].append(file)
+    chosen: list[LogFile] = []
+    for members in series.values():
+        size = 1 + max(member.path.stat().st_size for member in members)
+        count = max(1, min(len(members), _FILES_PER_SERIES, _BYTES_PER_SERIES // size))
+        step = (len(members) - 1) / max(1, count - 1)
+        chosen += [members[-1 - round(n * step)] for n in reversed(range(count))]
+    samples, refusals = {}, []
+    for file in progress(chosen, "Reading logs"):
+        try:
+            copy = make_copy(file.path, folder, db, logs)
+            if copy.header and sql.has_values(db, copy.rows, "_line"):
+                samples[file] = RawTable(db, copy, logs)
+        except EvalgenError as error:
+            refusals.append(f"Refused {file.name}: {error}")
+    if not samples:
+        raise EvalgenError(
+            refusals[0] if refusals else "Found no rows in CSV, TSV, JSON Lines or Parquet there."
+        )
+    for refusal in refusals:
+        say(refusal)
+    return samples
+
+
+def sample_rows(
+    db: sql.Database, samples: Samples, logs: LogSettings
+) -> tuple[Rows, dict[str, str]]:
+    """The rows, and the columns that cannot be features whatever they hold, with the reason."""
+    scopes, unusable = _candidates(samples, logs)
+    context = {name: "category" for name, scope in scopes.items() if scope == "context"}
+    schema = Schema(logs, context, {name: "category" for name in scopes if name not in context})
+    create_tables(db, schema)
+    for number, (file, table) in enumerate(samples.items()):
+        with loading.blaming(file.name):
+            projections = loading.projections_of(table, file.name, schema)
+            loading.insert(db, schema, projections, number, file.name)
+        db.execute("DROP TABLE touched")
+    every = 1 + sql.one(db, "SELECT count(*) FROM logged") // SAMPLE_ROWS
+    clicked = """EXISTS (FROM clicks c WHERE c.click AND c.list_id = l.list_id
+        AND coalesce(c.item_id = l.item_id, c.position = l.position))"""
+    shown = f"""(
+        SELECT * REPLACE (coalesce(click, false) OR {clicked} AS click) FROM (
+            SELECT DISTINCT ON (list_id, position) * FROM logged
+            WHERE _fault IS NULL AND position IS NOT NULL AND hash(list_id) % {every} = 0) l)"""
+    values = "".join(f", {sql.name(name)} AS text{n}" for n, name in enumerate(scopes))
+    frame = db.sql(f"""
+        SELECT list_id, position, item_id, click, user_id, experiment, arm {values}
+        FROM {with_facts(db, shown, schema)} ORDER BY list_id, position""").pl()
+    return Rows(db, frame, scopes), unusable
+
+
+def check_notation(db: sql.Database, samples: Samples, schema: Schema) -> None:
+    """Raise now for the ambiguous numbers that would stop an ingest."""
+    for file, table in samples.items():
+        with loading.blaming(file.name):
+            for projection in loading.projections_of(table, file.name, schema):
+                typed_rows(db, projection, schema)
+
+
+def _candidates(
+    samples: Samples, logs: LogSettings
+) -> tuple[dict[str, str | None], dict[str, str]]:
+    taken = {plain(name) for column in USUAL_NAMES for name in logs.names_of(column)}
+    taken |= set(map(plain, logs.guardrails))
+    found: dict[str, tuple[str, str | None]] = {}
+    unusable = {}
+    for file, table in samples.items():
+        columns = _columns(file, table, logs)
+        uses = Counter(plain(name) for name, _ in columns)
+        for name, scope in columns:
+            if plain(name) in taken:
+                continue
+            if not name.strip("_") or "\0" in name:
+                unusable[name] = "it has no usable name"
+            elif uses[plain(name)] > 1:
+                unusable[name] = "two columns have this name"
+            elif scope == "clicks":
+                unusable[name] = "it is logged with the click, so it gives the outcome away"
+            else:
+                found.setdefault(plain(name), (name.lstrip("_"), scope))
+    doubled = {plain(name) for name, why in unusable.items() if why.startswith("two")}
+    scopes = dict(entry for key, entry in found.items() if key not in doubled)
+    return scopes, {name: why for name, why in unusable.items() if name not in scopes}
+
+
+def _columns(file: LogFile, table: RawTable, logs: LogSettings) -> list[tuple[str, str | None]]:
+    if dialect := dialect_of(table):
+        return list(event_fields(table, dialect).items())
+    role, separator = role_of(PurePath(file.name), logs), logs.separators.get("item_id", "|")
+    if role != "lists":
+        scope = {"items": "item", "users": "context", "clicks": "clicks"}[role]
+        return [(name, scope) for name, _ in table.cells if plain(name) != "id"]
+    if is_packed(table, separator):
+        return [
+            (name, "item" if is_parallel(table, cell, separator) else "context")
+            for name, cell in table.cells
+        ]
+    return [(name, None) for name, _ in table.cells]
+
+
+def is_parallel(table: RawTable, cell: RawColumn, separator: str) -> bool:
+    """Whether a column has one value for each item of its row."""
+    items = table.find("item_id") or cell
+    lengths = [f"len({own.split(separator).sql})" for own in (cell, items)]
+    found = table.sample(f"CASE WHEN {lengths[1]} > 1 THEN {' = '.join(lengths)} END")
+    return found.count(True) > 9 * found.count(False)

@@ -1,0 +1,99 @@
+"""Puts the choices of `init` into words: for the terminal, and as `evalgen.toml`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import polars as pl
+import tomlkit
+
+from evalgen.logs.init.features import Choices
+from evalgen.logs.init.sample import Samples
+from evalgen.logs.names import USUAL_NAMES, plain
+from evalgen.logs.parsing.events import dialect_of, event_fields
+from evalgen.settings.gate import GateSettings
+from evalgen.settings.logs import LogSettings
+
+_BASELINES = (
+    "control", "ctrl", "baseline", "base", "holdout", "default", "original", "old", "random",
+    "off", "false", "a", "0",
+)  # fmt: skip
+_KINDS = "Kinds: category, number, tags, vector."
+
+
+@dataclass(frozen=True)
+class Control:
+    """The baseline arm, where that is not the default one."""
+
+    name: str | None = None
+    note: str = ""
+
+
+def control_of(rows: pl.DataFrame) -> Control:
+    arms, default = rows["arm"].drop_nulls().unique().sort().to_list(), GateSettings().control
+    if arms and not rows["experiment"].count():
+        return Control(None, "There are arms but no experiment column, so no A/B test is read.")
+    if not arms or default in arms:
+        return Control()
+    found = f"No arm is called {default!r}; there are {', '.join(map(repr, arms[:20]))}."
+    for baseline in _BASELINES:
+        for arm in (arm for arm in arms if plain(arm) == baseline):
+            return Control(arm, f"{found} Took {arm!r} as the baseline: check gate.control.")
+    return Control(None, f'{found} Name the baseline in evalgen.toml: [gate] control = "...".')
+
+
+def settings_text(logs: LogSettings, choices: Choices, control: Control) -> str:
+    chosen = logs.model_dump(exclude_defaults=True)
+    tables = {key: chosen.pop(key) for key in ("columns", "separators") if key in chosen}
+    sections = [
+        _section("logs", "Files dropped in logs/ are always read.", chosen),
+        *(
+            _section(f"logs.{key}", str(LogSettings.model_fields[key].description), values)
+            for key, values in tables.items()
+        ),
+        _section(
+            "features.context", f"The same for a whole list. {_KINDS}", choices.features.context
+        ),
+        _section("features.item", "Known of each item before it is shown.", choices.features.item),
+    ]
+    if choices.left_out:
+        sections.append("".join(f"# {line}\n" for line in _left_out(choices)))
+    if control.note:
+        baseline = {"control": control.name} if control.name else {}
+        sections.append(_section("gate", control.note, baseline))
+    return "\n".join(sections)
+
+
+def explain_choices(samples: Samples, logs: LogSettings, choices: Choices, control: Control) -> str:
+    lines = [f"Read {d.title()} events." for d in set(map(dialect_of, samples.values())) if d]
+    tables = [table for table in samples.values() if not dialect_of(table)]
+    for column in USUAL_NAMES if tables else ():
+        names = logs.names_of(column)
+        if found := [name for name in names if any(table.named(name) for table in tables)]:
+            lines.append(f"Took {' or '.join(map(repr, found[:-1] or found))} as {column}.")
+        elif column == "timestamp":
+            lines.append("There is no timestamp, so lists will be split by user, not by time.")
+    fields = {
+        plain(name): name
+        for table in samples.values()
+        if (dialect := dialect_of(table))
+        for name in event_fields(table, dialect)
+    }
+    for column in ("incoming_position", "surface"):
+        if name := fields.get(plain(column)):
+            lines.append(f"Took the field {name!r} as {column}.")
+    for role in ("clicks", "items", "users"):
+        lines += [f"Took {pattern!r} as a table of {role}." for pattern in getattr(logs, role)]
+    for scope, kinds in choices.features.model_dump().items():
+        lines += [f"Took {name!r} as {scope} feature ({kind})." for name, kind in kinds.items()]
+    return "\n".join(filter(None, [*lines, *_left_out(choices), control.note]))
+
+
+def _left_out(choices: Choices) -> list[str]:
+    lines = [f"Left out {name!r}: {reason}." for name, reason in choices.left_out.items()]
+    if any("outcome" in reason for reason in choices.left_out.values()):
+        lines.append("To see another outcome in A/B results, name it in logs.guardrails.")
+    return lines
+
+
+def _section(table: str, comment: str, values: Mapping[str, object]) -> str:
+    return f"[{table}]\n# {comment}\n{tomlkit.dumps(values)}"

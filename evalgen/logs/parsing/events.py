@@ -1,0 +1,206 @@
+"""Logs of events: Metarank's, and those that our own service writes."""
+
+import json
+from typing import Literal
+
+from evalgen.logs import sql
+from evalgen.logs.formats.source import check_width
+from evalgen.logs.names import plain
+from evalgen.logs.parsing.layouts import TOO_LONG, Projection
+from evalgen.logs.parsing.schema import Schema
+from evalgen.logs.parsing.table import RawColumn, RawTable
+from evalgen.schema.columns import MAX_SLOTS
+
+Dialect = Literal["metarank", "served"]
+
+_METARANK_EVENTS = ("item", "user", "ranking", "interaction")
+_KEYS: dict[Dialect, str] = {
+    "metarank": "event id timestamp user item ranking type fields items",
+    "served": "event list_id timestamp user_id item_id release experiment arm traffic context "
+    "candidates shown surface positions eligible filled",
+}
+_ITEMS = '[{"id": "JSON", "fields": [{"name": "VARCHAR", "value": "JSON"}]}]'
+
+
+def dialect_of(table: RawTable) -> Dialect | None:
+    header = table.copy.header
+    if "event" not in header or "position" in header:
+        return None
+    events = set(table.sample(f"c{header.index('event')}::VARCHAR"))
+    if "list_id" in header:
+        return "served" if events <= {"served", "feedback"} else None
+    is_metarank = events.intersection(_METARANK_EVENTS) and {"items", "item", "fields"} & {*header}
+    return "metarank" if is_metarank else None
+
+
+def events_of(table: RawTable, dialect: Dialect) -> str:
+    """The file with every key of its dialect as a column of text."""
+    cells = dict(table.own)
+    columns = (
+        f"{cells.get(key, RawColumn('NULL')).text} AS {sql.name(key)}"
+        for key in _KEYS[dialect].split()
+    )
+    return f"(SELECT _line, _fault, {', '.join(columns)} FROM {table.copy.rows})"
+
+
+def event_projections(table: RawTable, schema: Schema, dialect: Dialect) -> list[Projection]:
+    return (_served if dialect == "served" else _metarank)(events_of(table, dialect), schema)
+
+
+def event_fields(table: RawTable, dialect: Dialect) -> dict[str, str]:
+    """The name of every feature in the file, as `context` or `item`."""
+    events = events_of(table, dialect)
+    fields = {
+        "metarank": f"""
+            SELECT unnest(read_fields(fields)).name, event = 'item'
+            FROM {events} WHERE event <> 'interaction'
+            UNION ALL SELECT unnest(shown.fields).name, true
+            FROM (SELECT unnest(try(from_json(items, '{_ITEMS}'))) AS shown FROM {events})""",
+        "served": f"""
+            SELECT unnest(try(json_keys(context))), false FROM {events}
+            UNION ALL SELECT unnest(flatten(try(json_keys(candidates, '$[*]')))), true
+            FROM {events}""",
+    }[dialect]
+    found = table.db.execute(f"""
+        SELECT name, bool_or(of_item) FROM ({fields}) fields(name, of_item)
+        WHERE name IS NOT NULL GROUP BY name ORDER BY name""").fetchall()
+    check_width(len(found))
+    return {name: "item" if of_item else "context" for name, of_item in found}
+
+
+def _cells(**expressions: str) -> dict[str, RawColumn]:
+    return {column: RawColumn(expression) for column, expression in expressions.items()}
+
+
+def _slots(lists: str) -> str:
+    """One row for each of a list's `shown`, or a single one if the list has a `fault`."""
+    return f"""(
+        SELECT * EXCLUDE (shown), unnest(kept) AS entry, generate_subscripts(kept, 1) AS slot
+        FROM (SELECT *, CASE WHEN fault IS NULL THEN shown ELSE [NULL] END AS kept FROM (
+            SELECT *, CASE WHEN problem IS NOT NULL THEN problem
+                WHEN shown IS NULL THEN 'the event has no list of items'
+                WHEN len(shown) > {MAX_SLOTS} THEN {sql.text(TOO_LONG)} END AS fault
+            FROM ({lists}))))"""
+
+
+def _position(slot: str = "slot") -> dict[str, RawColumn]:
+    return {"position": RawColumn(f"CASE WHEN fault IS NULL THEN {slot} END", "BIGINT")}
+
+
+def _metarank(events: str, schema: Schema) -> list[Projection]:
+    def fields(of: str, *names: str) -> dict[str, RawColumn]:
+        return {name: RawColumn(f"field_value({of}, {sql.text(name)})") for name in names}
+
+    def about(event: str) -> str:
+        own = f"WHERE event = '{event}' AND _fault IS NULL"
+        return f"(SELECT *, read_fields(fields) AS own FROM {events} {own})"
+
+    rankings = f"""
+        SELECT _line, coalesce(ranking, id) AS id, timestamp, "user", read_fields(fields) AS own,
+            try(from_json(items, '{_ITEMS}')) AS shown,
+            coalesce(_fault, CASE WHEN event IS DISTINCT FROM 'ranking'
+                THEN 'the event is not one of {", ".join(_METARANK_EVENTS)}' END) AS problem
+        FROM {events}
+        WHERE _fault IS NOT NULL OR coalesce(event, '') NOT IN ('item', 'user', 'interaction')"""
+    shown = _cells(
+        list_id="id", item_id="json_text(entry.id)", timestamp="timestamp", user_id='"user"'
+    )
+    shown |= _position() | fields("own", "experiment", "arm", *schema.context)
+    shown |= fields("entry.fields", *schema.item)
+    optional = fields("entry.fields", "incoming_position") | fields("own", "surface")
+    shown |= {stored: optional[name] for name, stored in schema.optional.items()}
+    outcomes = ", ".join(map(sql.text, ["click", *schema.guardrails]))
+    clicks = _cells(list_id="ranking", item_id="item", click="(type = 'click')::VARCHAR")
+    clicks |= {
+        name: RawColumn(f"if(type = {sql.text(name)}, '1', NULL)") for name in schema.guardrails
+    }
+    item = _cells(item_id="item", timestamp="timestamp") | fields("own", *schema.item)
+    user = _cells(user_id='"user"', timestamp="timestamp") | fields("own", *schema.context)
+    in_lists = f"(FROM {about('interaction')} WHERE type IN ({outcomes}) AND ranking IS NOT NULL)"
+    return [
+        Projection("logged", _slots(rankings), shown, "fault"),
+        Projection("clicks", in_lists, clicks),
+        Projection("item_facts", about("item"), item),
+        Projection("user_facts", about("user"), user),
+    ]
+
+
+def served_candidates(events: str, schema: Schema) -> Projection:
+    """Every eligible candidate of some served events, whether it was shown or not."""
+    source = f"""(
+        SELECT * EXCLUDE (shown), unnest(shown) AS entry, generate_subscripts(shown, 1) AS slot
+        FROM ({_served_lists(events, schema, "offered")}))"""
+    cells = (
+        _candidate(schema) | _cells(list_id="list_id") | {"_incoming": RawColumn("slot", "BIGINT")}
+    )
+    return Projection("logged", source, cells | {"position": RawColumn("NULL", "BIGINT")})
+
+
+def _served(events: str, schema: Schema) -> list[Projection]:
+    shown = _keys("own", schema.context) | _candidate(schema)
+    for name in (name for name in schema.context if plain(name) == "surface"):
+        sent = shown[name]
+        shown[name] = RawColumn(
+            f"coalesce({sent.sql}, try_cast(surface AS {sent.type}))", sent.type
+        )
+    shown |= _cells(**{key: key for key in ("list_id", "user_id", "experiment", "arm")})
+    shown |= _cells(_release='"release"', _traffic="coalesce(traffic, 'ranked')")
+    shown |= _cells(_surface="surface") | _position("if(positions IS NULL, slot, slots[slot])")
+    shown |= {
+        "timestamp": RawColumn("time", "TIMESTAMP"),
+        "_incoming": RawColumn("list_position(offered, indices[slot])", "BIGINT"),
+        "_place": RawColumn("list_position(offered, indices[slot]) - 1", "BIGINT"),
+        "_offered": RawColumn("len(offered)", "BIGINT"),
+    }
+    clicks = _cells(list_id="list_id", item_id="item_id", click="'1'")
+    feedback = "_fault IS NULL AND event = 'feedback' AND list_id || item_id NOT NULL"
+    return [
+        Projection("logged", _slots(_served_lists(events, schema, "chosen")), shown, "fault"),
+        Projection("clicks", f"(FROM {events} WHERE {feedback})", clicks),
+    ]
+
+
+def _served_lists(events: str, schema: Schema, indices: Literal["chosen", "offered"]) -> str:
+    """Each served list, with the candidates that were `chosen` or `offered` as its `shown`."""
+    context, item = _record(schema.context), _record({"item_id": "id"} | schema.item)
+    filled = json.dumps(dict.fromkeys(schema.item or ["_"], "INT[]"))
+    # A torn line was never acknowledged, so nothing is lost with it.
+    return f"""
+        SELECT * EXCLUDE (sent), {indices} AS indices,
+            if(len(slots) <> len(chosen), 'positions and shown differ in length', NULL) AS problem,
+            list_select(sent, list_transform({indices}, lambda n: coalesce(n + 1, 0))) AS shown
+        FROM (SELECT *, coalesce(try_cast(eligible AS INT[]), range(len(sent))) AS offered FROM (
+            SELECT * EXCLUDE (candidates, shown, context, timestamp, filled),
+                plain_time(timestamp) AS time,
+                try(from_json(context, {sql.text(context)})) AS own,
+                try(from_json(candidates, {sql.text(f"[{item}]")})) AS sent,
+                try(from_json(filled, {sql.text(filled)})) AS filled,
+                try_cast(shown AS INT[]) AS chosen, try_cast(positions AS BIGINT[]) AS slots
+            FROM {events} WHERE _fault IS NULL AND event = 'served'))"""
+
+
+def _candidate(schema: Schema) -> dict[str, RawColumn]:
+    filled = ", ".join(
+        f"if(list_contains(struct_extract_at(filled, {n}), indices[slot]), {sql.text(name)}, NULL)"
+        for n, name in enumerate(schema.item, 1)
+    )
+    cells = _keys("entry", {"item_id": "id"} | schema.item)
+    return cells | {
+        "_filled": RawColumn(f"if(filled IS NULL, NULL, [{filled}]::VARCHAR[])", "VARCHAR[]")
+    }
+
+
+def _record(kinds: dict[str, str]) -> str:
+    types = {name: "DOUBLE" if kind == "number" else "JSON" for name, kind in kinds.items()}
+    return json.dumps(types or {"_": "JSON"})  # DuckDB has no empty struct
+
+
+def _keys(record: str, kinds: dict[str, str]) -> dict[str, RawColumn]:
+    """The service writes JSON's own numbers, which leave no notation to work out."""
+    values = {name: f"struct_extract_at({record}, {n})" for n, name in enumerate(kinds, 1)}
+    return {
+        name: RawColumn(value, "DOUBLE")
+        if kinds[name] == "number"
+        else RawColumn(f"json_text({value})")
+        for name, value in values.items()
+    }

@@ -1,0 +1,94 @@
+"""The columns of the warehouse's tables under a project's settings."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+from evalgen.errors import EvalgenError
+from evalgen.logs import sql
+from evalgen.logs.names import plain
+from evalgen.settings import Settings
+from evalgen.settings.logs import LogSettings
+
+Target = Literal["logged", "clicks", "item_facts", "user_facts"]
+"""The tables of parsed rows: items of lists, clicks logged apart, and what is known of an id."""
+
+SQL_TYPES = {
+    "id": "VARCHAR", "category": "VARCHAR", "position": "BIGINT", "click": "BOOLEAN",
+    "timestamp": "TIMESTAMP", "number": "DOUBLE", "tags": "VARCHAR[]", "vector": "DOUBLE[]",
+    "place": "BIGINT",
+}  # fmt: skip
+_SLOT = {"list_id": "id", "position": "position", "item_id": "id", "click": "click"}
+_LIST = {"timestamp": "timestamp", "user_id": "id", "experiment": "id", "arm": "id"}
+_OPTIONAL = {"incoming_position": "_incoming", "surface": "_surface"}
+"""Columns whose names a feature or guardrail may take, and the names that they are stored under."""
+_SERVED = {"_release": "id", "_traffic": "id", "_offered": "place"}
+"""What only the service knows of a list. `_offered` counts its eligible candidates."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    logs: LogSettings
+    context: dict[str, str]
+    item: dict[str, str]
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Schema":
+        declared = [*settings.features.kinds, *settings.logs.guardrails]
+        uses = Counter(name.lower() for name in (*_SLOT, *_LIST, "clicked_item", *declared))
+        for name in declared:
+            if uses[name.lower()] > 1:
+                raise EvalgenError(
+                    f"{name!r} is declared twice, or is one of the log's own columns. A column is "
+                    "one feature or one guardrail, whatever its letter case; mend evalgen.toml."
+                )
+            if not name or name.startswith("_") or "\0" in name:
+                raise EvalgenError(f"Declare {name!r} under a name that starts with a letter.")
+        return cls(settings.logs, dict(settings.features.context), dict(settings.features.item))
+
+    @property
+    def guardrails(self) -> dict[str, str]:
+        return dict.fromkeys(self.logs.guardrails, "number")
+
+    @property
+    def outcomes(self) -> list[str]:
+        """The click and the guardrails, as SQL."""
+        return ["click", *map(sql.name, self.guardrails)]
+
+    @property
+    def optional(self) -> dict[str, str]:
+        """The stored name of each optional column that is not declared as something else."""
+        declared = set(map(plain, self.context | self.item | self.guardrails))
+        return {name: stored for name, stored in _OPTIONAL.items() if plain(name) not in declared}
+
+    @property
+    def rows(self) -> dict[str, str]:
+        """The kind of each stored column of a row.
+
+        `_filled` names the features that were not sent. `_place` is the incoming place, from 0,
+        exactly as the service ranked with it.
+        """
+        own = {"_incoming": "place", "_place": "place", "_surface": "id", "_filled": "tags"}
+        return _SLOT | _LIST | own | self.context | self.item | self.guardrails
+
+    @property
+    def impressions(self) -> str:
+        """SQL for the columns of `impressions`, from a stored row and its shifts."""
+        values = {"_incoming": "_incoming + _incoming_shift", "_surface": "_surface"}
+        return ", ".join([
+            "list_id, position + _shift AS position, item_id, click", *_LIST,
+            *(f"{values[stored]} AS {name}" for name, stored in self.optional.items()),
+            *map(sql.name, self.context | self.item | self.guardrails), "_place",
+        ])  # fmt: skip
+
+    @property
+    def tables(self) -> dict[Target, dict[str, str]]:
+        return {
+            "logged": self.rows | _SERVED,
+            "clicks": _SLOT | self.guardrails,
+            "item_facts": {"item_id": "id", "timestamp": "timestamp"} | self.item,
+            "user_facts": {"user_id": "id", "timestamp": "timestamp"} | self.context,
+        }
+
+    def separator(self, column: str) -> str:
+        return self.logs.separators.get(column, "|")

@@ -1,0 +1,147 @@
+"""A copy's columns, found by name."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from evalgen.errors import EvalgenError
+from evalgen.logs import sql
+from evalgen.logs.formats.copies import ArchivedLog
+from evalgen.logs.formats.json_lines import pointer
+from evalgen.logs.names import USUAL_NAMES, plain
+from evalgen.settings.logs import LogSettings
+
+_MAX_KEYS = 200
+"""A record with more keys is a map of data, not a set of columns."""
+
+REASON_COLUMN = "quarantine_reason"
+"""Marks an export of the quarantine. Mended and ingested, it replaces the lists that it holds."""
+
+
+@dataclass(frozen=True)
+class RawColumn:
+    """An SQL expression and its type."""
+
+    sql: str
+    type: str = "VARCHAR"
+
+    @property
+    def is_list(self) -> bool:
+        return self.type.endswith("]")
+
+    @property
+    def is_number(self) -> bool:
+        return not self.is_list and (self._is_fraction or self.type.endswith(("INT", "INTEGER")))
+
+    @property
+    def _is_fraction(self) -> bool:
+        return self.type.startswith(("FLOAT", "DOUBLE", "DECIMAL"))
+
+    def element(self, expression: str) -> "RawColumn":
+        return RawColumn(expression, self.type[: self.type.rindex("[")])
+
+    @property
+    def text(self) -> str:
+        """The value as a CSV file would spell it, or NULL if it is empty."""
+        if self.is_list or self.type.startswith(("STRUCT", "MAP")):
+            return f"to_json({self.sql})::VARCHAR"
+        if self.type == "BLOB":  # some writers do not mark their strings as text
+            return f"nullif(coalesce(try(decode({self.sql})), hex({self.sql})), '')"
+        if self._is_fraction:
+            return f"float_text({self.sql})"
+        return f"nullif({self.sql}::VARCHAR, '')"
+
+    def split(self, separator: str) -> "RawColumn":
+        if self.is_list:
+            return self
+        return RawColumn(f"read_list({self.text}, {sql.text(separator)})", "VARCHAR[]")
+
+    def texts(self, separator: str) -> str:
+        values = self.split(separator)
+        return f"list_transform({values.sql}, lambda part: {values.element('part').text})"
+
+
+@dataclass(frozen=True)
+class RawTable:
+    db: sql.Database
+    copy: ArchivedLog
+    settings: LogSettings
+
+    @cached_property
+    def own(self) -> list[tuple[str, RawColumn]]:
+        types = sql.types_of(self.db, f"FROM {self.copy.rows}")
+        cells = [RawColumn(f"c{n}", types[f"c{n}"]) for n in range(len(self.copy.header))]
+        if REASON_COLUMN in self.copy.header:  # undo what made the export safe in spreadsheets
+            unquote = r"regexp_replace({}, '^''([-+=@])', '\1')"
+            cells = [RawColumn(unquote.format(c.sql)) if c.type == "VARCHAR" else c for c in cells]
+        return list(zip(self.copy.header, cells, strict=True))
+
+    @cached_property
+    def cells(self) -> list[tuple[str, RawColumn]]:
+        """The file's own columns, with the keys of nested records in their place."""
+        taken, cells = {"id", *map(plain, self.copy.header)}, []
+        openings = ", ".join(f"left({cell.text}, 3)" for _, cell in self.own)
+        starts = self.sample(f"[{openings}]")
+        for n, (name, cell) in enumerate(self.own):
+            keys = self._keys(cell, {row[n] for row in starts})
+            cells += [(f"{name}.{k}" if plain(k) in taken else k, c) for k, c in keys.items()]
+            cells += [] if keys else [(name, cell)]
+            taken.update(map(plain, keys))
+        return cells
+
+    def _keys(self, cell: RawColumn, starts: set[str | None]) -> dict[str, RawColumn]:
+        """A column for each key of a JSON object, or an array for each key of a list of them."""
+        if '[{"' in starts:
+            records = f"try(json_extract({cell.text}, '$[*]'))"
+        elif any(str(start).startswith('{"') for start in starts):
+            records = f"[{cell.text}]"
+        else:
+            return {}
+        keys = f"""SELECT DISTINCT unnest(try(json_keys(record)))
+            FROM (SELECT unnest({records}) AS record FROM {self.copy.rows}) ORDER BY 1"""
+        found = sql.column(self.db, f"{keys} LIMIT {_MAX_KEYS + 1}")
+        value = "json_text(try(json_extract({}, {})))".format
+        return {
+            key: RawColumn(
+                f"list_transform({records}, lambda one: {value('one', pointer(key))})", "VARCHAR[]"
+            )
+            if '[{"' in starts
+            else RawColumn(value(cell.text, pointer(key)))
+            for key in (found if len(found) <= _MAX_KEYS else [])
+        }
+
+    @cached_property
+    def _by_plain_name(self) -> dict[str, list[tuple[str, RawColumn]]]:
+        index = defaultdict(list)
+        for name, cell in dict.fromkeys([*self.cells, *self.own]):
+            index[plain(name)].append((name, cell))
+        return index
+
+    def named(self, *names: str) -> RawColumn | None:
+        """The column with the first of these names that the file has, in any case or spacing."""
+        for name in names:
+            alike = self._by_plain_name.get(plain(name), [])
+            found = [cell for own, cell in alike if own == name] or [cell for _, cell in alike]
+            if len(found) > 1:
+                raise EvalgenError(f"it has {len(found)} columns called {name!r}. Keep one.")
+            if found:
+                return found[0]
+        return None
+
+    def find(self, column: str) -> RawColumn | None:
+        if column in USUAL_NAMES:
+            return self.named(*self.settings.names_of(column))
+        return None if column.startswith("_") else self.named(column)
+
+    def lacks(self, column: str, hint: str = "") -> EvalgenError:
+        return EvalgenError(
+            f"it has no {column} column. Its columns are "
+            f"{', '.join(repr(name[:60]) for name, _ in self.cells[:100])}. Name the right one "
+            f"under [logs.columns] (for `init`, with --column {column}=NAME).{hint}"
+        )
+
+    def sample(self, expression: str) -> list[Any]:
+        """The values of an expression in the first well-formed rows."""
+        first = f"FROM {self.copy.rows} WHERE _fault IS NULL LIMIT 2000"
+        return sql.column(self.db, f"SELECT {expression} FROM ({first})")

@@ -1,0 +1,51 @@
+"""What the warehouse has set aside, and why."""
+
+import polars as pl
+
+from evalgen.logs import sql
+from evalgen.logs.parsing.table import REASON_COLUMN
+from evalgen.logs.warehouse import Warehouse
+
+_FAULTS = """(
+    SELECT _file, _line, list_id, reason FROM faults
+    UNION SELECT _file, _line, list_id, _fault FROM clicks WHERE _fault IS NOT NULL
+    UNION SELECT _file, _line, NULL, _fault FROM item_facts WHERE _fault IS NOT NULL
+    UNION SELECT _file, _line, NULL, _fault FROM user_facts WHERE _fault IS NOT NULL)"""
+
+
+def faults(warehouse: Warehouse) -> pl.DataFrame:
+    """The file, line, list_id and reason of each broken or contradictory row."""
+    found: pl.DataFrame = warehouse.db.sql(f"""
+        SELECT path AS file, _line AS line, list_id, reason
+        FROM {_FAULTS} JOIN kept.files ON id = _file ORDER BY ALL""").pl()
+    return found
+
+
+def quarantined_rows(warehouse: Warehouse) -> pl.DataFrame:
+    """Every line that is set aside, as its file had it, after columns that say where and why."""
+    db = warehouse.db
+    db.execute(f"""
+        CREATE OR REPLACE TEMP TABLE set_aside AS
+        SELECT _file, _line, coalesce(min(reason), 'another row of the list is broken') AS reason
+        FROM (SELECT _file, _line, reason FROM {_FAULTS}
+            UNION ALL SELECT _file, _line, NULL FROM logged SEMI JOIN faults USING (list_id))
+        GROUP BY ALL""")
+    files = "SELECT id, path FROM kept.files WHERE id IN (SELECT _file FROM set_aside) ORDER BY id"
+    parts = [pl.DataFrame(schema={REASON_COLUMN: pl.String})]
+    for file, path in db.execute(files).fetchall():
+        table = warehouse.archive.table_of(file)
+        own = {name: cell.text for name, cell in table.own if not name.startswith("quarantine_")}
+        rows = db.sql(f"""
+            SELECT reason, {sql.text(path)}, _line, to_json(_fields)::VARCHAR,
+                {", ".join(own.values())}
+            FROM {table.copy.rows} JOIN set_aside USING (_line)
+            WHERE _file = {file} ORDER BY _line""").pl()
+        rows.columns = [
+            REASON_COLUMN,
+            "quarantine_file",
+            "quarantine_line",
+            "quarantine_fields",
+            *own,
+        ]
+        parts.append(rows)
+    return pl.concat(parts, how="diagonal")

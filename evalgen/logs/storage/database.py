@@ -1,0 +1,184 @@
+"""Opens the warehouse's file, and starts its derived tables afresh when they are out of date."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from evalgen.errors import EvalgenError
+from evalgen.logs import sql
+from evalgen.logs.parsing.schema import SQL_TYPES, Schema
+from evalgen.logs.storage.index import INDEX_FILE, Index
+from evalgen.progress import say
+from evalgen.store import fingerprint, flush
+
+DATABASE_FILE, COPIES, UNLISTED = "warehouse.duckdb", "copies", "unlisted"
+FORMAT = 3
+"""Raise it when the tables or the rules of reading change."""
+_CHECKS = 2
+"""Raise it only to have stored files judged again, which may refuse some that were accepted."""
+
+
+def settings_id(schema: Schema) -> str:
+    """Names the settings that decide how a copy is read."""
+    unrelated = {"paths", "encoding", "click_wait_minutes", "known_before_click"}
+    return fingerprint(
+        _CHECKS, schema.logs.model_dump(exclude=unrelated), schema.context, schema.item
+    )
+
+
+def open_database(folder: Path, schema: Schema, memory_mb: int) -> sql.Database:
+    """The database says what is kept, unless it is missing or older than the saved index."""
+    file, index = folder / DATABASE_FILE, Index.read(folder)
+    if not file.exists():
+        _set_aside_unlisted(folder, index)
+    else:
+        with ExitStack() as closing:
+            db = closing.enter_context(sql.connect(file, memory_mb))
+            _refuse_newer(db, file)
+            own = Index.of(db)
+            if index is None or index.saves > own.saves:
+                _set_aside_unlisted(folder, index or own)
+            if index is None or index.saves <= own.saves:
+                index = own
+                if sql.one(db, "SELECT derived_from FROM meta") == _derived_from(db, schema):
+                    closing.pop_all()
+                    return db
+            db.execute("CHECKPOINT")
+    _replace(file, schema, index or Index())
+    return sql.connect(file, memory_mb)
+
+
+def create_tables(db: sql.Database, schema: Schema) -> None:
+    db.execute(_script("catalog.sql") + _script("derived.sql"))
+    for table, kinds in schema.tables.items():
+        columns = ", ".join(f"{sql.name(name)} {SQL_TYPES[kind]}" for name, kind in kinds.items())
+        db.execute(f"CREATE TABLE {table} (_file INTEGER, _line BIGINT, _fault VARCHAR, {columns})")
+    rows = ", ".join(["_file, _line, _shift, _incoming_shift", *map(sql.name, schema.rows)])
+    db.execute(f"""
+        CREATE VIEW with_shifts AS
+            SELECT logged.*, coalesce(_shift, 0) AS _shift,
+                coalesce(_incoming_shift, 0) AS _incoming_shift
+            FROM logged LEFT JOIN shifts ON logged._file = shifts._file
+                AND logged._surface IS NOT DISTINCT FROM shifts._surface;
+        CREATE TABLE merged AS SELECT {rows} FROM with_shifts;
+        CREATE TABLE outcomes AS SELECT list_id, position, {", ".join(schema.outcomes)} FROM clicks;
+        CREATE VIEW sound AS
+            SELECT {rows}
+            FROM with_shifts ANTI JOIN (FROM ledger WHERE state <> 'plain') USING (list_id)
+            WHERE position IS NOT NULL
+            UNION ALL FROM merged;
+        CREATE VIEW shown AS FROM sound ANTI JOIN (FROM ledger WHERE waiting) USING (list_id);
+        INSERT INTO meta VALUES ({FORMAT}, NULL, NULL, 0, 0)""")
+    define_impressions(db, schema)
+
+
+def define_impressions(db: sql.Database, schema: Schema) -> None:
+    """Shown rows, with the clicks logged apart and the features that only tables hold.
+
+    Only the tables that have rows are joined. `traced` has each row's line and shifts too.
+    """
+    rows = "(SELECT * EXCLUDE (_file) REPLACE (coalesce(click, false) AS click) FROM shown)"
+    if sql.has_values(db, "outcomes", "list_id"):
+        joined = ", ".join(f"greatest(r.{name}, o.{name}) AS {name}" for name in schema.outcomes)
+        rows = f"""(
+            SELECT r.* REPLACE ({joined})
+            FROM {rows} r LEFT JOIN outcomes o USING (list_id, position))"""
+    db.execute(f"""
+        CREATE OR REPLACE VIEW traced AS
+            SELECT _line, _shift, _incoming_shift, {schema.impressions}
+            FROM {with_facts(db, rows, schema)};
+        CREATE OR REPLACE VIEW impressions AS
+            SELECT * EXCLUDE (_line, _shift, _incoming_shift) FROM traced""")
+
+
+def with_facts(db: sql.Database, rows: str, schema: Schema) -> str:
+    for table, key, features in (
+        ("item_facts", "item_id", schema.item),
+        ("user_facts", "user_id", schema.context),
+    ):
+        if not sql.has_values(db, table, key):
+            continue
+        known = [name for name in features if sql.has_values(db, table, sql.name(name))]
+        if known:
+            rows = _joined(db, rows, table, key, known)
+    return rows
+
+
+def _joined(db: sql.Database, rows: str, table: str, key: str, known: list[str]) -> str:
+    """Each feature as it stood when the list was shown. Of equal times, the later file wins.
+
+    A row's own value stands, unless the service filled it in from an older release's catalogue.
+    """
+    features = {sql.name(name): sql.text(name) for name in known}
+    latest = ", ".join(f"max_by({name}, (_file, {name})) AS {name}" for name in features)
+    facts = f"""(
+        SELECT {key}, coalesce(timestamp, '-infinity') AS _since, {latest}
+        FROM {table} WHERE _fault IS NULL GROUP BY 1, 2)"""
+    join = f"LEFT JOIN {facts} f ON r.{key} = f.{key}"
+    if sql.has_values(db, table, "timestamp"):
+        carried = ", ".join(
+            f"last_value({name} IGNORE NULLS) OVER w AS {name}" for name in features
+        )
+        join = f"""ASOF LEFT JOIN (
+            SELECT {key}, _since, {carried} FROM {facts}
+            WINDOW w AS (PARTITION BY {key} ORDER BY _since)) f
+            ON r.{key} = f.{key} AND coalesce(r.timestamp, '9999-01-01') >= f._since"""
+    filled = ", ".join(
+        f"""if(list_contains(r._filled, {text}),
+            coalesce(f.{name}, r.{name}), coalesce(r.{name}, f.{name})) AS {name}"""
+        for name, text in features.items()
+    )
+    return f"(SELECT r.* REPLACE ({filled}) FROM {rows} r {join})"
+
+
+def _refuse_newer(db: sql.Database, file: Path) -> None:
+    if (found := sql.one(db, "SELECT format FROM meta")) > FORMAT:
+        raise EvalgenError(
+            f"{file} has format {found}, and this evalgen reads up to format {FORMAT}. "
+            "Upgrade evalgen; the warehouse has not been changed."
+        )
+
+
+def _set_aside_unlisted(folder: Path, index: Index | None) -> None:
+    """With one of the two records lost, a copy that the other lacks may not be a leftover."""
+    listed = index.copies if index else set()
+    unlisted = [copy for copy in (folder / COPIES).iterdir() if copy.name not in listed]
+    if not unlisted:
+        return
+    if index is None:
+        raise EvalgenError(
+            f"{folder} holds copies of logs, but no {DATABASE_FILE} or sound {INDEX_FILE} to say "
+            "what they are. Nothing has been deleted. Put either file back, from a backup if need "
+            "be. Or move the whole folder away to start afresh from the log files that you still "
+            "have, and then repeat any `evalgen erase` and `evalgen withdraw`."
+        )
+    (folder / UNLISTED).mkdir(exist_ok=True)
+    for copy in unlisted:
+        copy.rename(folder / UNLISTED / copy.name)
+    say(
+        f"Moved {len(unlisted):,} copies that no finished ingest accounts for to "
+        f"{folder / UNLISTED}. They are not read; delete them if no logs are missing."
+    )
+
+
+def _derived_from(db: sql.Database, schema: Schema) -> str:
+    erasures = sql.one(db, "SELECT count(*) FROM kept.erased_users")
+    return f"{settings_id(schema)} {erasures} {FORMAT}"
+
+
+def _replace(file: Path, schema: Schema, index: Index) -> None:
+    """Swap in a new file with only what is kept. Unlike DELETE, that leaves no erased bytes."""
+    aside = file.with_suffix(".partial")
+    for leftover in (aside, Path(f"{aside}.wal"), Path(f"{file}.wal")):
+        leftover.unlink(missing_ok=True)
+    with sql.connect(aside) as db:
+        with sql.transaction(db):
+            create_tables(db, schema)
+            index.load_into(db)
+        db.execute("UPDATE meta SET derived_from = ?", [_derived_from(db, schema)])
+        db.execute("CHECKPOINT")
+    aside.replace(file)
+    flush(file.parent)
+
+
+def _script(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")

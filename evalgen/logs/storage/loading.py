@@ -1,0 +1,139 @@
+"""Parses one copy into the warehouse's tables, and refuses it if too much of it is broken."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import PurePath
+
+from evalgen.errors import EvalgenError
+from evalgen.logs import sql
+from evalgen.logs.parsing.events import dialect_of, event_projections
+from evalgen.logs.parsing.layouts import Projection, role_of, table_projection
+from evalgen.logs.parsing.schema import Schema
+from evalgen.logs.parsing.table import RawTable
+from evalgen.logs.parsing.values import UNREADABLE, typed_rows
+from evalgen.logs.storage.shifts import note_lowest
+from evalgen.progress import say
+
+MAX_BROKEN_SHARE = 0.05
+_FEW_DISPUTES = 10
+"""A file that contradicts other files about more lists than this has itself to blame."""
+
+
+@contextmanager
+def blaming(file: object) -> Iterator[None]:
+    try:
+        yield
+    except EvalgenError as error:
+        raise EvalgenError(f"Refused {file}: {error}") from error
+
+
+def projections_of(
+    table: RawTable, path: str, schema: Schema, *, need_click: bool = True
+) -> list[Projection]:
+    if not table.copy.header or not sql.has_values(table.db, table.copy.rows, "_line"):
+        return []
+    if dialect := dialect_of(table):
+        return event_projections(table, schema, dialect)
+    return [
+        table_projection(table, schema, role_of(PurePath(path), schema.logs), need_click=need_click)
+    ]
+
+
+def insert(
+    db: sql.Database, schema: Schema, projections: list[Projection], file: int, name: object
+) -> None:
+    """Add the projected rows, and name the lists that they bear on in the table `touched`."""
+    for projection in projections:
+        # A row without a list id is quarantined as a list of its own.
+        unnamed = f"REPLACE (coalesce(list_id, '?{file}:' || _line) AS list_id)"
+        db.execute(f"""
+            INSERT INTO {projection.target} BY NAME
+            SELECT {file} AS _file, * {unnamed if projection.target == "logged" else ""}
+            FROM ({typed_rows(db, projection, schema)})""")
+        _break_odd_vectors(db, schema, projection, file)
+        if projection.target in ("item_facts", "user_facts") and len(projections) == 1:
+            _break_rival_facts(db, schema, projection, file)
+    _empty_unreadable_places(db, file, name)
+    note_lowest(db, file)
+    db.execute(f"""
+        CREATE TEMP TABLE touched AS
+        SELECT list_id FROM logged WHERE _file = {file}
+        UNION SELECT list_id FROM clicks WHERE _file = {file} AND list_id IS NOT NULL""")
+
+
+def refuse_if_broken(
+    db: sql.Database, projections: list[Projection], file: int, spared_line: int = 0
+) -> None:
+    """`spared_line` is a last line that may still be being written."""
+    for target in (projection.target for projection in projections):
+        own = f"_file = {file} AND _line <> {spared_line}"
+        if target == "logged":
+            unit, key = "lists", "list_id"
+            disputes = f"SELECT count(DISTINCT list_id) FROM faults WHERE {own} AND across_files"
+            faults = (
+                f"FROM faults WHERE {own} AND (NOT across_files OR ({disputes}) > {_FEW_DISPUTES})"
+            )
+        else:
+            unit, key = "rows", "_line"
+            faults = (
+                f"FROM (SELECT *, _fault AS reason FROM {target}) WHERE {own} AND _fault NOT NULL"
+            )
+        broken = sql.one(db, f"SELECT count(DISTINCT {key}) {faults}")
+        if not broken:
+            continue
+        total = sql.one(db, f"SELECT count(DISTINCT {key}) FROM {target} WHERE _file = {file}")
+        if broken > MAX_BROKEN_SHARE * total:
+            raise EvalgenError(
+                f"{broken:,} of its {total:,} {unit} are broken, over the limit of "
+                f"{MAX_BROKEN_SHARE:.0%}. The main cause, first on {_main_cause(db, faults)}."
+            )
+
+
+def _main_cause(db: sql.Database, faults: str) -> str:
+    line, reason = sql.one(
+        db,
+        f"""SELECT min((_line, reason)) AS first {faults}
+        GROUP BY split_part(reason, ': ', 1) ORDER BY count(*) DESC, first LIMIT 1""",
+    )
+    hint = " (within this file or between files; a list_id must name one list shown once)"
+    return f"line {line}: {reason}{hint if ' differ in ' in reason else ''}"
+
+
+def _empty_unreadable_places(db: sql.Database, file: int, name: object) -> None:
+    """A list is sound without its incoming positions, so a bad one does not cost the list."""
+    unreadable = f"WHERE _file = {file} AND _incoming = {UNREADABLE}"
+    if line := sql.one(db, f"SELECT min(_line) FROM logged {unreadable}"):
+        db.execute(f"UPDATE logged SET _incoming = NULL {unreadable}")
+        say(
+            f"In {name}, incoming_position counts as empty where it is not one whole number from "
+            f"0 or 1 for each item, first on line {line}."
+        )
+
+
+def _break_odd_vectors(db: sql.Database, schema: Schema, projection: Projection, file: int) -> None:
+    """A vector keeps the length that it first had."""
+    for feature in (name for name in projection.cells if schema.rows.get(name) == "vector"):
+        name = sql.name(feature)
+        earlier = " UNION ALL ".join(
+            f"SELECT len({name}) FROM {table} WHERE _file <> {file} AND {name} IS NOT NULL"
+            for table, kinds in schema.tables.items()
+            if feature in kinds
+        )
+        usual = f"SELECT mode(len({name})) FROM {projection.target} WHERE _file = {file}"
+        if length := sql.one(db, f"{earlier} LIMIT 1") or sql.one(db, usual):
+            cause = sql.text(f"{feature} does not have the usual {length} numbers: ")
+            db.execute(f"""
+                UPDATE {projection.target} SET {name} = NULL, _fault = {cause} || len({name})
+                WHERE _file = {file} AND len({name}) <> {length}""")
+
+
+def _break_rival_facts(db: sql.Database, schema: Schema, projection: Projection, file: int) -> None:
+    key, time, *features = map(sql.name, schema.tables[projection.target])
+    described = f"hash({', '.join([key, *features])})"
+    cause = f"rows with one {key[1:-1]} disagree"
+    db.execute(f"""
+        UPDATE {projection.target} SET _fault = '{cause}: ' || to_json(left({key}, 60))
+        WHERE _file = {file} AND _fault IS NULL AND hash({key}, {time}) IN (
+            SELECT hash({key}, {time}) FROM {projection.target}
+            WHERE _file = {file} AND _fault IS NULL
+            GROUP BY {key}, {time} HAVING min({described}) <> max({described}))""")

@@ -1,0 +1,1 @@
+"""Rules, search and a loaded release, on NumPy, pydantic and ONNX Runtime alone."""

@@ -1,0 +1,125 @@
+"""Loaded releases and their settings: what answers over HTTP, in `evalgen rank` and in Python."""
+
+import math
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from evalgen.errors import EvalgenError
+from evalgen.features.arrays import Array
+from evalgen.ranking.decision import Decision
+from evalgen.ranking.first_fit import first_fit
+from evalgen.ranking.offer import Offer, Ranking, offer_to_rank, offer_to_score
+from evalgen.ranking.ranker import Ranker
+from evalgen.ranking.release import CATALOGUE, Catalogue, Manifest
+from evalgen.ranking.request import Body, Parser
+from evalgen.ranking.rules import OutOfTime
+from evalgen.ranking.spec import DeploymentSpec
+from evalgen.ranking.traffic import RANKED, Treatment, assign, preference
+from evalgen.schema.columns import MAX_SLOTS
+
+GRACE = 0.05
+"""Seconds past the deadline in which the lists that were begun may be finished within the rules."""
+
+
+class Deployment:
+    def __init__(self, spec: DeploymentSpec, releases: Path, before: Self | None = None) -> None:
+        """Load the releases from the folder `releases`, unless `before` already has."""
+        loaded = before.rankers if before else {}
+        self.spec, self.settings = spec, spec.settings
+        self.parser = Parser(spec.fields, spec.settings.limits)
+        self.rankers: dict[str, Ranker] = {
+            name: loaded.get(name) or Ranker(releases / name) for name in spec.releases
+        }
+        self.live = self.rankers[spec.live] if spec.live else None
+        self.catalogue, self.usual_length = Catalogue(), _every_candidate
+        if self.live:
+            self.catalogue, self.usual_length = self.live.catalogue, self.live.manifest.length_on
+        elif spec.previous:
+            self._remember(releases / spec.previous)
+
+    @property
+    def release(self) -> str | None:
+        return self.spec.live
+
+    def rank(self, body: bytes | Mapping[str, Any]) -> Body:
+        """The response to a `/rank` body from the live release: no test, no exploration, no log."""
+        return self.answer(self.parser.request(body), RANKED, _new_id()).response()
+
+    def score(self, body: bytes | Mapping[str, Any]) -> Body:
+        """The response to a `/score` body."""
+        request, ranker = self.parser.request(body), self.live
+        if ranker:
+            self.parser.narrow(request, ranker.features)
+        offer = offer_to_score(request, self.catalogue, MAX_SLOTS)
+        ranking = (
+            ranker.predict_as_given(offer) if ranker else offer.ranking(np.arange(offer.length))
+        )
+        return Decision(_new_id(), request, ranker, RANKED, offer, ranking).response()
+
+    def serve(self, body: bytes | Mapping[str, Any], logged: bool) -> Decision:
+        """Answer live traffic. Only `logged` traffic is worth a holdout, a test or exploration."""
+        deadline = time.monotonic() + self.settings.deadline_ms / 1000
+        request, list_id, treatment = self.parser.request(body), _new_id(), RANKED
+        if logged:
+            treatment = assign(self.settings, request.get("user_id"), list_id, bool(self.live))
+        return self.answer(request, treatment, list_id, deadline)
+
+    def answer(
+        self, request: Body, treatment: Treatment, list_id: str, deadline: float = math.inf
+    ) -> Decision:
+        policy = treatment.policy
+        ranker = self.rankers[policy.release] if policy.release else self.live
+        if ranker:
+            self.parser.narrow(request, ranker.features)
+        catalogue = ranker.catalogue if ranker else self.catalogue
+        offer = offer_to_rank(request, catalogue, self.usual_length, self.settings.rules)
+        offer = offer.spaced(policy).until(deadline + GRACE)
+        try:
+            if ranker and treatment.traffic == "explore":
+                ranking = ranker.explore(offer, _chance(list_id), deadline)
+            elif ranker and policy.order == "ranked":
+                ranking = ranker.search(offer, deadline)
+            else:
+                wanted = preference(policy, offer.items, _chance(list_id))
+                ranking = _predicted(ranker, offer, offer.arranged(wanted))
+        except OutOfTime:
+            assert offer.rules
+            wanted = preference(policy, offer.items, _chance(list_id))
+            ranking = _predicted(ranker, offer, first_fit(offer.rules, wanted))
+        late, source = time.monotonic() > deadline, ranker.release if ranker else self.spec.previous
+        return Decision(list_id, request, ranker, treatment, offer, ranking, late, source)
+
+    def warm_up(self) -> None:
+        """Pay for the first call of each network, and for the tables built on first use."""
+        request = {"candidates": [{"item_id": str(number)} for number in range(20)]}
+        for ranker in self.rankers.values():
+            ranker.rank(request)
+
+    def _remember(self, folder: Path) -> None:
+        """After a rollback to the incoming order, callers still count on `k` and the catalogue."""
+        with suppress(EvalgenError):  # Damage may be the very reason for the rollback.
+            manifest = Manifest.read(folder)
+            self.usual_length = manifest.length_on
+            self.catalogue = Catalogue.model_validate_json(manifest.verified(folder, CATALOGUE))
+
+
+def _every_candidate(surface: str | None) -> int:
+    return MAX_SLOTS
+
+
+def _predicted(ranker: Ranker | None, offer: Offer, chosen: Array) -> Ranking:
+    return ranker.predict(offer, chosen) if ranker else offer.ranking(chosen)
+
+
+def _new_id() -> str:
+    return os.urandom(16).hex()
+
+
+def _chance(list_id: str) -> np.random.Generator:
+    return np.random.default_rng(list(list_id.encode()))

@@ -1,0 +1,90 @@
+"""A release's networks, run by ONNX Runtime."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnxruntime
+
+from evalgen.features.arrays import MISSING, Array, Encoded, T
+from evalgen.ranking.decoding import EMPTY, Steps
+from evalgen.ranking.search import Prepared
+
+onnxruntime.disable_telemetry_events()
+
+_FEATURES = Encoded._fields[:4]
+_FORMAT_1_INPUTS = {
+    "embed": _FEATURES,
+    "plan": (*_FEATURES, "rows", "wanted"),
+    "step": ("filled", "to_fill", "state", "taken", "table0", "table1", "table2"),
+    "evaluate": ("rows", "order"),
+}
+"""Its graphs call their inputs `in0`, `in1` and so on."""
+
+
+def named_tables(tables: Sequence[T]) -> dict[str, T]:
+    return {f"table{number}": table for number, table in enumerate(tables)}
+
+
+class Graph:
+    """An exported function. It takes its inputs by name, and ignores those that it does not use."""
+
+    def __init__(self, name: str, model: bytes) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # More cores are better spent on more requests.
+        options.enable_mem_pattern = False  # It would cache a plan for every shape ever sent.
+        self.session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        meant = {f"in{number}": meaning for number, meaning in enumerate(_FORMAT_1_INPUTS[name])}
+        self.inputs = [(i.name, meant.get(i.name, i.name)) for i in self.session.get_inputs()]
+        self.outputs = [output.name for output in self.session.get_outputs()]
+
+    def __call__(self, **arrays: Array) -> list[Array]:
+        feed = {name: arrays[meaning] for name, meaning in self.inputs}
+        results: list[Array] = self.session.run(self.outputs, feed)
+        return results
+
+
+class Networks:
+    def __init__(self, models: Mapping[str, bytes]) -> None:
+        self.embed, self.plan, self.step, self.evaluate = (
+            Graph(name, models[name]) for name in ("embed", "plan", "step", "evaluate")
+        )
+
+    def clicks(self, lists: Encoded[Array]) -> Array:
+        """Click probabilities [batch, slots] of lists in the order given."""
+        real = lists.item_codes[:, None, :, 0] != MISSING
+        return self._clicks(lists, np.where(real, np.arange(real.shape[-1]), EMPTY))[:, 0]
+
+    def clicks_alone(self, requests: Encoded[Array]) -> Array:
+        """Of each candidate [batch, candidates], by itself in the first slot."""
+        return self._clicks(requests, np.indices(requests.places.shape)[1, ..., None])[..., 0]
+
+    def prepare(self, requests: Encoded[Array], lengths: Array) -> Prepared:
+        requests = requests._replace(slots=requests.slots[:, : lengths.max()])
+        features = requests._asdict()
+        (rows,) = self.embed(**features)
+        wanted = np.arange(lengths.max()) < lengths[:, None]
+        relevance, scores, state, slots, *rest = self.plan(**features, rows=rows, wanted=wanted)
+        tables = named_tables(rest)
+
+        def step(state: Array, taken: Array, slot: int) -> tuple[Array, Array]:
+            scores, state = self.step(
+                filled=slots[:, slot - 1],
+                to_fill=slots[:, slot],
+                state=state,
+                taken=taken,
+                **tables,
+            )
+            return scores, state
+
+        def evaluate(order: Array) -> Array:
+            return self.evaluate(rows=rows, order=order, slots=requests.slots)[0]
+
+        free = requests.item_codes[..., 0] != MISSING
+        steps = Steps(scores, state, step)
+        return Prepared(
+            free, lengths, requests.item_codes, requests.places, relevance, steps, evaluate
+        )
+
+    def _clicks(self, requests: Encoded[Array], order: Array) -> Array:
+        (rows,) = self.embed(**requests._asdict())
+        return self.evaluate(rows=rows, order=order, slots=requests.slots[:, : order.shape[-1]])[0]

@@ -1,0 +1,139 @@
+"""A loaded release, which ranks and scores requests."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+from zlib import crc32
+
+import numpy as np
+
+from evalgen.features.arrays import Array, Encoded
+from evalgen.features.encoder import Encoder
+from evalgen.ranking.decoding import EMPTY, Allow, Steps
+from evalgen.ranking.exploration import explore
+from evalgen.ranking.networks import Networks
+from evalgen.ranking.offer import Offer, Ranking, offer_to_rank, offer_to_score
+from evalgen.ranking.release import CATALOGUE, ENCODER, GRAPHS, Catalogue, Manifest
+from evalgen.ranking.request import Fields, Parser
+from evalgen.ranking.search import Prepared, Search, propose, select
+from evalgen.schema.columns import MAX_SLOTS
+
+NOTHING = Ranking([], [], [])
+
+Propose = Callable[[Prepared, Allow | None], Array]
+
+
+class Ranker:
+    def __init__(self, folder: Path) -> None:
+        self.release = folder.name
+        self.manifest = manifest = Manifest.read(folder)
+        self.features = manifest.features
+        self.encoder = Encoder.model_validate_json(manifest.verified(folder, ENCODER))
+        self.catalogue = Catalogue.model_validate_json(manifest.verified(folder, CATALOGUE))
+        graphs = {name: manifest.verified(folder, f"{name}.onnx") for name in GRAPHS}
+        self.networks = Networks(graphs)
+
+    @classmethod
+    def load(cls, folder: Path | str) -> Self:
+        return cls(Path(folder))
+
+    @cached_property
+    def parser(self) -> Parser:
+        return Parser(Fields.of(self.features, self.encoder))
+
+    def rank(self, body: Mapping[str, Any]) -> Ranking:
+        """The best list for the body of a `/rank` request."""
+        request = self.parser.request(body)
+        return self.search(offer_to_rank(request, self.catalogue, self.manifest.length_on))
+
+    def score(self, body: Mapping[str, Any]) -> Ranking:
+        """The click probabilities of the body's candidates, in the order given."""
+        request = self.parser.request(body)
+        return self.predict_as_given(offer_to_score(request, self.catalogue, MAX_SLOTS))
+
+    def predict_as_given(self, offer: Offer) -> Ranking:
+        """Each candidate came in where it stands, unless it names its `incoming_position`."""
+        order = np.arange(offer.length)
+        return self.predict(offer, order, np.array(offer.stated_places or order))
+
+    def predict(self, offer: Offer, chosen: Array, places: Array | None = None) -> Ranking:
+        """The click probabilities of a list that something else has chosen."""
+        if not len(chosen):
+            return NOTHING
+        shown = offer._replace(eligible=[offer.eligible[i] for i in chosen], length=len(chosen))
+        came_in = chosen if places is None else places
+        encoded = shown.encoded(self.encoder)._replace(places=came_in[None])
+        return offer.ranking(chosen, self.networks.clicks(encoded)[0])
+
+    def search(self, offer: Offer, deadline: float = math.inf) -> Ranking:
+        """Past `deadline`, a `time.monotonic()`, lists are finished without the generator."""
+        if not offer.length:
+            return NOTHING
+        offer, encoded = self._encode(offer)
+        rng = np.random.default_rng(crc32(b"".join(part.tobytes() for part in encoded[:4])))
+
+        def generate(prepared: Prepared, allow: Allow | None) -> Array:
+            prepared = prepared._replace(steps=_until(deadline, prepared.steps))
+            return propose(prepared, self.manifest.search, rng, allow)
+
+        prepared, pool = self._pool(offer, encoded, generate)
+        search = self.manifest.search
+        if time.monotonic() <= deadline:
+            return _best(offer, prepared, pool, search)
+        # No time to compare: take one of the longest, and if it may be, the incoming order.
+        rank = (pool[0] != EMPTY).sum(axis=-1).astype(float)
+        rank[len(search.margins) - 1] += 0.5 * (search.incoming_margin is not None)
+        return _best(offer, prepared, pool[:, [rank.argmax()]])
+
+    def explore(self, offer: Offer, rng: np.random.Generator, deadline: float) -> Ranking:
+        """The best list, with some slots given to chance."""
+        best = self.search(offer, deadline)
+        if not (explored := explore(offer, np.searchsorted(offer.eligible, best.order), rng)):
+            return best
+        chosen, chances = explored
+        return self.predict(offer, chosen)._replace(chances=chances)
+
+    def _encode(self, offer: Offer) -> tuple[Offer, Encoded[Array]]:
+        """Of many candidates, keep those that do best alone."""
+        encoded, search = offer.encoded(self.encoder), self.manifest.search
+        count = len(offer.eligible)
+        size = max(search.shortlist or count, 2 * offer.length)
+        if count <= size:
+            return offer, encoded
+        alone = self.networks.clicks_alone(encoded)[0]
+        kept = offer.shortlist(alone, size, incoming=search.incoming_margin is not None)
+        fewer = {f: getattr(encoded, f)[:, kept] for f in ("item_codes", "item_numbers", "places")}
+        return offer.among(kept), encoded._replace(**fewer)
+
+    def _pool(self, offer: Offer, encoded: Encoded[Array], make: Propose) -> tuple[Prepared, Array]:
+        """Lists to choose from. The longest of them keep every rule."""
+        prepared = self.networks.prepare(encoded, np.array([offer.length]))
+        pool = make(prepared, offer.rules.allow if offer.rules else None)
+        if offer.rules is None or (pool[..., -1] != EMPTY).any():
+            return prepared, pool
+        rules, fallbacks = offer.rules.fit(prepared.relevance[0])
+        if rules is not offer.rules:
+            prepared = self.networks.prepare(encoded, np.array([rules.length]))
+            pool = make(prepared, rules.allow)
+        return prepared, np.concatenate([pool, fallbacks], axis=1)
+
+
+def _best(offer: Offer, prepared: Prepared, pool: Array, search: Search | None = None) -> Ranking:
+    order, clicks = select(prepared, pool, search)
+    return offer.ranking(order[order != EMPTY], clicks[order != EMPTY])
+
+
+def _until(deadline: float, steps: Steps) -> Steps:
+    """Past the deadline, every slot gets the last scores that there was time for."""
+    latest = steps.scores
+
+    def step(state: Array, taken: Array, slot: int) -> tuple[Array, Array]:
+        nonlocal latest
+        if time.monotonic() < deadline:
+            latest, state = steps.step(state, taken, slot)
+        return latest, state
+
+    return steps._replace(step=step)

@@ -1,0 +1,80 @@
+"""A release on disk: an immutable folder of ONNX graphs and JSON, with a manifest."""
+
+import hashlib
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from evalgen.errors import EvalgenError
+from evalgen.ranking.search import Search
+from evalgen.schema.columns import Features, Strict
+
+FORMAT = 2
+MANIFEST, ENCODER, CATALOGUE = "manifest.json", "encoder.json", "catalogue.json"
+GRAPHS = ("embed", "plan", "step", "evaluate")
+
+
+class Manifest(Strict):
+    format: int = FORMAT
+    evaluator: str
+    generator: str
+    features: Features
+    usual_length: int
+    usual_lengths: dict[str, int] = {}
+    """Of the surfaces that have their own."""
+    search: Search
+    checksums: dict[str, str]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        try:
+            fields = json.loads((folder / MANIFEST).read_bytes())
+            if fields["format"] > FORMAT:
+                raise EvalgenError(
+                    f"Release {folder.name} has format {fields['format']}, and this evalgen reads "
+                    f"up to {FORMAT}. Upgrade evalgen."
+                )
+            return cls.model_validate(fields)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise _damaged(folder, MANIFEST) from error
+
+    def length_on(self, surface: str | None) -> int:
+        return self.usual_lengths.get(surface or "", self.usual_length)
+
+    def verified(self, folder: Path, name: str) -> bytes:
+        """The bytes of one of the release's files, if they are what was released."""
+        content = (folder / name).read_bytes() if (folder / name).is_file() else b""
+        if checksum(content) != self.checksums.get(name):
+            raise _damaged(folder, name)
+        return content
+
+
+class Catalogue(Strict):
+    """The last logged values of the features that are properties of an item."""
+
+    item_ids: list[str] = []
+    columns: dict[str, list[Any]] = {}
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {item_id: row for row, item_id in enumerate(self.item_ids)}
+
+    def complete(self, candidate: dict[str, Any]) -> dict[str, Any]:
+        """Fill in what a candidate leaves out. An explicit null stays missing."""
+        if self.columns.keys() <= candidate.keys():
+            return candidate
+        if (row := self.index.get(candidate["item_id"])) is None:
+            return candidate
+        return {name: values[row] for name, values in self.columns.items()} | candidate
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _damaged(folder: Path, name: str) -> EvalgenError:
+    return EvalgenError(
+        f"Release {folder.name} is damaged: {name} is missing or has changed. Restore it from a "
+        "backup, or roll back to another release."
+    )

@@ -1,0 +1,1 @@
+"""Columns and records that every layer shares. They have no behaviour beyond validation."""

@@ -1,0 +1,221 @@
+"""What a run found, as plain records. Status, reports and MLflow are all drawn from these.
+
+Gains are relative: 0.05 is 5% more than the baseline.
+"""
+
+from datetime import date, datetime
+from typing import Literal, Self
+
+from evalgen.schema.columns import Strict
+
+Verdict = Literal["passed", "failed", "insufficient"]
+RunOutcome = Literal["released", "unchanged", "held"]
+
+
+class Check(Strict):
+    name: str
+    passed: bool
+    detail: str
+
+
+class Day(Strict):
+    """One UTC day of logs. A day with faults is kept out of training and of A/B results."""
+
+    day: date
+    lists: int
+    clicks_per_list: float
+    faults: list[str]
+
+
+class Health(Strict):
+    lists: int
+    clicks: int
+    days: list[Day]
+    checks: list[Check]
+    clicked_only: bool
+    """Whether the export seems to hold only lists with a click."""
+
+    @property
+    def broken_days(self) -> list[date]:
+        return [day.day for day in self.days if day.faults]
+
+
+class SplitSize(Strict):
+    """The size of one role's dataset."""
+
+    lists: int = 0
+    rows: int = 0
+    clicks: int = 0
+    first: datetime | None = None
+    last: datetime | None = None
+
+
+class Split(Strict):
+    by: Literal["time", "hash", "time and hash"]
+    """Lists without a timestamp are split by a hash of `user_id`, else of `list_id`."""
+    train: SplitSize
+    tune: SplitSize
+    gate: SplitSize
+    folds: dict[str, int]
+    """For each A/B test in training, the member that leaves it out, or -1 if none does."""
+
+
+class Gain(Strict):
+    """A relative gain with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def error(self) -> float:
+        return (self.high - self.low) / (2 * 1.96)
+
+    def __str__(self) -> str:
+        return f"{self.value:+.1%} ({self.low:+.1%} to {self.high:+.1%})"
+
+
+class ArmResult(Strict):
+    """One arm against its test's control."""
+
+    experiment: str
+    arm: str
+    users: int
+    lists: int
+    control_users: int
+    control_lists: int
+    per_list: Gain
+    per_user: Gain
+    guardrails: dict[str, Gain | None]
+    """Per user. None where the control's total is zero, so that no relative gain exists."""
+    call: Literal["win", "loss", "mixed", "unclear"]
+    """`mixed` is a gain per list with a clear loss per user or on a guardrail."""
+    ratio_mismatch: bool
+
+
+class ABResults(Strict):
+    arms: list[ArmResult] = []
+    left_out: dict[str, str] = {}
+    """Tests, or `test / arm`, that give no result, each with the reason."""
+
+
+class Point(Strict):
+    """An arm's gains in clicks per list, beyond what a position-only model predicts."""
+
+    experiment: str
+    arm: str
+    observed: float
+    predicted: float
+    error: float
+    lists: int
+
+
+class Gate(Strict):
+    verdict: Verdict
+    reason: str
+    experiments: int
+    correlation: float | None = None
+    lower_bound: float | None = None
+    signal: float | None = None
+    slope: float | None = None
+    forecast_error: float | None = None
+    """How far predicted gains typically were from the truth, net of the tests' own noise."""
+    tests_needed: int | None = None
+    lists_per_test_needed: int | None = None
+    points: list[Point] = []
+    left_out: dict[str, str] = {}
+    coverage: list[Check] = []
+    """The kinds of effect that the tests do and do not vouch for."""
+
+    def summary(self) -> Self:
+        """Without what it says of single tests."""
+        return self.model_copy(update={"points": [], "left_out": {}})
+
+
+class Measures(Strict):
+    """None where a measure is undefined, as AUC is without a click."""
+
+    auc: float | None
+    log_loss: float
+    seq_rmse: float
+    seq_corr: float | None
+
+
+class PositionRate(Strict):
+    position: int
+    rows: int
+    observed: float
+    predicted: float
+
+
+class SurfaceMeasures(Strict):
+    lists: int
+    observed: float
+    """Clicks per list, as are those `predicted`."""
+    predicted: float
+    measures: Measures
+
+
+class Assessment(Strict):
+    """An evaluator on the held-out lists and on the A/B history."""
+
+    measures: Measures
+    position_only: Measures
+    calibration: list[PositionRate]
+    checks: list[Check]
+    gate: Gate
+    surfaces: dict[str, SurfaceMeasures] = {}
+
+
+class ReleaseCheck(Strict):
+    """The judge's view of the new ranker."""
+
+    passed: bool
+    reason: str
+    lists: int
+    whole_sets: bool = False
+    """Whether the lists' candidates were the real ones."""
+    over_logged: Gain
+    """Over the incoming order."""
+    at_worst: Gain | None = None
+    """The same, on the reading of the logs that is least kind to the ranker."""
+    over_live: Gain | None
+    surfaces: dict[str, Gain] = {}
+
+
+class LiveGain(Strict):
+    """Served users against the standing holdout."""
+
+    per_list: Gain
+    per_user: Gain
+    guardrails: dict[str, Gain | None]
+    lists: int
+    holdout_lists: int
+    clear_losses: list[str]
+    """Each outcome that is clearly worse, in words."""
+
+    def __str__(self) -> str:
+        guarded = (f"{name} per user {gain}" for name, gain in self.guardrails.items() if gain)
+        return "; ".join(
+            [f"clicks per list {self.per_list}", f"per user {self.per_user}", *guarded]
+        )
+
+
+class Evidence(Strict):
+    """One night. A step that the night did not reach is None."""
+
+    finished: datetime
+    outcome: RunOutcome
+    reason: str
+    release: str | None
+    """What is live after this night."""
+    validated: bool
+    health: Health
+    ab: ABResults
+    live_gain: LiveGain | None
+    gate: Gate
+    split: Split
+    evaluator: str | None
+    assessment: Assessment | None
+    champion_check: Check | None
+    release_check: ReleaseCheck | None

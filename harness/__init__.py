@@ -1,0 +1,1 @@
+"""What tests and benchmarks both set up: projects, servers and simulated evidence."""
