@@ -1,15 +1,18 @@
-"""The one way to store derived things: write aside, rename, skip if present."""
+"""The one way to store things: write aside and rename, and derive only what is missing."""
 
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel
 from pydantic_core import to_json
+
+from evalgen.errors import EvalgenError
 
 Result = TypeVar("Result", bound=BaseModel)
 
@@ -29,19 +32,13 @@ def code_version() -> str:
 def derive(parent: Path, inputs: object, build: Callable[[Path], object]) -> Path:
     """The folder under `parent` that `build` fills from `inputs`, built only if it is missing.
 
-    A crash leaves a `.partial` folder and never a half-filled result. The caller holds the
-    lock that guards `parent`.
+    The caller holds the lock that guards `parent`.
     """
     folder = parent / fingerprint(inputs, code_version())
     if not folder.exists():
-        aside = folder.with_suffix(".partial")
-        shutil.rmtree(aside, ignore_errors=True)
-        aside.mkdir(parents=True)
-        build(aside)
-        for path in [*aside.rglob("*"), aside]:
-            flush(path)
-        aside.rename(folder)
-        flush(parent)
+        with written_aside(folder) as aside:
+            aside.mkdir()
+            build(aside)
     return folder
 
 
@@ -79,14 +76,38 @@ def discard(folder: Path) -> None:
     shutil.rmtree(folder.rename(folder.with_suffix(".partial")))
 
 
+@contextmanager
+def written_aside(path: Path) -> Iterator[Path]:
+    """Where to make a file or a folder, which takes the name `path` when the block ends well.
+
+    Readers see all of it or none, also after a power cut or on a full disk. A file replaces an
+    older one; a folder must be new. A crash leaves a hidden `.partial`, which the next try clears.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    aside = path.with_name(f".{path.name}.partial")
+    _remove(aside)
+    try:
+        yield aside
+        for written in [*aside.rglob("*"), aside]:
+            flush(written)
+        aside.replace(path)
+    finally:
+        _remove(aside)
+    flush(path.parent)
+
+
 def write_atomically(file: Path, text: str) -> None:
-    """Readers see the old text or the new, also after a crash or on a full disk."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    aside = file.with_name(f"{file.name}.partial")
-    aside.write_text(text, encoding="utf-8")
-    flush(aside)
-    aside.replace(file)
-    flush(file.parent)
+    with written_aside(file) as aside:
+        aside.write_text(text, encoding="utf-8")
+
+
+def refuse_newer(what: object, found: int, supported: int) -> None:
+    """Stop before reading something that a later evalgen stored, whose meaning may differ."""
+    if found > supported:
+        raise EvalgenError(
+            f"{what} has format {found}, and this evalgen reads up to format {supported}. "
+            "Upgrade evalgen; nothing in it has been changed."
+        )
 
 
 def flush(path: Path) -> None:
@@ -96,3 +117,10 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -3,7 +3,6 @@
 import gzip
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from io import BufferedIOBase
 from pathlib import Path
 from typing import IO, cast
 
@@ -11,6 +10,7 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from evalgen.errors import EvalgenError
+from evalgen.store import written_aside
 
 _FORMULA = r"^\s*[-+=@]|^[\t\r]"
 _NUMBER = r"^[-+]?[\d.,]+([eE][-+]?\d+)?$"
@@ -54,15 +54,12 @@ def check_output(path: Path) -> None:
 def write_table(pieces: Iterable[pl.DataFrame], path: Path) -> None:
     """Write one or more frames with the same columns. The file appears whole or not at all."""
     check_output(path)
-    aside = path.with_name(f".{path.name}.partial")
     zipped = path.suffix.lower() == ".gz"
-    try:
-        file: BufferedIOBase = gzip.open(aside, "wb", 6) if zipped else aside.open("wb")  # noqa: SIM115
-        with file:
-            _WRITERS[_suffix(path)](iter(pieces), cast(IO[bytes], file))
-        aside.replace(path)
-    finally:
-        aside.unlink(missing_ok=True)
+    with (
+        written_aside(path) as aside,
+        gzip.open(aside, "wb", 6) if zipped else aside.open("wb") as file,
+    ):
+        _WRITERS[_suffix(path)](iter(pieces), cast(IO[bytes], file))
 
 
 def _suffix(path: Path) -> str:

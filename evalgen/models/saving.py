@@ -7,8 +7,8 @@ from typing import Generic, Self, TypeVar
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from evalgen.errors import EvalgenError
 from evalgen.schema.columns import Strict
+from evalgen.store import refuse_newer
 
 FORMAT = 2
 """Raise it when a card's fields or a network's weights change their meaning."""
@@ -34,11 +34,7 @@ class Model(nn.Module, Generic[C]):
     @classmethod
     def load(cls, folder: Path | str) -> Self:
         fields = json.loads(Path(folder, CARD).read_bytes())
-        if fields.get("format", FORMAT) > FORMAT:
-            raise EvalgenError(
-                f"The model in {folder} has format {fields['format']}, and this evalgen reads up "
-                f"to {FORMAT}. Upgrade evalgen."
-            )
+        refuse_newer(f"The model in {folder}", fields.get("format", FORMAT), FORMAT)
         if "blueprint" in fields:
             fields["data_info"] = fields.pop("blueprint")
         model = cls(cls.card_type.model_validate(fields))

@@ -9,6 +9,7 @@ from typing import Any, Self
 from evalgen.errors import EvalgenError
 from evalgen.ranking.search import Search
 from evalgen.schema.columns import Features, Strict
+from evalgen.store import refuse_newer
 
 FORMAT = 2
 MANIFEST, ENCODER, CATALOGUE = "manifest.json", "encoder.json", "catalogue.json"
@@ -30,11 +31,7 @@ class Manifest(Strict):
     def read(cls, folder: Path) -> Self:
         try:
             fields = json.loads((folder / MANIFEST).read_bytes())
-            if fields["format"] > FORMAT:
-                raise EvalgenError(
-                    f"Release {folder.name} has format {fields['format']}, and this evalgen reads "
-                    f"up to {FORMAT}. Upgrade evalgen."
-                )
+            refuse_newer(f"Release {folder.name}", fields["format"], FORMAT)
             return cls.model_validate(fields)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise _damaged(folder, MANIFEST) from error

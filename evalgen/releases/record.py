@@ -16,7 +16,7 @@ from evalgen.errors import EvalgenError
 from evalgen.project import Project
 from evalgen.schema.columns import explain
 from evalgen.schema.evidence import Evidence, Gain, Gate, LiveGain, Measures, RunOutcome
-from evalgen.store import write_atomically
+from evalgen.store import refuse_newer, write_atomically
 
 FORMAT = 1
 
@@ -100,11 +100,7 @@ class Record(BaseModel):
             return cls(name=f"{stem or 'project'}-{secrets.token_hex(3)}")
         try:
             content = json.loads(file.read_bytes())
-            if (written := _Versioned.model_validate(content).format) > FORMAT:
-                raise EvalgenError(
-                    f"{file} has format {written}, and this version of evalgen reads format "
-                    f"{FORMAT}. Upgrade evalgen."
-                )
+            refuse_newer(file, _Versioned.model_validate(content).format, FORMAT)
             return cls.model_validate(content)
         except ValueError as error:
             cause = explain(error) if isinstance(error, ValidationError) else error

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from evalgen.models.network import Ensemble
-from evalgen.store import flush
+from evalgen.store import written_aside
 from evalgen.training.optimiser import Optimiser
 
 MOST_OWED = 0.2
@@ -59,10 +59,8 @@ class Fitting:
         tensors = self._weights() | self.optimiser.state()
         tensors["best_loss"] = torch.tensor(self.best_loss, dtype=torch.float64)
         tensors["last_gain"] = torch.tensor(self.last_gain)
-        aside = checkpoint.with_suffix(".partial")
-        save_file(tensors, aside)
-        flush(aside)
-        aside.replace(checkpoint)
+        with written_aside(checkpoint) as aside:
+            save_file(tensors, aside)
 
     def load(self, checkpoint: Path) -> None:
         tensors = load_file(checkpoint)

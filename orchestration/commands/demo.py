@@ -12,7 +12,7 @@ from evalgen.errors import EvalgenError
 from evalgen.progress import say
 from evalgen.project import SETTINGS_FILE, Project
 from evalgen.releases.record import Record, now
-from evalgen.store import write_atomically
+from evalgen.store import write_atomically, written_aside
 from orchestration.commands.nightly import run_night
 
 if TYPE_CHECKING:
@@ -62,16 +62,14 @@ def _make_project(folder: Path, world: "World") -> Project:
         write_atomically(folder / SETTINGS_FILE, f"{MARK}\n{features}")
     project = Project.find(folder)
     with project.locked():
-        if not any(project.logs.glob("*")):
+        if not any(project.logs.glob("[!.]*")):
             say(f"Simulating {LISTS:,} lists, with a history of A/B tests.")
             rows = simulate_logs(world, LISTS, days=DAYS)
             # The same logs every time, moved so that they end at the last midnight.
             end = now().replace(hour=0, minute=0, second=0, microsecond=0)
             shift = end - timedelta(DAYS) - rows[0, "timestamp"]
-            aside = project.state / "simulated.partial"
-            rows.with_columns(rows["timestamp"] + shift).write_parquet(aside)
-            project.logs.mkdir(exist_ok=True)
-            aside.replace(project.logs / "simulated.parquet")
+            with written_aside(project.logs / "simulated.parquet") as aside:
+                rows.with_columns(rows["timestamp"] + shift).write_parquet(aside)
     return project
 
 

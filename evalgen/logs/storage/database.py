@@ -8,7 +8,7 @@ from evalgen.logs import sql
 from evalgen.logs.parsing.schema import SQL_TYPES, Schema
 from evalgen.logs.storage.index import INDEX_FILE, Index
 from evalgen.progress import say
-from evalgen.store import fingerprint, flush
+from evalgen.store import fingerprint, refuse_newer, written_aside
 
 DATABASE_FILE, COPIES, UNLISTED = "warehouse.duckdb", "copies", "unlisted"
 FORMAT = 3
@@ -33,7 +33,7 @@ def open_database(folder: Path, schema: Schema, memory_mb: int) -> sql.Database:
     else:
         with ExitStack() as closing:
             db = closing.enter_context(sql.connect(file, memory_mb))
-            _refuse_newer(db, file)
+            refuse_newer(file, sql.one(db, "SELECT format FROM meta"), FORMAT)
             own = Index.of(db)
             if index is None or index.saves > own.saves:
                 _set_aside_unlisted(folder, index or own)
@@ -130,14 +130,6 @@ def _joined(db: sql.Database, rows: str, table: str, key: str, known: list[str])
     return f"(SELECT r.* REPLACE ({filled}) FROM {rows} r {join})"
 
 
-def _refuse_newer(db: sql.Database, file: Path) -> None:
-    if (found := sql.one(db, "SELECT format FROM meta")) > FORMAT:
-        raise EvalgenError(
-            f"{file} has format {found}, and this evalgen reads up to format {FORMAT}. "
-            "Upgrade evalgen; the warehouse has not been changed."
-        )
-
-
 def _set_aside_unlisted(folder: Path, index: Index | None) -> None:
     """With one of the two records lost, a copy that the other lacks may not be a leftover."""
     listed = index.copies if index else set()
@@ -167,17 +159,15 @@ def _derived_from(db: sql.Database, schema: Schema) -> str:
 
 def _replace(file: Path, schema: Schema, index: Index) -> None:
     """Swap in a new file with only what is kept. Unlike DELETE, that leaves no erased bytes."""
-    aside = file.with_suffix(".partial")
-    for leftover in (aside, Path(f"{aside}.wal"), Path(f"{file}.wal")):
-        leftover.unlink(missing_ok=True)
-    with sql.connect(aside) as db:
-        with sql.transaction(db):
-            create_tables(db, schema)
-            index.load_into(db)
-        db.execute("UPDATE meta SET derived_from = ?", [_derived_from(db, schema)])
-        db.execute("CHECKPOINT")
-    aside.replace(file)
-    flush(file.parent)
+    with written_aside(file) as aside:
+        for database in (aside, file):
+            Path(f"{database}.wal").unlink(missing_ok=True)
+        with sql.connect(aside) as db:
+            with sql.transaction(db):
+                create_tables(db, schema)
+                index.load_into(db)
+            db.execute("UPDATE meta SET derived_from = ?", [_derived_from(db, schema)])
+            db.execute("CHECKPOINT")
 
 
 def _script(name: str) -> str:
