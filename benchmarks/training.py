@@ -173,7 +173,7 @@ def default_seconds(workload: Workload, shards: Shards, loss: float) -> float:
     evaluator = untrained_evaluator(shards.train, workload.features, settings)
     train = Lists(shards.train, evaluator.encoder)
     fitting = start_fitting(evaluator.ensemble, train)
-    for step in descend(fitting, train, settings, seed=0, last=MOST_STEPS):
+    for step, _ in descend(fitting, train, settings, seed=0, last=MOST_STEPS):
         if step % TESTED_EVERY == 0:
             evaluator.ensemble, seconds = fitting.settled_average(), time.process_time() - start
             if log_loss(shards.test["click"], evaluator.predict(shards.test)) <= loss:

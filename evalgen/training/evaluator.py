@@ -26,7 +26,8 @@ def train_evaluator(
     torch.manual_seed(settings.seed)
     evaluator = untrained_evaluator(train, features, settings.evaluator, control)
     lists = Lists(train, evaluator.encoder), Lists(tune, evaluator.encoder)
-    fit(evaluator.ensemble.to(best_device()), *lists, settings.evaluator, settings.seed)
+    ensemble = evaluator.ensemble.to(best_device())
+    evaluator.curves = fit(ensemble, *lists, settings.evaluator, settings.seed)
     return evaluator.cpu()
 
 

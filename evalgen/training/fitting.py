@@ -1,14 +1,17 @@
 """All that changes while a network is fitted, and its checkpoint."""
 
 import copy
+import json
 import math
 from pathlib import Path
 
 import torch
+from pydantic import TypeAdapter
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from evalgen.models.curves import Curves
 from evalgen.models.network import Ensemble
 from evalgen.store import written_aside
 from evalgen.training.optimiser import Optimiser
@@ -30,6 +33,7 @@ class Fitting:
         self.best_loss = math.inf
         self.last_gain = 0
         """The step at which the loss last fell by more than a trifle."""
+        self.curves: Curves = {}
 
     def update_average(self, share: float) -> None:
         """Large tables wait until they are owed much, so that a step does not cost a table."""
@@ -50,6 +54,10 @@ class Fitting:
             self.best_loss = loss
             self.kept = [p.detach().clone() for p in self.average.parameters()]
 
+    def record(self, step: int, measures: dict[str, float]) -> None:
+        for name, value in measures.items():
+            self.curves.setdefault(name, []).append((step, value))
+
     def finish(self) -> None:
         for parameter, value in zip(self.ensemble.eval().parameters(), self.kept, strict=True):
             parameter.detach().copy_(value)
@@ -60,7 +68,7 @@ class Fitting:
         tensors["best_loss"] = torch.tensor(self.best_loss, dtype=torch.float64)
         tensors["last_gain"] = torch.tensor(self.last_gain)
         with written_aside(checkpoint) as aside:
-            save_file(tensors, aside)
+            save_file(tensors, aside, {"curves": json.dumps(self.curves)})
 
     def load(self, checkpoint: Path) -> None:
         tensors = load_file(checkpoint)
@@ -68,6 +76,8 @@ class Fitting:
             weight.copy_(tensors[name])
         self.optimiser.restore(tensors)
         self.best_loss, self.last_gain = float(tensors["best_loss"]), int(tensors["last_gain"])
+        with safe_open(checkpoint, "pt") as file:
+            self.curves = TypeAdapter(Curves).validate_json(file.metadata()["curves"])
 
     @torch.no_grad()
     def _move_average(self, share: float, *, sparse: bool) -> None:

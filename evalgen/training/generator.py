@@ -47,7 +47,7 @@ def train_generator(
     if policy.meaning == "clicks":
         assert isinstance(policy, ListModel)
         alike = settings.evaluator.model_copy(update={"name": name})
-        fit(
+        generator.curves = fit(
             Ensemble(data_info, [policy]).to(best_device()),
             lists,
             tuning,
@@ -55,11 +55,11 @@ def train_generator(
             settings.seed,
         )
     elif policy.meaning == "logits":
-        reinforce(policy, evaluator, lists, steps, rng)
+        generator.curves = reinforce(policy, evaluator, lists, steps, rng)
     elif from_clicks:
-        learn_values(policy, logged(evaluator, lists, rng), steps)
+        generator.curves = learn_values(policy, logged(evaluator, lists, rng), steps)
     else:
-        learn_values(policy, simulated(policy, evaluator, lists, rng), steps)
+        generator.curves = learn_values(policy, simulated(policy, evaluator, lists, rng), steps)
     search = choose_search(generator, evaluator, real or tuning or lists)
     generator.card = generator.card.model_copy(update={"search": search})
     evaluator.cpu()

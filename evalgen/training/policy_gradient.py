@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from evalgen.models.curves import Curves, curves_of
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import observe, prepared
 from evalgen.models.layers import real_items
@@ -22,10 +23,11 @@ ENTROPY = 0.02
 
 def reinforce(
     policy: Policy, evaluator: Evaluator, train: Lists, steps: int, rng: np.random.Generator
-) -> None:
+) -> Curves:
     """Sample several lists for each request, and favour those that beat their siblings."""
     optimiser = Optimiser(policy, Learning(RATE))
     request_batches = train.request_batches(SLOTS, rng)
+    measures = []
     for step in progress(range(steps), "Training the generator"):
         offer = next(request_batches)
         observation = observe(evaluator, offer.encoded, offer.lengths)
@@ -43,6 +45,9 @@ def reinforce(
         entropy = -(log_chances.exp() * log_chances).sum(-1) * filled
         gain = advantage / (advantage.std() + 1e-6) * log_chance.sum(-1) + ENTROPY * entropy.sum(-1)
         optimiser.step(-gain.mean(), pace=min(1, (step + 1) / 10, 2 * (1 - step / steps)))
+        by_slot = float(entropy.detach()[filled].mean())
+        measures.append({"reward": float(clicks.mean()), "entropy": by_slot})
+    return curves_of(measures)
 
 
 def still_free(order: Tensor, real: Tensor) -> Tensor:

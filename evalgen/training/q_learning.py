@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from evalgen.models.curves import Curves, curves_of
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import observe, prepared
 from evalgen.models.layers import real_items
@@ -37,18 +38,21 @@ class Episodes(NamedTuple):
     rewards: Tensor
 
 
-def learn_values(policy: Policy, episodes: Iterator[Episodes], steps: int) -> None:
+def learn_values(policy: Policy, episodes: Iterator[Episodes], steps: int) -> Curves:
     """Move each choice's score towards its reward plus a delayed copy's best next score."""
     optimiser, target = Optimiser(policy, Learning(RATE)), copy.deepcopy(policy)
     age = np.clip(steps // TARGET_COPIES, 1, LONGEST_TARGET_AGE)
+    measures = []
     for step in progress(range(steps), "Training the generator"):
         if step % age == 0:
             target.load_state_dict(policy.state_dict())
         observation, order, rewards = batch = next(episodes)
         scores = policy.replay(policy.plan(observation), order)
         chosen = scores.gather(-1, order.clamp(min=0)[..., None])[..., 0]
-        errors = (rewards + best_next(target, batch) - chosen)[order != EMPTY]
-        optimiser.step(errors.square().mean(), pace=min(1, (step + 1) / 10, 2 * (1 - step / steps)))
+        loss = (rewards + best_next(target, batch) - chosen)[order != EMPTY].square().mean()
+        optimiser.step(loss, pace=min(1, (step + 1) / 10, 2 * (1 - step / steps)))
+        measures.append({"loss": loss.item(), "reward": rewards.sum(-1).mean().item()})
+    return curves_of(measures)
 
 
 @torch.no_grad()

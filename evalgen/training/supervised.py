@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from evalgen.models.curves import Curves, thinned
 from evalgen.models.hardware import device_of, one_thread
 from evalgen.models.network import Batch, Ensemble
 from evalgen.progress import progress
@@ -33,7 +34,7 @@ def fit(
     settings: EvaluatorSettings,
     seed: int,
     checkpoint: Path | None = None,
-) -> None:
+) -> Curves:
     """Train until the loss on `tune` stops falling, and keep the best weights.
 
     What is checked and kept is a running average of the weights, which is free of the noise of
@@ -48,30 +49,48 @@ def fit(
     if checkpoint and checkpoint.exists():
         fitting.load(checkpoint)
     steps = descend(fitting, train, settings, seed, last)
-    for step in progress(steps, f"Training {settings.name}", last - fitting.optimiser.steps):
+    losses = []
+    for step, loss in progress(steps, f"Training {settings.name}", last - fitting.optimiser.steps):
+        losses.append(loss)
         if step % interval == 0 or step == last:
-            average = fitting.settled_average()
-            fitting.keep_if_best(held_out_loss(average, tune, settings) if tune else -step)
+            measures = _measures(fitting.settled_average(), losses, train, tune, settings)
+            losses.clear()
+            fitting.record(step, measures)
+            fitting.keep_if_best(measures.get("tune_loss", -step))
             if step - fitting.last_gain >= PATIENCE * interval:
                 break
             if checkpoint and train.workers.rank == 0:
                 fitting.save(checkpoint)
     fitting.finish()
     if tune and ensemble.settle(_every_batch(ensemble, train), train.workers.add_up):
-        _refine(ensemble, train, settings, seed, min(2 * epoch, REFINING_STEPS))
+        losses = _refine(ensemble, train, settings, seed, min(2 * epoch, REFINING_STEPS))
+        measures = _measures(ensemble, losses, train, tune, settings)
+        fitting.record(fitting.optimiser.steps + len(losses), measures)
+    return thinned(fitting.curves)
+
+
+def _measures(
+    ensemble: Ensemble, losses: list[Tensor], train: Lists, tune: Lists, settings: EvaluatorSettings
+) -> dict[str, float]:
+    """The mean of the latest steps' `losses` over all workers, and the loss on `tune`."""
+    own = float(torch.stack(losses).mean())
+    measures = {"train_loss": train.workers.total(own) / train.workers.size}
+    if tune:
+        measures["tune_loss"] = held_out_loss(ensemble, tune, settings)
+    return measures
 
 
 def _refine(
     ensemble: Ensemble, train: Lists, settings: EvaluatorSettings, seed: int, steps: int
-) -> None:
+) -> list[Tensor]:
     """Training stops when the ids begin to overfit, and list effects are then still too small."""
     gently = ensemble.learning._replace(rate=ensemble.learning.rate / 2)
     fitting = Fitting(ensemble, Optimiser(ensemble.train(), gently, train.lists * ensemble.size))
-    for _ in descend(fitting, train, settings, seed + 1, steps):
-        pass
+    losses = [loss for _, loss in descend(fitting, train, settings, seed + 1, steps)]
     fitting.settled_average()
     fitting.keep_if_best(0)  # Too few weights are left to overfit, so the last are kept.
     fitting.finish()
+    return losses
 
 
 def start_fitting(ensemble: Ensemble, train: Lists) -> Fitting:
@@ -84,17 +103,18 @@ def start_fitting(ensemble: Ensemble, train: Lists) -> Fitting:
 
 def descend(
     fitting: Fitting, train: Lists, settings: EvaluatorSettings, seed: int, last: int
-) -> Iterator[int]:
-    """Take the steps that remain up to the `last`, and yield the number of each."""
+) -> Iterator[tuple[int, Tensor]]:
+    """Take the steps that remain up to the `last`, and yield the number and the loss of each."""
     ensemble, done = fitting.ensemble, fitting.optimiser.steps
     objective = train.workers.in_step(_Objective(ensemble, settings, train.lists * ensemble.size))
     rng = np.random.default_rng([seed, train.workers.rank])
     epochs = (train.batches(_batch_size(train), device_of(ensemble), rng) for _ in count())
     for step, batch in enumerate(islice(chain.from_iterable(epochs), done, last), done + 1):
-        fitting.optimiser.step(objective(batch), pace=min(1, step / 20))
+        penalised, loss = objective(batch)
+        fitting.optimiser.step(penalised, pace=min(1, step / 20))
         if step % 4 == 0 or step == last:
             fitting.update_average(1 / (1 + step / AVERAGED))
-        yield step
+        yield step, loss
 
 
 def _every_batch(ensemble: Ensemble, train: Lists) -> Iterator[Batch]:
@@ -119,9 +139,10 @@ class _Objective(nn.Module):
         super().__init__()
         self.ensemble, self.settings, self.examples = ensemble, settings, examples
 
-    def forward(self, batch: list[Batch]) -> Tensor:
+    def forward(self, batch: list[Batch]) -> tuple[Tensor, Tensor]:
+        """The mean loss of a list, with the penalty and without."""
         losses = torch.cat([_losses(self.ensemble, piece, self.settings) for piece in batch])
-        return losses.mean() + self.ensemble.penalty() / self.examples
+        return losses.mean() + self.ensemble.penalty() / self.examples, losses.mean().detach()
 
 
 @torch.no_grad()

@@ -36,7 +36,7 @@ def work(folder: Path) -> None:
             f"{train.lists} lists are too few for {workers.size} workers. Use fewer."
         )
     ensemble = evaluator.ensemble.to(best_device())
-    fit(ensemble, train, tune, job.card.settings, job.seed, folder / CHECKPOINT)
+    evaluator.curves = fit(ensemble, train, tune, job.card.settings, job.seed, folder / CHECKPOINT)
     checksum = sum(float(weight.detach().double().abs().sum()) for weight in ensemble.parameters())
     if not math.isclose(workers.total(checksum), workers.size * checksum, rel_tol=1e-5):
         raise EvalgenError("The workers' weights differ. Install the same packages on every node.")

@@ -50,10 +50,12 @@ def test_two_nodes_resume_after_a_kill_and_match_one_worker(trial, monkeypatch):
     assert together.ensemble.item.table.sparse
     torch.testing.assert_close(together.ensemble.counts.totals, alone.ensemble.counts.totals)
     assert trial.quality(together)[0] == pytest.approx(trial.quality(alone)[0], rel=0.01)
+    for name in ("train_loss", "tune_loss"):
+        assert together.curves[name][-1][1] == pytest.approx(alone.curves[name][-1][1], rel=0.05)
     assert not any(trial.checkpoints.iterdir())
 
 
-def test_resuming_gives_the_weights_of_an_unbroken_run(trial, tmp_path):
+def test_resuming_gives_the_weights_and_curves_of_an_unbroken_run(trial, tmp_path):
     train, tune, features, settings = trial.lesson
     checkpoint = tmp_path / "checkpoint"
 
@@ -64,8 +66,8 @@ def test_resuming_gives_the_weights_of_an_unbroken_run(trial, tmp_path):
         # A real run resumes with its own seed, which gives it the same fixed projections.
         model.ensemble.directions.basis.normal_(generator=torch.Generator().manual_seed(0))
         lists = Lists(train[1:], model.encoder), Lists(tune, model.encoder)
-        fit(model.ensemble, *lists, shorter, 0, checkpoint)
-        return dict(model.named_parameters())
+        curves = fit(model.ensemble, *lists, shorter, 0, checkpoint)
+        return dict(model.named_parameters()), curves
 
     fitted(0, 5, checkpoint)
     assert saved_step(checkpoint) == 40
