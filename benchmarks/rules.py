@@ -15,8 +15,8 @@ import typer
 
 from benchmarks.peers import Trees
 from evalgen.features.arrays import Array
-from evalgen.ranking.offer import offer_to_rank
 from evalgen.ranking.ranker import Ranker
+from evalgen.ranking.task import task_to_rank
 from evalgen.settings.training import TrainingSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs
 from evalgen.simulation.truth import fresh_requests
@@ -52,10 +52,8 @@ def compare(name: str, lists: int) -> None:
         bodies = [
             b | {"rules": rules(b["candidates"][-1]["item_id"])} for b in world.bodies(requests)
         ]
-        offers = [
-            offer_to_rank(body, ranker.catalogue, ranker.manifest.length_on) for body in bodies
-        ]
-        sorted_by_trees = [offer.arranged(row) for offer, row in zip(offers, scores, strict=True)]
+        tasks = [task_to_rank(body, ranker.catalogue, ranker.manifest.length_on) for body in bodies]
+        sorted_by_trees = [task.arranged(row) for task, row in zip(tasks, scores, strict=True)]
         theirs = true_clicks(world, requests, sorted_by_trees)
         ours = true_clicks(world, requests, [ranker.rank(body).order for body in bodies])
         gains = (ours - theirs) / theirs.mean()

@@ -96,7 +96,7 @@ def stages(root: Path, size: tuple[int, int], seconds: float) -> dict[str, float
     answers = [deployment.answer(deployment.parser.request(body), RANKED, "id") for body in sent]
     calls = {
         "parsing": lambda i: deployment.parser.request(sent[i]),
-        "encoding": lambda i: answers[i].offer.encoded(deployment.live.encoder),
+        "encoding": lambda i: answers[i].task.encoded(deployment.live.encoder),
         "search": lambda i: deployment.serve(sent[i], logged=False),
         "logging": lambda i: journal.served(answers[i]),
         "metrics": lambda i: metrics.count(answers[i]),

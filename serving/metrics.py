@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from evalgen.features.encoder import TREATED, Side
+from evalgen.features.encoder import TREATED, FeatureGroup
 from evalgen.features.kinds import Category
 from evalgen.ranking.decision import Decision
 from evalgen.ranking.request import Body
@@ -30,12 +30,12 @@ def count(decision: Decision) -> None:
     if decision.late:
         faults.labels("deadline").inc()
     if decision.ranker:
-        context = {"surface": decision.offer.surface} | decision.offer.context
+        context = {"surface": decision.task.surface} | decision.task.context
         _count_values(decision.ranker.encoder.context, [context])
-        _count_values(decision.ranker.encoder.item, decision.offer.candidates)
+        _count_values(decision.ranker.encoder.item, decision.task.candidates)
 
 
-def _count_values(side: Side, records: Sequence[Body]) -> None:
+def _count_values(side: FeatureGroup, records: Sequence[Body]) -> None:
     for column in (column for column in side.columns if column.name != TREATED):
         name = column.name
         sent = [record.get(name) for record in records]

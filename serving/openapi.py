@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
 from evalgen.ranking.deployment import Deployment
-from evalgen.ranking.request import Body, Form
+from evalgen.ranking.request import Body, FieldType
 from evalgen.ranking.traffic import Traffic
 
 # BentoML's own page loads a tag manager from another host.
@@ -111,7 +111,7 @@ def example_request(deployment: Deployment) -> Body:
     }
 
 
-def _example(form: Form) -> Any:
+def _example(form: FieldType) -> Any:
     """An invented vector would teach its length to the next ingest."""
     return {"category": "a", "number": 0.5, "tags": ["a", "b"], "vector": None}[form.kind]
 

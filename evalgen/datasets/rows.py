@@ -10,8 +10,8 @@ import polars as pl
 
 from evalgen.datasets.slots import laid_out, locate, treated
 from evalgen.features.arrays import MISSING, Array, Encoded
-from evalgen.features.encoder import Encoder, Side
-from evalgen.features.kinds import Column, Number
+from evalgen.features.encoder import Encoder, FeatureGroup
+from evalgen.features.kinds import Feature, Number
 from evalgen.ranking.ranker import Ranker
 
 PREDICTED_ROWS = 4096
@@ -92,8 +92,8 @@ def predict(rows: pl.DataFrame, ranker: Ranker) -> Array:
     return predict_rows(rows, ranker.encoder, ranker.networks.clicks)
 
 
-def _encode(rows: pl.DataFrame, side: Side) -> tuple[Array, Array]:
-    def encode_column(column: Column) -> Array:
+def _encode(rows: pl.DataFrame, side: FeatureGroup) -> tuple[Array, Array]:
+    def encode_column(column: Feature) -> Array:
         if column.name not in rows.columns:
             return column.encode([None]).repeat(rows.height, axis=0)
         values = rows[column.name].alias("value")

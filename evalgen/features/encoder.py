@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evalgen.features.arrays import Array, Encoded
-from evalgen.features.kinds import Category, Coded, Column, Number, Tags, Vector
+from evalgen.features.kinds import Category, Coded, Feature, Number, Tags, Vector
 from evalgen.features.surfaces import Surface
 from evalgen.schema.columns import MAX_SLOTS, Features, Strict
 
@@ -18,10 +18,10 @@ Its places are not the caller's, so the features of its items say more than they
 """
 
 
-class Side(Strict):
+class FeatureGroup(Strict):
     """The columns that describe the context, or those that describe an item. The id is first."""
 
-    columns: list[Column]
+    columns: list[Feature]
 
     @cached_property
     def coded(self) -> list[Category | Tags]:
@@ -31,13 +31,13 @@ class Side(Strict):
     def numeric(self) -> list[Number | Vector]:
         return [column for column in self.columns if isinstance(column, Number | Vector)]
 
-    def span(self, column: Column) -> slice:
+    def span(self, column: Feature) -> slice:
         """Where a column lies among the codes, or among the numbers."""
-        group: Sequence[Column] = self.coded if isinstance(column, Coded) else self.numeric
+        group: Sequence[Feature] = self.coded if isinstance(column, Coded) else self.numeric
         start = sum(other.width for other in group[: group.index(column)])
         return slice(start, start + column.width)
 
-    def encode(self, encode_column: Callable[[Column], Array]) -> tuple[Array, Array]:
+    def encode(self, encode_column: Callable[[Feature], Array]) -> tuple[Array, Array]:
         """Codes and numbers. A constant last number keeps the array from being empty."""
         codes = np.concatenate([encode_column(column) for column in self.coded], axis=1)
         numbers = [*map(encode_column, self.numeric), np.ones((len(codes), 1), np.float32)]
@@ -45,8 +45,8 @@ class Side(Strict):
 
 
 class Encoder(Strict):
-    context: Side
-    item: Side
+    context: FeatureGroup
+    item: FeatureGroup
     new_users: float = 0
     """The share of coming requests whose user the training lists will not hold."""
     surfaces: list[Surface] = []
@@ -97,5 +97,5 @@ class Encoder(Strict):
 _ANY_SURFACE = Surface(name=None, usual_length=MAX_SLOTS, positions=[*range(1, MAX_SLOTS + 1)])
 
 
-def _from_records(records: Sequence[dict[str, Any]]) -> Callable[[Column], Array]:
+def _from_records(records: Sequence[dict[str, Any]]) -> Callable[[Feature], Array]:
     return lambda column: column.encode([record.get(column.name) for record in records])

@@ -97,7 +97,7 @@ class Vector(Strict):
         return _standard(raw, np.array(self.centre), self.scale, limit=8).astype(np.float32)
 
 
-Column = Annotated[Category | Tags | Number | Vector, Field(discriminator="kind")]
+Feature = Annotated[Category | Tags | Number | Vector, Field(discriminator="kind")]
 
 
 def _standard(raw: Array, centre: Array | float, scale: float, limit: float) -> Array:

@@ -69,5 +69,5 @@ def _owners(table: RawTable, path: str) -> tuple[str, str]:
         user, lists = table.named("user"), [table.named("ranking"), table.named("id")]
     elif role_of(PurePath(path), table.settings) == "users":
         user = user or table.named("id")
-    ids = ", ".join((cell or RawColumn("NULL")).text for cell in lists)
+    ids = ", ".join((raw or RawColumn("NULL")).text for raw in lists)
     return (user or RawColumn("NULL")).text, f"coalesce({ids})"

@@ -3,9 +3,9 @@
 import re
 import unicodedata
 
-from evalgen.settings.logs import Column
+from evalgen.settings.logs import LogColumn
 
-_USUAL: dict[Column, str] = {
+_USUAL: dict[LogColumn, str] = {
     "list_id": "list_id request_id ranking_id slate_id search_id srch_id serp_id req_id "
     "recommendation_id page_view_id impression_id query_id qid ranking request slate list",
     "position": "position positions rank ranks pos slot item_position item_rank display_position "

@@ -34,7 +34,7 @@ def quarantined_rows(warehouse: Warehouse) -> pl.DataFrame:
     parts = [pl.DataFrame(schema={REASON_COLUMN: pl.String})]
     for file, path in db.execute(files).fetchall():
         table = warehouse.archive.table_of(file)
-        own = {name: cell.text for name, cell in table.own if not name.startswith("quarantine_")}
+        own = {name: raw.text for name, raw in table.own if not name.startswith("quarantine_")}
         rows = db.sql(f"""
             SELECT reason, {sql.text(path)}, _line, to_json(_fields)::VARCHAR,
                 {", ".join(own.values())}

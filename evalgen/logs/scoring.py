@@ -71,11 +71,11 @@ def _by_line(log: LoadedLog, scored: Iterator[pl.DataFrame]) -> NDArray[np.float
 
 def _own_rows(log: LoadedLog, by_line: NDArray[np.float32]) -> Iterator[pl.DataFrame]:
     """The copy under its own header. Text that was read as numbers becomes numbers again."""
-    kinds = {cell.sql: log.schema.rows[name] for name, cell in log.projection.cells.items()}
+    kinds = {raw.sql: log.schema.rows[name] for name, raw in log.projection.columns.items()}
     file, columns, uses = log.table.copy.file, [], Counter[str]()
-    for n, (name, cell) in enumerate(log.table.own):
-        is_numeric = kinds.get(cell.sql) in ("position", "place", "click", "number")
-        is_numeric &= cell.type == "VARCHAR"
+    for n, (name, raw) in enumerate(log.table.own):
+        is_numeric = kinds.get(raw.sql) in ("position", "place", "click", "number")
+        is_numeric &= raw.type == "VARCHAR"
         column = _as_numbers(file, f"c{n}") if is_numeric else pl.col(f"c{n}")
         uses[name] += 1
         columns.append(column.alias(name if uses[name] == 1 else f"{name}_{uses[name]}"))

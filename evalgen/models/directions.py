@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from evalgen.features.arrays import MISSING
-from evalgen.features.encoder import Side
+from evalgen.features.encoder import FeatureGroup
 from evalgen.features.kinds import Tags, Vector
 
 SIZE, HASHED_TAGS = 32, 4093
@@ -15,7 +15,7 @@ class Directions(nn.Module):
 
     basis: Tensor
 
-    def __init__(self, side: Side, most: int) -> None:
+    def __init__(self, side: FeatureGroup, most: int) -> None:
         super().__init__()
         self.tags = [side.span(c) for c in side.coded if isinstance(c, Tags)][:most]
         self.vectors = [side.span(c) for c in side.numeric if isinstance(c, Vector)][:most]

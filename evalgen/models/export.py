@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from evalgen.datasets.catalogue import build_catalogue
 from evalgen.errors import EvalgenError
 from evalgen.features.arrays import Array, Encoded
-from evalgen.features.encoder import Encoder, Side
+from evalgen.features.encoder import Encoder, FeatureGroup
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator, observe
 from evalgen.models.hardware import one_thread
@@ -117,7 +117,7 @@ def random_requests(
 ) -> tuple[Encoded[Array], Array]:
     """Encoded requests and their lengths. Each is one candidate and one slot shorter."""
 
-    def draw(side: Side, *shape: int) -> tuple[Array, Array]:
+    def draw(side: FeatureGroup, *shape: int) -> tuple[Array, Array]:
         sizes = [len(column.vocabulary) + 3 for column in side.coded for _ in range(column.width)]
         numbers = sum(column.width for column in side.numeric) + 1
         codes = rng.integers(1, sizes, (*shape, len(sizes)), np.int32)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from evalgen.features.arrays import MISSING, Array, Encoded
-from evalgen.features.encoder import Side
+from evalgen.features.encoder import FeatureGroup
 from evalgen.features.kinds import Tags
 from evalgen.models.hardware import device_of, quickest_float
 
@@ -110,7 +110,7 @@ class Embed(nn.Module):
     last_codes: Tensor
     offsets: Tensor
 
-    def __init__(self, side: Side, members: int = 1) -> None:
+    def __init__(self, side: FeatureGroup, members: int = 1) -> None:
         super().__init__()
         self.side, self.members = side, members
         self.dim = EMBEDDING_DIM * len(side.coded) + sum(c.width for c in side.numeric) + 1

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from evalgen.features.encoder import Side
+from evalgen.features.encoder import FeatureGroup
 from evalgen.features.kinds import Number
 from evalgen.models.layers import IdEmbedding
 
@@ -25,7 +25,7 @@ class NumberSteps(nn.Module):
     starts: Tensor  # [members, 1, 1, numbers, 1]
     used: Tensor
 
-    def __init__(self, side: Side, members: int) -> None:
+    def __init__(self, side: FeatureGroup, members: int) -> None:
         super().__init__()
         self.ranks = [side.span(c).start for c in side.numeric if isinstance(c, Number)]
         self.flags = [start + 2 for start in self.ranks]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from evalgen.features.arrays import MISSING, Encoded
-from evalgen.features.encoder import Side
+from evalgen.features.encoder import FeatureGroup
 from evalgen.features.kinds import Tags
 from evalgen.models.counts import Keys
 from evalgen.models.data_info import DataInfo
@@ -37,7 +37,7 @@ class Wide(nn.Module):
 class TagsAndNumbers(nn.Module):
     """A weight for each tag and each number of one side."""
 
-    def __init__(self, side: Side) -> None:
+    def __init__(self, side: FeatureGroup) -> None:
         super().__init__()
         tags = [column for column in side.coded if isinstance(column, Tags)]
         self.columns = [(side.span(column), len(column.vocabulary) + 1) for column in tags]

@@ -3,9 +3,9 @@
 from itertools import count, zip_longest
 from typing import NamedTuple
 
-from evalgen.ranking.offer import Offer, Ranking
 from evalgen.ranking.ranker import Ranker
 from evalgen.ranking.request import Body
+from evalgen.ranking.task import Ranking, RankingTask
 from evalgen.ranking.traffic import Treatment
 
 
@@ -14,7 +14,7 @@ class Decision(NamedTuple):
     request: Body
     ranker: Ranker | None
     treatment: Treatment
-    offer: Offer
+    task: RankingTask
     ranking: Ranking
     late: bool = False
     """Whether the deadline passed."""
@@ -34,9 +34,9 @@ class Decision(NamedTuple):
 
     def response(self) -> Body:
         order, item_ids, clicks, _ = self.ranking
-        places = self.offer.stated_places or order
+        places = self.task.stated_places or order
         items = zip_longest(item_ids, places, clicks)
-        shown = zip(self.offer.positions or count(1), items, strict=False)
+        shown = zip(self.task.positions or count(1), items, strict=False)
         return self.marks() | {
             "expected_clicks": self.ranker and float(self.ranking.expected_clicks),
             "items": [
@@ -52,14 +52,14 @@ class Decision(NamedTuple):
 
     def record(self) -> Body:
         """All that training or an inquiry could later need, less the parts that are empty."""
-        offer, ranking, context = self.offer, self.ranking, dict(self.offer.context)
+        task, ranking, context = self.task, self.ranking, dict(self.task.context)
         candidates, filled = self._candidates()
         optional = {
-            "surface": offer.surface,
+            "surface": task.surface,
             "k": self.request.get("k"),
-            "positions": offer.positions and offer.positions[: len(ranking.order)],
-            "rules": offer.stated_rules,
-            "eligible": offer.eligible if len(offer.eligible) < len(candidates) else None,
+            "positions": task.positions and task.positions[: len(ranking.order)],
+            "rules": task.stated_rules,
+            "eligible": task.eligible if len(task.eligible) < len(candidates) else None,
             "filled": filled,
             "filled_from": filled and self.catalogue,
             "click_probabilities": [round(chance, 5) for chance in ranking.click_probabilities],
@@ -75,7 +75,7 @@ class Decision(NamedTuple):
 
         Filled-in vectors are kept only of the shown. They would make a short request a huge line.
         """
-        candidates, shown = list(self.offer.candidates), set(self.ranking.order)
+        candidates, shown = list(self.task.candidates), set(self.ranking.order)
         filled: dict[str, list[int]] = {}
         for index, sent in enumerate(self.request["candidates"]):
             if (used := candidates[index]) is sent:

@@ -14,12 +14,12 @@ from evalgen.errors import EvalgenError
 from evalgen.features.arrays import Array
 from evalgen.ranking.decision import Decision
 from evalgen.ranking.first_fit import first_fit
-from evalgen.ranking.offer import Offer, Ranking, offer_to_rank, offer_to_score
 from evalgen.ranking.ranker import Ranker
 from evalgen.ranking.release import CATALOGUE, Catalogue, Manifest
 from evalgen.ranking.request import Body, Parser
 from evalgen.ranking.rules import OutOfTime
 from evalgen.ranking.spec import DeploymentSpec
+from evalgen.ranking.task import Ranking, RankingTask, task_to_rank, task_to_score
 from evalgen.ranking.traffic import RANKED, Treatment, assign, preference
 from evalgen.schema.columns import MAX_SLOTS
 
@@ -56,11 +56,9 @@ class Deployment:
         request, ranker = self.parser.request(body), self.live
         if ranker:
             self.parser.narrow(request, ranker.features)
-        offer = offer_to_score(request, self.catalogue, MAX_SLOTS)
-        ranking = (
-            ranker.predict_as_given(offer) if ranker else offer.ranking(np.arange(offer.length))
-        )
-        return Decision(_new_id(), request, ranker, RANKED, offer, ranking).response()
+        task = task_to_score(request, self.catalogue, MAX_SLOTS)
+        ranking = ranker.predict_as_given(task) if ranker else task.ranking(np.arange(task.length))
+        return Decision(_new_id(), request, ranker, RANKED, task, ranking).response()
 
     def serve(self, body: bytes | Mapping[str, Any], logged: bool) -> Decision:
         """Answer live traffic. Only `logged` traffic is worth a holdout, a test or exploration."""
@@ -78,22 +76,22 @@ class Deployment:
         if ranker:
             self.parser.narrow(request, ranker.features)
         catalogue = ranker.catalogue if ranker else self.catalogue
-        offer = offer_to_rank(request, catalogue, self.usual_length, self.settings.rules)
-        offer = offer.spaced(policy).until(deadline + GRACE)
+        task = task_to_rank(request, catalogue, self.usual_length, self.settings.rules)
+        task = task.spaced(policy).until(deadline + GRACE)
         try:
             if ranker and treatment.traffic == "explore":
-                ranking = ranker.explore(offer, _chance(list_id), deadline)
+                ranking = ranker.explore(task, _chance(list_id), deadline)
             elif ranker and policy.order == "ranked":
-                ranking = ranker.search(offer, deadline)
+                ranking = ranker.search(task, deadline)
             else:
-                wanted = preference(policy, offer.items, _chance(list_id))
-                ranking = _predicted(ranker, offer, offer.arranged(wanted))
+                wanted = preference(policy, task.items, _chance(list_id))
+                ranking = _predicted(ranker, task, task.arranged(wanted))
         except OutOfTime:
-            assert offer.rules
-            wanted = preference(policy, offer.items, _chance(list_id))
-            ranking = _predicted(ranker, offer, first_fit(offer.rules, wanted))
+            assert task.rules
+            wanted = preference(policy, task.items, _chance(list_id))
+            ranking = _predicted(ranker, task, first_fit(task.rules, wanted))
         late, source = time.monotonic() > deadline, ranker.release if ranker else self.spec.previous
-        return Decision(list_id, request, ranker, treatment, offer, ranking, late, source)
+        return Decision(list_id, request, ranker, treatment, task, ranking, late, source)
 
     def warm_up(self) -> None:
         """Pay for the first call of each network, and for the tables built on first use."""
@@ -113,8 +111,8 @@ def _every_candidate(surface: str | None) -> int:
     return MAX_SLOTS
 
 
-def _predicted(ranker: Ranker | None, offer: Offer, chosen: Array) -> Ranking:
-    return ranker.predict(offer, chosen) if ranker else offer.ranking(chosen)
+def _predicted(ranker: Ranker | None, task: RankingTask, chosen: Array) -> Ranking:
+    return ranker.predict(task, chosen) if ranker else task.ranking(chosen)
 
 
 def _new_id() -> str:

@@ -15,10 +15,10 @@ from evalgen.features.encoder import Encoder
 from evalgen.ranking.decoding import EMPTY, Allow, Steps
 from evalgen.ranking.exploration import explore
 from evalgen.ranking.networks import Networks
-from evalgen.ranking.offer import Offer, Ranking, offer_to_rank, offer_to_score
 from evalgen.ranking.release import CATALOGUE, ENCODER, GRAPHS, Catalogue, Manifest
 from evalgen.ranking.request import Fields, Parser
 from evalgen.ranking.search import Prepared, Search, propose, select
+from evalgen.ranking.task import Ranking, RankingTask, task_to_rank, task_to_score
 from evalgen.schema.columns import MAX_SLOTS
 
 NOTHING = Ranking([], [], [])
@@ -47,83 +47,87 @@ class Ranker:
     def rank(self, body: Mapping[str, Any]) -> Ranking:
         """The best list for the body of a `/rank` request."""
         request = self.parser.request(body)
-        return self.search(offer_to_rank(request, self.catalogue, self.manifest.length_on))
+        return self.search(task_to_rank(request, self.catalogue, self.manifest.length_on))
 
     def score(self, body: Mapping[str, Any]) -> Ranking:
         """The click probabilities of the body's candidates, in the order given."""
         request = self.parser.request(body)
-        return self.predict_as_given(offer_to_score(request, self.catalogue, MAX_SLOTS))
+        return self.predict_as_given(task_to_score(request, self.catalogue, MAX_SLOTS))
 
-    def predict_as_given(self, offer: Offer) -> Ranking:
+    def predict_as_given(self, task: RankingTask) -> Ranking:
         """Each candidate came in where it stands, unless it names its `incoming_position`."""
-        order = np.arange(offer.length)
-        return self.predict(offer, order, np.array(offer.stated_places or order))
+        order = np.arange(task.length)
+        return self.predict(task, order, np.array(task.stated_places or order))
 
-    def predict(self, offer: Offer, chosen: Array, places: Array | None = None) -> Ranking:
+    def predict(self, task: RankingTask, chosen: Array, places: Array | None = None) -> Ranking:
         """The click probabilities of a list that something else has chosen."""
         if not len(chosen):
             return NOTHING
-        shown = offer._replace(eligible=[offer.eligible[i] for i in chosen], length=len(chosen))
+        shown = task._replace(eligible=[task.eligible[i] for i in chosen], length=len(chosen))
         came_in = chosen if places is None else places
         encoded = shown.encoded(self.encoder)._replace(places=came_in[None])
-        return offer.ranking(chosen, self.networks.clicks(encoded)[0])
+        return task.ranking(chosen, self.networks.clicks(encoded)[0])
 
-    def search(self, offer: Offer, deadline: float = math.inf) -> Ranking:
+    def search(self, task: RankingTask, deadline: float = math.inf) -> Ranking:
         """Past `deadline`, a `time.monotonic()`, lists are finished without the generator."""
-        if not offer.length:
+        if not task.length:
             return NOTHING
-        offer, encoded = self._encode(offer)
+        task, encoded = self._encode(task)
         rng = np.random.default_rng(crc32(b"".join(part.tobytes() for part in encoded[:4])))
 
         def generate(prepared: Prepared, allow: Allow | None) -> Array:
             prepared = prepared._replace(steps=_until(deadline, prepared.steps))
             return propose(prepared, self.manifest.search, rng, allow)
 
-        prepared, pool = self._pool(offer, encoded, generate)
+        prepared, pool = self._pool(task, encoded, generate)
         search = self.manifest.search
         if time.monotonic() <= deadline:
-            return _best(offer, prepared, pool, search)
+            return _best(task, prepared, pool, search)
         # No time to compare: take one of the longest, and if it may be, the incoming order.
         rank = (pool[0] != EMPTY).sum(axis=-1).astype(float)
         rank[len(search.margins) - 1] += 0.5 * (search.incoming_margin is not None)
-        return _best(offer, prepared, pool[:, [rank.argmax()]])
+        return _best(task, prepared, pool[:, [rank.argmax()]])
 
-    def explore(self, offer: Offer, rng: np.random.Generator, deadline: float) -> Ranking:
+    def explore(self, task: RankingTask, rng: np.random.Generator, deadline: float) -> Ranking:
         """The best list, with some slots given to chance."""
-        best = self.search(offer, deadline)
-        if not (explored := explore(offer, np.searchsorted(offer.eligible, best.order), rng)):
+        best = self.search(task, deadline)
+        if not (explored := explore(task, np.searchsorted(task.eligible, best.order), rng)):
             return best
         chosen, chances = explored
-        return self.predict(offer, chosen)._replace(chances=chances)
+        return self.predict(task, chosen)._replace(chances=chances)
 
-    def _encode(self, offer: Offer) -> tuple[Offer, Encoded[Array]]:
+    def _encode(self, task: RankingTask) -> tuple[RankingTask, Encoded[Array]]:
         """Of many candidates, keep those that do best alone."""
-        encoded, search = offer.encoded(self.encoder), self.manifest.search
-        count = len(offer.eligible)
-        size = max(search.shortlist or count, 2 * offer.length)
+        encoded, search = task.encoded(self.encoder), self.manifest.search
+        count = len(task.eligible)
+        size = max(search.shortlist or count, 2 * task.length)
         if count <= size:
-            return offer, encoded
+            return task, encoded
         alone = self.networks.clicks_alone(encoded)[0]
-        kept = offer.shortlist(alone, size, incoming=search.incoming_margin is not None)
+        kept = task.shortlist(alone, size, incoming=search.incoming_margin is not None)
         fewer = {f: getattr(encoded, f)[:, kept] for f in ("item_codes", "item_numbers", "places")}
-        return offer.among(kept), encoded._replace(**fewer)
+        return task.among(kept), encoded._replace(**fewer)
 
-    def _pool(self, offer: Offer, encoded: Encoded[Array], make: Propose) -> tuple[Prepared, Array]:
+    def _pool(
+        self, task: RankingTask, encoded: Encoded[Array], make: Propose
+    ) -> tuple[Prepared, Array]:
         """Lists to choose from. The longest of them keep every rule."""
-        prepared = self.networks.prepare(encoded, np.array([offer.length]))
-        pool = make(prepared, offer.rules.allow if offer.rules else None)
-        if offer.rules is None or (pool[..., -1] != EMPTY).any():
+        prepared = self.networks.prepare(encoded, np.array([task.length]))
+        pool = make(prepared, task.rules.allow if task.rules else None)
+        if task.rules is None or (pool[..., -1] != EMPTY).any():
             return prepared, pool
-        rules, fallbacks = offer.rules.fit(prepared.relevance[0])
-        if rules is not offer.rules:
+        rules, fallbacks = task.rules.fit(prepared.relevance[0])
+        if rules is not task.rules:
             prepared = self.networks.prepare(encoded, np.array([rules.length]))
             pool = make(prepared, rules.allow)
         return prepared, np.concatenate([pool, fallbacks], axis=1)
 
 
-def _best(offer: Offer, prepared: Prepared, pool: Array, search: Search | None = None) -> Ranking:
+def _best(
+    task: RankingTask, prepared: Prepared, pool: Array, search: Search | None = None
+) -> Ranking:
     order, clicks = select(prepared, pool, search)
-    return offer.ranking(order[order != EMPTY], clicks[order != EMPTY])
+    return task.ranking(order[order != EMPTY], clicks[order != EMPTY])
 
 
 def _until(deadline: float, steps: Steps) -> Steps:

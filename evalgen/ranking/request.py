@@ -25,7 +25,7 @@ class RequestError(EvalgenError):
     """A fault of the caller's. The message starts with the field."""
 
 
-class Form(NamedTuple):
+class FieldType(NamedTuple):
     kind: Kind
     length: int | None = None
     """Of a vector, once a release has learnt it."""
@@ -34,15 +34,15 @@ class Form(NamedTuple):
 class Fields(Strict):
     """The features that callers may send. One has several forms if its declaration changed."""
 
-    context: dict[str, list[Form]] = Field({})
-    item: dict[str, list[Form]] = Field({})
+    context: dict[str, list[FieldType]] = Field({})
+    item: dict[str, list[FieldType]] = Field({})
 
     @classmethod
     def of(cls, features: Features, encoder: Encoder | None = None) -> Self:
         columns = [*encoder.context.columns, *encoder.item.columns] if encoder else []
         lengths = {column.name: column.width for column in columns if isinstance(column, Vector)}
         context, item = (
-            {name: [Form(kind, lengths.get(name))] for name, kind in side.items()}
+            {name: [FieldType(kind, lengths.get(name))] for name, kind in side.items()}
             for side in (features.context, features.item)
         )
         return cls(context=context, item=item)
@@ -114,21 +114,21 @@ class Parser:
             {
                 "user_id": self._text(_BLANK, _WHOLE),
                 "context": _record({}, context),
-                "surface": self._value(Form("category")),
+                "surface": self._value(FieldType("category")),
                 "k": _count(1, MAX_SLOTS),
                 "positions": _then(_rising, positions),
                 "rules": _record({}, rules),
             },
         )
 
-    def _value(self, form: Form) -> CoreSchema:
+    def _value(self, form: FieldType) -> CoreSchema:
         match form.kind:
             case "category":
                 return self._text(_BLANK, _WHOLE, _FLAG, _FRACTION)
             case "number":
                 return _NUMBER
             case "tags":
-                tag = self._value(Form("category"))
+                tag = self._value(FieldType("category"))
                 tags = cs.list_schema(tag, max_length=self.limits.tags, fail_fast=True)
                 return _then(lambda values: [*filter(None, values)], tags)
             case "vector":
@@ -202,10 +202,12 @@ def _checked(validator: SchemaValidator, body: bytes | Mapping[str, Any]) -> Bod
     return checked
 
 
-def _merged(ours: dict[str, list[Form]], theirs: dict[str, list[Form]]) -> dict[str, list[Form]]:
+def _merged(
+    ours: dict[str, list[FieldType]], theirs: dict[str, list[FieldType]]
+) -> dict[str, list[FieldType]]:
     merged = {}
     for name in ours | theirs:
         forms = dict.fromkeys([*ours.get(name, []), *theirs.get(name, [])])
         sized = any(form.length for form in forms)
-        merged[name] = [form for form in forms if not (sized and form == Form("vector"))]
+        merged[name] = [form for form in forms if not (sized and form == FieldType("vector"))]
     return merged

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, field_validator
 
 from evalgen.schema.columns import Strict
 
-Column = Literal[
+LogColumn = Literal[
     "list_id", "position", "item_id", "click", "clicked_item",
     "timestamp", "user_id", "experiment", "arm", "incoming_position", "surface",
 ]  # fmt: skip
@@ -20,7 +20,7 @@ class LogSettings(Strict):
         default=[],
         description="Files and folders to read besides `logs/`, from the project folder.",
     )
-    columns: dict[Column, Text | list[Text]] = Field(
+    columns: dict[LogColumn, Text | list[Text]] = Field(
         default={}, description="The log's own name for a column, or several names if files differ."
     )
     clicks: list[Pattern] = Field(
@@ -58,7 +58,7 @@ class LogSettings(Strict):
         description="How long a list whose clicks are logged apart waits for them, at least.",
     )
 
-    def names_of(self, column: Column) -> list[str]:
+    def names_of(self, column: LogColumn) -> list[str]:
         """What a file may call `column`, best first."""
         mapped = self.columns.get(column, [])
         return [*([mapped] if isinstance(mapped, str) else mapped), column]

@@ -8,7 +8,7 @@ import polars as pl
 
 from evalgen.errors import EvalgenError
 from evalgen.features.arrays import MISSING, Array
-from evalgen.features.encoder import Side
+from evalgen.features.encoder import FeatureGroup
 from evalgen.features.kinds import Category
 from evalgen.schema.columns import Features
 from evalgen.study.results import Pattern, Patterns, Variety
@@ -42,7 +42,7 @@ def best_patterns(
     return Patterns(feature=feature, best=patterns) if patterns else None
 
 
-def variety_of(codes: Array, item: Side, patterns: Patterns | None) -> Variety:
+def variety_of(codes: Array, item: FeatureGroup, patterns: Patterns | None) -> Variety:
     """`codes` [lists, slots, columns] are those of the items shown, and `MISSING` past the end."""
     categories = {c.name: c for c in item.coded[1:] if isinstance(c, Category)}
     values = {name: codes[..., item.span(column).start] for name, column in categories.items()}

@@ -12,8 +12,8 @@ from evalgen.datasets.rows import list_lengths
 from evalgen.datasets.slots import laid_out, locate, treated
 from evalgen.errors import EvalgenError
 from evalgen.features.arrays import Array
-from evalgen.features.encoder import TREATED, Encoder, Side
-from evalgen.features.kinds import Category, Column, Number, Tags, Vector
+from evalgen.features.encoder import TREATED, Encoder, FeatureGroup
+from evalgen.features.kinds import Category, Feature, Number, Tags, Vector
 from evalgen.models.data_info import DataInfo
 from evalgen.schema.columns import Features, Kind
 from evalgen.settings.gate import CONTROL
@@ -88,7 +88,7 @@ def fit_data_info(
 
 def _implying(encoder: Encoder, name: str, values: list[str]) -> Encoder:
     column = Category(name=name, vocabulary=values, distinct=len(values))
-    context = Side(columns=[*encoder.context.columns, column])
+    context = FeatureGroup(columns=[*encoder.context.columns, column])
     return encoder.model_copy(update={"context": context, "implied": [*encoder.implied, name]})
 
 
@@ -126,17 +126,19 @@ def _new_users(scan: pl.LazyFrame, growth: float) -> float:
     return float(share or 0)
 
 
-def _side(sample: pl.LazyFrame, kinds: dict[str, Kind], growth: float) -> Side:
+def _side(sample: pl.LazyFrame, kinds: dict[str, Kind], growth: float) -> FeatureGroup:
     def values(name: str) -> pl.Series:
         if name not in sample.collect_schema():
             return pl.Series(name, dtype=pl.String)
         most = SAMPLE_VECTORS if kinds[name] == "vector" else SAMPLE_ROWS
         return sample.select(name).drop_nulls().head(most).collect(engine="streaming").to_series()
 
-    return Side(columns=[_column(values(name), kind, growth) for name, kind in kinds.items()])
+    return FeatureGroup(
+        columns=[_column(values(name), kind, growth) for name, kind in kinds.items()]
+    )
 
 
-def _column(values: pl.Series, kind: Kind, growth: float) -> Column:
+def _column(values: pl.Series, kind: Kind, growth: float) -> Feature:
     if kind == "number":
         return _number(values.name, values.cast(pl.Float64).to_numpy())
     if kind == "vector":

@@ -12,9 +12,9 @@ from evalgen.datasets.rows import predict
 from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
 from evalgen.ranking.exploration import explore
-from evalgen.ranking.offer import offer_to_rank
 from evalgen.ranking.release import Catalogue
 from evalgen.ranking.request import RequestError
+from evalgen.ranking.task import task_to_rank
 from evalgen.ranking.traffic import EXPLORING, RANKED
 from serving.journal import Journal
 from tests.serving.helpers import bodies, ids
@@ -87,8 +87,8 @@ def test_score_agrees_with_rank_when_told_where_the_items_came_in(deployment, bo
 
 def test_each_explored_slot_has_the_chance_that_is_logged():
     request = {"candidates": [{"item_id": item} for item in "abcd"], "rules": {"pin": {"d": 2}}}
-    offer, rng = offer_to_rank(request, Catalogue(), lambda _: 3), np.random.default_rng(0)
-    drawn = [explore(offer, np.array([2, 3, 0]), rng) for _ in range(4000)]
+    task, rng = task_to_rank(request, Catalogue(), lambda _: 3), np.random.default_rng(0)
+    drawn = [explore(task, np.array([2, 3, 0]), rng) for _ in range(4000)]
     stated = {tuple(order): np.prod(chances) for order, chances in drawn}
     assert len(stated) == 6 and sum(stated.values()) == pytest.approx(1)
     assert stated[2, 3, 0] > 0.6 and stated[0, 3, 2] > stated[1, 3, 2]

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 import evalgen
 from evalgen.ranking.decoding import EMPTY, decode, fixed, greedy
 from evalgen.ranking.first_fit import first_fit
-from evalgen.ranking.offer import offer_to_rank
 from evalgen.ranking.request import RequestError
 from evalgen.ranking.rules import Spacing
+from evalgen.ranking.task import task_to_rank
 from evalgen.ranking.traffic import EXPLORING, HELD_OUT, RANKED, Treatment
 from evalgen.settings.serving import Arm
 from tests.serving.helpers import bodies, ids
@@ -163,16 +163,16 @@ def test_rules_change_the_incoming_order_as_little_as_they_must(
 @seeded
 @given(body=REQUEST.filter(lambda body: not contradictory(body)))
 def test_a_late_list_is_the_greedy_one_that_the_masks_give(deployment, body):
-    offer = offer_to_rank(deployment.parser.request(body), deployment.catalogue, 10)
-    assume(offer.rules)
-    preference = np.random.default_rng(offer.length).random(len(offer.eligible))
+    task = task_to_rank(deployment.parser.request(body), deployment.catalogue, 10)
+    assume(task.rules)
+    preference = np.random.default_rng(task.length).random(len(task.eligible))
     free = np.ones((1, 1, len(preference)), bool)
-    _, masked = offer.rules.settle(
+    _, masked = task.rules.settle(
         lambda rules: decode(
             fixed(preference[None]), greedy, free, np.array([rules.length]), rules.allow
         )
     )
-    assert first_fit(offer.rules, preference).tolist() == masked[masked != EMPTY].tolist()
+    assert first_fit(task.rules, preference).tolist() == masked[masked != EMPTY].tolist()
 
 
 @pytest.mark.parametrize("treatment", [RANKED, EXPLORING, HELD_OUT])

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from evalgen.features.encoder import Side
+from evalgen.features.encoder import FeatureGroup
 from evalgen.features.kinds import Category
 from evalgen.schema.columns import Features
 from evalgen.study.orderings import Ordering
@@ -33,7 +33,7 @@ def test_patterns_are_ranked_by_clicks_within_lists(tmp_path):
 
 
 def test_shares_and_coverage_count_only_real_slots():
-    item = Side(columns=[Category(name=n, vocabulary=["a", "b"], distinct=2) for n in "il"])
+    item = FeatureGroup(columns=[Category(name=n, vocabulary=["a", "b"], distinct=2) for n in "il"])
     layouts = np.array([[1, 2, 1, 2], [1, 1, 1, 0]])
     best = [Pattern(run=tuple(run), shown=20, clicks=1) for run in ("aba", "bbb", "aaa")]
     codes = np.stack([layouts.clip(max=1), layouts], axis=-1)

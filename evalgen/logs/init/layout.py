@@ -12,11 +12,11 @@ from evalgen.logs.parsing.events import dialect_of
 from evalgen.logs.parsing.layouts import Role, is_packed, role_of
 from evalgen.logs.parsing.table import RawColumn, RawTable
 from evalgen.logs.sources import LogFile
-from evalgen.settings.logs import Column, LogSettings
+from evalgen.settings.logs import LogColumn, LogSettings
 
-_Names = dict[Column, str]
+_Names = dict[LogColumn, str]
 
-_USED: dict[Role, tuple[Column, ...]] = {
+_USED: dict[Role, tuple[LogColumn, ...]] = {
     "lists": tuple(USUAL_NAMES),
     "clicks": ("list_id", "position", "item_id", "click", "clicked_item"),
     "items": ("item_id",),
@@ -38,7 +38,7 @@ def choose_layout(
     roles = _roles(names, {file for file in tables if separators[file]}, given)
     if len(tables) == len(samples) and "lists" not in roles.values():
         roles = dict.fromkeys(roles, "lists")  # so that the missing column is named
-    columns: dict[Column, list[str]] = defaultdict(list)
+    columns: dict[LogColumn, list[str]] = defaultdict(list)
     for file, table in tables.items():
         if roles[file] == "lists" and (separator := separators[file]):
             _tell_clicks_from_ids(table, names[file], separator)
@@ -64,7 +64,7 @@ def choose_layout(
 
 def _names(table: RawTable, given: LogSettings) -> _Names:
     """The file's own name for each column that it seems to have."""
-    own = {plain(name): (name, cell) for name, cell in reversed(table.cells)}
+    own = {plain(name): (name, raw) for name, raw in reversed(table.columns)}
     names: _Names = {}
     for column in sorted(USUAL_NAMES, key=lambda column: column not in given.columns):
         certain = given.names_of(column)
@@ -77,14 +77,14 @@ def _names(table: RawTable, given: LogSettings) -> _Names:
     return names
 
 
-def _fits(table: RawTable, column: Column, cell: RawColumn, names: _Names) -> bool:
+def _fits(table: RawTable, column: LogColumn, raw: RawColumn, names: _Names) -> bool:
     """Whether the values bear out a name: a `variant` may be a colour, and `time` a duration."""
     if column == "timestamp":
-        found = table.sample(f"regexp_matches({cell.text}, {sql.text(_LOOKS_LIKE_TIME)})")
+        found = table.sample(f"regexp_matches({raw.text}, {sql.text(_LOOKS_LIKE_TIME)})")
         return found.count(True) > found.count(False)
     list_id = table.named(names["list_id"]) if "list_id" in names else None
     if list_id and column in ("user_id", "experiment", "arm"):
-        found = table.sample(f"{cell.text} = min({cell.text}) OVER (PARTITION BY {list_id.text})")
+        found = table.sample(f"{raw.text} = min({raw.text}) OVER (PARTITION BY {list_id.text})")
         return found.count(True) > 20 * found.count(False)
     return True
 

@@ -153,18 +153,18 @@ def _columns(file: LogFile, table: RawTable, logs: LogSettings) -> list[tuple[st
     role, separator = role_of(PurePath(file.name), logs), logs.separators.get("item_id", "|")
     if role != "lists":
         scope = {"items": "item", "users": "context", "clicks": "clicks"}[role]
-        return [(name, scope) for name, _ in table.cells if plain(name) != "id"]
+        return [(name, scope) for name, _ in table.columns if plain(name) != "id"]
     if is_packed(table, separator):
         return [
-            (name, "item" if is_parallel(table, cell, separator) else "context")
-            for name, cell in table.cells
+            (name, "item" if is_parallel(table, raw, separator) else "context")
+            for name, raw in table.columns
         ]
-    return [(name, None) for name, _ in table.cells]
+    return [(name, None) for name, _ in table.columns]
 
 
-def is_parallel(table: RawTable, cell: RawColumn, separator: str) -> bool:
+def is_parallel(table: RawTable, raw: RawColumn, separator: str) -> bool:
     """Whether a column has one value for each item of its row."""
-    items = table.find("item_id") or cell
-    lengths = [f"len({own.split(separator).sql})" for own in (cell, items)]
+    items = table.find("item_id") or raw
+    lengths = [f"len({own.split(separator).sql})" for own in (raw, items)]
     found = table.sample(f"CASE WHEN {lengths[1]} > 1 THEN {' = '.join(lengths)} END")
     return found.count(True) > 9 * found.count(False)

@@ -35,9 +35,9 @@ def dialect_of(table: RawTable) -> Dialect | None:
 
 def events_of(table: RawTable, dialect: Dialect) -> str:
     """The file with every key of its dialect as a column of text."""
-    cells = dict(table.own)
+    own = dict(table.own)
     columns = (
-        f"{cells.get(key, RawColumn('NULL')).text} AS {sql.name(key)}"
+        f"{own.get(key, RawColumn('NULL')).text} AS {sql.name(key)}"
         for key in _KEYS[dialect].split()
     )
     return f"(SELECT _line, _fault, {', '.join(columns)} FROM {table.copy.rows})"
@@ -68,7 +68,7 @@ def event_fields(table: RawTable, dialect: Dialect) -> dict[str, str]:
     return {name: "item" if of_item else "context" for name, of_item in found}
 
 
-def _cells(**expressions: str) -> dict[str, RawColumn]:
+def _texts(**expressions: str) -> dict[str, RawColumn]:
     return {column: RawColumn(expression) for column, expression in expressions.items()}
 
 
@@ -102,7 +102,7 @@ def _metarank(events: str, schema: Schema) -> list[Projection]:
                 THEN 'the event is not one of {", ".join(_METARANK_EVENTS)}' END) AS problem
         FROM {events}
         WHERE _fault IS NOT NULL OR coalesce(event, '') NOT IN ('item', 'user', 'interaction')"""
-    shown = _cells(
+    shown = _texts(
         list_id="id", item_id="json_text(entry.id)", timestamp="timestamp", user_id='"user"'
     )
     shown |= _position() | fields("own", "experiment", "arm", *schema.context)
@@ -110,12 +110,12 @@ def _metarank(events: str, schema: Schema) -> list[Projection]:
     optional = fields("entry.fields", "incoming_position") | fields("own", "surface")
     shown |= {stored: optional[name] for name, stored in schema.optional.items()}
     outcomes = ", ".join(map(sql.text, ["click", *schema.guardrails]))
-    clicks = _cells(list_id="ranking", item_id="item", click="(type = 'click')::VARCHAR")
+    clicks = _texts(list_id="ranking", item_id="item", click="(type = 'click')::VARCHAR")
     clicks |= {
         name: RawColumn(f"if(type = {sql.text(name)}, '1', NULL)") for name in schema.guardrails
     }
-    item = _cells(item_id="item", timestamp="timestamp") | fields("own", *schema.item)
-    user = _cells(user_id='"user"', timestamp="timestamp") | fields("own", *schema.context)
+    item = _texts(item_id="item", timestamp="timestamp") | fields("own", *schema.item)
+    user = _texts(user_id='"user"', timestamp="timestamp") | fields("own", *schema.context)
     in_lists = f"(FROM {about('interaction')} WHERE type IN ({outcomes}) AND ranking IS NOT NULL)"
     return [
         Projection("logged", _slots(rankings), shown, "fault"),
@@ -130,10 +130,10 @@ def served_candidates(events: str, schema: Schema) -> Projection:
     source = f"""(
         SELECT * EXCLUDE (shown), unnest(shown) AS entry, generate_subscripts(shown, 1) AS slot
         FROM ({_served_lists(events, schema, "offered")}))"""
-    cells = (
-        _candidate(schema) | _cells(list_id="list_id") | {"_incoming": RawColumn("slot", "BIGINT")}
+    columns = (
+        _candidate(schema) | _texts(list_id="list_id") | {"_incoming": RawColumn("slot", "BIGINT")}
     )
-    return Projection("logged", source, cells | {"position": RawColumn("NULL", "BIGINT")})
+    return Projection("logged", source, columns | {"position": RawColumn("NULL", "BIGINT")})
 
 
 def _served(events: str, schema: Schema) -> list[Projection]:
@@ -143,16 +143,16 @@ def _served(events: str, schema: Schema) -> list[Projection]:
         shown[name] = RawColumn(
             f"coalesce({sent.sql}, try_cast(surface AS {sent.type}))", sent.type
         )
-    shown |= _cells(**{key: key for key in ("list_id", "user_id", "experiment", "arm")})
-    shown |= _cells(_release='"release"', _traffic="coalesce(traffic, 'ranked')")
-    shown |= _cells(_surface="surface") | _position("if(positions IS NULL, slot, slots[slot])")
+    shown |= _texts(**{key: key for key in ("list_id", "user_id", "experiment", "arm")})
+    shown |= _texts(_release='"release"', _traffic="coalesce(traffic, 'ranked')")
+    shown |= _texts(_surface="surface") | _position("if(positions IS NULL, slot, slots[slot])")
     shown |= {
         "timestamp": RawColumn("time", "TIMESTAMP"),
         "_incoming": RawColumn("list_position(offered, indices[slot])", "BIGINT"),
         "_place": RawColumn("list_position(offered, indices[slot]) - 1", "BIGINT"),
         "_offered": RawColumn("len(offered)", "BIGINT"),
     }
-    clicks = _cells(list_id="list_id", item_id="item_id", click="'1'")
+    clicks = _texts(list_id="list_id", item_id="item_id", click="'1'")
     feedback = "_fault IS NULL AND event = 'feedback' AND list_id || item_id NOT NULL"
     return [
         Projection("logged", _slots(_served_lists(events, schema, "chosen")), shown, "fault"),
@@ -184,8 +184,8 @@ def _candidate(schema: Schema) -> dict[str, RawColumn]:
         f"if(list_contains(struct_extract_at(filled, {n}), indices[slot]), {sql.text(name)}, NULL)"
         for n, name in enumerate(schema.item, 1)
     )
-    cells = _keys("entry", {"item_id": "id"} | schema.item)
-    return cells | {
+    columns = _keys("entry", {"item_id": "id"} | schema.item)
+    return columns | {
         "_filled": RawColumn(f"if(filled IS NULL, NULL, [{filled}]::VARCHAR[])", "VARCHAR[]")
     }
 

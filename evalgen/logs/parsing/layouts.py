@@ -22,8 +22,8 @@ class Projection:
 
     target: Target
     source: str
-    """A relation with `_line`, over which `cells` and `fault` are expressions."""
-    cells: dict[str, RawColumn]
+    """A relation with `_line`, over which `columns` and `fault` are expressions."""
+    columns: dict[str, RawColumn]
     fault: str = "_fault"
 
 
@@ -50,72 +50,72 @@ def table_projection(
 
 def is_packed(table: RawTable, separator: str) -> bool:
     """Whether a row holds a whole list."""
-    cell, list_id = table.find("position") or table.find("item_id"), table.find("list_id")
-    if cell is None or list_id is None:
+    raw, list_id = table.find("position") or table.find("item_id"), table.find("list_id")
+    if raw is None or list_id is None:
         return False
-    several = f"len({cell.split(separator).sql}) > 1 OR is_array({cell.text})"
+    several = f"len({raw.split(separator).sql}) > 1 OR is_array({raw.text})"
     [packed] = table.sample(f"""
         avg(({several})::INT) > 0.2 AND count(DISTINCT {list_id.text}) > 0.4 * count(*)""")
     return bool(packed)
 
 
 def _found(table: RawTable, schema: Schema, target: Target) -> dict[str, RawColumn]:
-    return {name: cell for name in schema.tables[target] if (cell := table.find(name))}
+    return {name: raw for name in schema.tables[target] if (raw := table.find(name))}
 
 
 def _optional(table: RawTable, schema: Schema) -> dict[str, RawColumn]:
     """A log can do without these, so they never have a file refused."""
-    cells = {}
+    columns = {}
     for name, stored in schema.optional.items():
         try:
-            if cell := table.find(name):
-                cells[stored] = cell
+            if raw := table.find(name):
+                columns[stored] = raw
         except EvalgenError as error:
             say(f"Read a file without its {name}: {error}")
-    return cells
+    return columns
 
 
 def _shown(table: RawTable, schema: Schema, need_click: bool) -> Projection:
-    cells = _found(table, schema, "logged") | _optional(table, schema)
+    columns = _found(table, schema, "logged") | _optional(table, schema)
     separator = schema.separator("item_id")
-    for column in ("list_id", "item_id"):
-        if column not in cells:
-            raise table.lacks(
-                column, " A table of items or users goes in logs.items or logs.users."
-            )
+    for name in ("list_id", "item_id"):
+        if name not in columns:
+            raise table.lacks(name, " A table of items or users goes in logs.items or logs.users.")
     clicked = table.find("clicked_item")
-    if "click" in cells:
+    if "click" in columns:
         overruled = clicked and "clicked_item" in schema.logs.columns
         if overruled or not (
-            need_click or sql.has_values(table.db, table.copy.rows, cells["click"].text)
+            need_click or sql.has_values(table.db, table.copy.rows, columns["click"].text)
         ):
-            del cells["click"]
+            del columns["click"]
         else:
             clicked = None
-    if need_click and "click" not in cells and not clicked:
+    if need_click and "click" not in columns and not clicked:
         raise table.lacks("click", " Files that hold clicks apart go in logs.clicks.")
-    projection = Projection("logged", table.copy.rows, cells | _list_id(table, cells["list_id"]))
+    projection = Projection(
+        "logged", table.copy.rows, columns | _list_id(table, columns["list_id"])
+    )
     if is_packed(table, separator):
         return _unpacked(projection, schema, clicked)
-    if "position" not in cells:
+    if "position" not in columns:
         raise table.lacks("position", " Files with one row per click go in logs.clicks.")
     if clicked:
-        is_clicked = f"list_contains({clicked.texts(separator)}, {cells['item_id'].text})"
-        projection.cells["click"] = RawColumn(f"coalesce({is_clicked}, false)", "BOOLEAN")
+        is_clicked = f"list_contains({clicked.texts(separator)}, {columns['item_id'].text})"
+        projection.columns["click"] = RawColumn(f"coalesce({is_clicked}, false)", "BOOLEAN")
     return projection
 
 
-def _list_id(table: RawTable, cell: RawColumn) -> dict[str, RawColumn]:
+def _list_id(table: RawTable, raw: RawColumn) -> dict[str, RawColumn]:
     """In a ragged row the id may have shifted. Counted from the right, it may name a list."""
     rows = table.copy.rows
     if not sql.one(table.db, f"SELECT count(*) FROM {rows} WHERE _fault IS NOT NULL"):
         return {}
-    own = [cell for _, cell in table.own]
-    from_right = own.index(cell) - len(own) if cell in own else 0
-    known = f"(SELECT {cell.text} FROM {rows} WHERE _fault IS NULL AND {cell.text} IS NOT NULL)"
+    own = [raw for _, raw in table.own]
+    from_right = own.index(raw) - len(own) if raw in own else 0
+    known = f"(SELECT {raw.text} FROM {rows} WHERE _fault IS NULL AND {raw.text} IS NOT NULL)"
     shifted = f"trim(_fields[{from_right}])"
-    moved = f"{shifted} IN {known} AND coalesce({cell.text}, '') NOT IN {known}"
-    return {"list_id": RawColumn(f"CASE WHEN {moved} THEN {shifted} ELSE {cell.text} END")}
+    moved = f"{shifted} IN {known} AND coalesce({raw.text}, '') NOT IN {known}"
+    return {"list_id": RawColumn(f"CASE WHEN {moved} THEN {shifted} ELSE {raw.text} END")}
 
 
 def _unpacked(projection: Projection, schema: Schema, clicked: RawColumn | None) -> Projection:
@@ -123,27 +123,27 @@ def _unpacked(projection: Projection, schema: Schema, clicked: RawColumn | None)
     separator = schema.separator("item_id")
     per_item = ["item_id", "position", "click", *schema.item, *schema.guardrails]
     arrays = {
-        column: projection.cells[column].split(separator)
-        for column in per_item
-        if column in projection.cells
+        name: projection.columns[name].split(separator)
+        for name in per_item
+        if name in projection.columns
     }
-    alias = {column: f"a{n}" for n, column in enumerate(arrays)}
+    alias = {name: f"a{n}" for n, name in enumerate(arrays)}
     faults = [
         "WHEN _fault IS NOT NULL THEN _fault",
         "WHEN a0 IS NULL THEN 'item_id is empty or not a list'",
         f"WHEN len(a0) > {MAX_SLOTS} THEN {sql.text(TOO_LONG)}",
     ]
-    for column, own in alias.items():
-        once = f"AND len({own}) > 1" if column in schema.guardrails else ""  # one for the list
-        cause = sql.text(f"{column} does not have one value for each item")
+    for name, own in alias.items():
+        once = f"AND len({own}) > 1" if name in schema.guardrails else ""  # one for the list
+        cause = sql.text(f"{name} does not have one value for each item")
         faults.append(f"WHEN len({own}) <> len(a0) {once} THEN {cause}")
-    cells = {"position": RawColumn("slot", "BIGINT")} | projection.cells
-    cells |= {column: arrays[column].element(f"{own}[slot]") for column, own in alias.items()}
-    selected = [f"{arrays[column].sql} AS {own}" for column, own in alias.items()]
-    if incoming := projection.cells.get("_incoming"):
+    columns = {"position": RawColumn("slot", "BIGINT")} | projection.columns
+    columns |= {name: arrays[name].element(f"{own}[slot]") for name, own in alias.items()}
+    selected = [f"{arrays[name].sql} AS {own}" for name, own in alias.items()]
+    if incoming := projection.columns.get("_incoming"):
         selected.append(f"{incoming.texts(separator)} AS places")
         # Places that do not line up with the items stay whole, and so cannot be read.
-        cells["_incoming"] = RawColumn("if(len(places) = len(a0), places[slot], places::VARCHAR)")
+        columns["_incoming"] = RawColumn("if(len(places) = len(a0), places[slot], places::VARCHAR)")
     if clicked:
         items = replace(arrays["item_id"], sql="a0").texts(separator)
         selected.append(f"""list_transform(
@@ -151,26 +151,26 @@ def _unpacked(projection: Projection, schema: Schema, clicked: RawColumn | None)
                 OR NOT is_missing(one)),
             lambda one: coalesce(list_position({items}, one), 0)) AS hits""")
         faults.append("WHEN list_contains(hits, 0) THEN 'the clicked item is not in the list'")
-        cells["click"] = RawColumn("coalesce(list_contains(hits, slot), false)", "BOOLEAN")
+        columns["click"] = RawColumn("coalesce(list_contains(hits, slot), false)", "BOOLEAN")
     source = f"""(
         SELECT *, unnest(CASE WHEN fault IS NULL THEN generate_series(1, len(a0)) ELSE [NULL] END)
             AS slot
         FROM (SELECT *, CASE {" ".join(faults)} END AS fault
             FROM (SELECT *, {", ".join(selected)} FROM {projection.source})))"""
-    return Projection("logged", source, cells, "fault")
+    return Projection("logged", source, columns, "fault")
 
 
 def _clicks(table: RawTable, schema: Schema) -> Projection:
-    cells = {"click": RawColumn("true", "BOOLEAN")} | _found(table, schema, "clicks")
+    columns = {"click": RawColumn("true", "BOOLEAN")} | _found(table, schema, "clicks")
     if clicked := table.find("clicked_item"):
-        cells["item_id"] = clicked
-    if "list_id" not in cells:
+        columns["item_id"] = clicked
+    if "list_id" not in columns:
         raise table.lacks("list_id")
-    if "item_id" not in cells and "position" not in cells:
+    if "item_id" not in columns and "position" not in columns:
         raise table.lacks("item_id")
-    if "item_id" in cells and "position" in cells:  # the position only tells repeated items apart
-        cells["position"] = RawColumn(f"coalesce({cells['position'].text}, '0')")
-    return Projection("clicks", table.copy.rows, cells)
+    if "item_id" in columns and "position" in columns:  # the latter tells repeated items apart
+        columns["position"] = RawColumn(f"coalesce({columns['position'].text}, '0')")
+    return Projection("clicks", table.copy.rows, columns)
 
 
 def _facts(table: RawTable, schema: Schema, target: Target, key: str) -> Projection:

@@ -23,17 +23,17 @@ _NUMERIC_DATE = r"^(?:[A-Za-z]+,? )?\d\d?[-/. ]+\d\d?[-/. ]+\d\d"
 def read_notation(
     db: sql.Database,
     source: str,
-    cells: dict[str, RawColumn],
+    columns: dict[str, RawColumn],
     kinds: dict[str, str],
     logs: LogSettings,
 ) -> dict[str, str]:
     """SQL that reads each column of numbers or times."""
-    numbers = {c: cells[c] for c in cells if kinds[c] in ("position", "click", "number")}
+    numbers = {c: columns[c] for c in columns if kinds[c] in ("position", "click", "number")}
     read = {c: f"{v.sql}::DOUBLE" for c, v in numbers.items() if v.is_number or v.type == "BOOLEAN"}
-    texts = {column: cell.text for column, cell in numbers.items() if column not in read}
+    texts = {column: raw.text for column, raw in numbers.items() if column not in read}
     read |= _numbers(db, source, texts, logs) if texts else {}
-    if "timestamp" in cells:
-        read["timestamp"] = _time(db, source, cells["timestamp"], logs)
+    if "timestamp" in columns:
+        read["timestamp"] = _time(db, source, columns["timestamp"], logs)
     return read
 
 
@@ -52,10 +52,10 @@ def _numbers(
     return {c: f"{'comma' if c in commas else 'point'}_number({texts[c]})" for c in texts}
 
 
-def _time(db: sql.Database, source: str, cell: RawColumn, logs: LogSettings) -> str:
-    if cell.type.startswith(("TIMESTAMP", "DATE")) and not cell.is_list:
-        return f"in_utc({cell.sql})"
-    text, pattern = cell.text, logs.timestamp_format
+def _time(db: sql.Database, source: str, raw: RawColumn, logs: LogSettings) -> str:
+    if raw.type.startswith(("TIMESTAMP", "DATE")) and not raw.is_list:
+        return f"in_utc({raw.sql})"
+    text, pattern = raw.text, logs.timestamp_format
     if not pattern and not _any(db, source, f"NOT is_plain_time({text})"):
         return f"plain_time({text})"
     is_day = f"coalesce(try_cast({text} AS DOUBLE), 0) BETWEEN 36526 AND 73051"  # 2000 to 2100

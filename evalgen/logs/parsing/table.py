@@ -71,31 +71,33 @@ class RawTable:
     @cached_property
     def own(self) -> list[tuple[str, RawColumn]]:
         types = sql.types_of(self.db, f"FROM {self.copy.rows}")
-        cells = [RawColumn(f"c{n}", types[f"c{n}"]) for n in range(len(self.copy.header))]
+        columns = [RawColumn(f"c{n}", types[f"c{n}"]) for n in range(len(self.copy.header))]
         if REASON_COLUMN in self.copy.header:  # undo what made the export safe in spreadsheets
             unquote = r"regexp_replace({}, '^''([-+=@])', '\1')"
-            cells = [RawColumn(unquote.format(c.sql)) if c.type == "VARCHAR" else c for c in cells]
-        return list(zip(self.copy.header, cells, strict=True))
+            columns = [
+                RawColumn(unquote.format(c.sql)) if c.type == "VARCHAR" else c for c in columns
+            ]
+        return list(zip(self.copy.header, columns, strict=True))
 
     @cached_property
-    def cells(self) -> list[tuple[str, RawColumn]]:
+    def columns(self) -> list[tuple[str, RawColumn]]:
         """The file's own columns, with the keys of nested records in their place."""
-        taken, cells = {"id", *map(plain, self.copy.header)}, []
-        openings = ", ".join(f"left({cell.text}, 3)" for _, cell in self.own)
+        taken, columns = {"id", *map(plain, self.copy.header)}, []
+        openings = ", ".join(f"left({raw.text}, 3)" for _, raw in self.own)
         starts = self.sample(f"[{openings}]")
-        for n, (name, cell) in enumerate(self.own):
-            keys = self._keys(cell, {row[n] for row in starts})
-            cells += [(f"{name}.{k}" if plain(k) in taken else k, c) for k, c in keys.items()]
-            cells += [] if keys else [(name, cell)]
+        for n, (name, raw) in enumerate(self.own):
+            keys = self._keys(raw, {row[n] for row in starts})
+            columns += [(f"{name}.{k}" if plain(k) in taken else k, c) for k, c in keys.items()]
+            columns += [] if keys else [(name, raw)]
             taken.update(map(plain, keys))
-        return cells
+        return columns
 
-    def _keys(self, cell: RawColumn, starts: set[str | None]) -> dict[str, RawColumn]:
+    def _keys(self, raw: RawColumn, starts: set[str | None]) -> dict[str, RawColumn]:
         """A column for each key of a JSON object, or an array for each key of a list of them."""
         if '[{"' in starts:
-            records = f"try(json_extract({cell.text}, '$[*]'))"
+            records = f"try(json_extract({raw.text}, '$[*]'))"
         elif any(str(start).startswith('{"') for start in starts):
-            records = f"[{cell.text}]"
+            records = f"[{raw.text}]"
         else:
             return {}
         keys = f"""SELECT DISTINCT unnest(try(json_keys(record)))
@@ -107,22 +109,22 @@ class RawTable:
                 f"list_transform({records}, lambda one: {value('one', pointer(key))})", "VARCHAR[]"
             )
             if '[{"' in starts
-            else RawColumn(value(cell.text, pointer(key)))
+            else RawColumn(value(raw.text, pointer(key)))
             for key in (found if len(found) <= _MAX_KEYS else [])
         }
 
     @cached_property
     def _by_plain_name(self) -> dict[str, list[tuple[str, RawColumn]]]:
         index = defaultdict(list)
-        for name, cell in dict.fromkeys([*self.cells, *self.own]):
-            index[plain(name)].append((name, cell))
+        for name, raw in dict.fromkeys([*self.columns, *self.own]):
+            index[plain(name)].append((name, raw))
         return index
 
     def named(self, *names: str) -> RawColumn | None:
         """The column with the first of these names that the file has, in any case or spacing."""
         for name in names:
             alike = self._by_plain_name.get(plain(name), [])
-            found = [cell for own, cell in alike if own == name] or [cell for _, cell in alike]
+            found = [raw for own, raw in alike if own == name] or [raw for _, raw in alike]
             if len(found) > 1:
                 raise EvalgenError(f"it has {len(found)} columns called {name!r}. Keep one.")
             if found:
@@ -137,7 +139,7 @@ class RawTable:
     def lacks(self, column: str, hint: str = "") -> EvalgenError:
         return EvalgenError(
             f"it has no {column} column. Its columns are "
-            f"{', '.join(repr(name[:60]) for name, _ in self.cells[:100])}. Name the right one "
+            f"{', '.join(repr(name[:60]) for name, _ in self.columns[:100])}. Name the right one "
             f"under [logs.columns] (for `init`, with --column {column}=NAME).{hint}"
         )
 

@@ -53,9 +53,9 @@ def typed_rows(db: sql.Database, projection: Projection, schema: Schema) -> str:
     kinds = schema.tables[projection.target]
     raw = {
         column: RawColumn(f"r{n}", cell.type)
-        for n, (column, cell) in enumerate(projection.cells.items())
+        for n, (column, cell) in enumerate(projection.columns.items())
     }
-    cells = ", ".join(f"{projection.cells[column].sql} AS {raw[column].sql}" for column in raw)
+    cells = ", ".join(f"{projection.columns[column].sql} AS {raw[column].sql}" for column in raw)
     source = f"(SELECT _line, {projection.fault} AS malformed, {cells} FROM {projection.source})"
     read = read_notation(db, f"(FROM {source} WHERE malformed IS NULL)", raw, kinds, schema.logs)
     firsts, values, faults = [], [], ["WHEN malformed IS NOT NULL THEN malformed"]

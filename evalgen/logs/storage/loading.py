@@ -112,7 +112,7 @@ def _empty_unreadable_places(db: sql.Database, file: int, name: object) -> None:
 
 def _break_odd_vectors(db: sql.Database, schema: Schema, projection: Projection, file: int) -> None:
     """A vector keeps the length that it first had."""
-    for feature in (name for name in projection.cells if schema.rows.get(name) == "vector"):
+    for feature in (name for name in projection.columns if schema.rows.get(name) == "vector"):
         name = sql.name(feature)
         earlier = " UNION ALL ".join(
             f"SELECT len({name}) FROM {table} WHERE _file <> {file} AND {name} IS NOT NULL"

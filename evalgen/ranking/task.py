@@ -33,7 +33,7 @@ class Ranking(NamedTuple):
         return sum(self.click_probabilities)
 
 
-class Offer(NamedTuple):
+class RankingTask(NamedTuple):
     context: Body
     """With the `user_id`."""
     candidates: list[Body]
@@ -85,13 +85,13 @@ class Offer(NamedTuple):
         kept[np.argsort(-preference, kind="stable")[:size]] = True
         return np.flatnonzero(kept)
 
-    def among(self, kept: Array) -> "Offer":
+    def among(self, kept: Array) -> "RankingTask":
         eligible = [self.eligible[index] for index in kept]
         return self._replace(
             eligible=eligible, rules=self.rules.among(kept) if self.rules else None
         )
 
-    def spaced(self, more: SpacingRules) -> "Offer":
+    def spaced(self, more: SpacingRules) -> "RankingTask":
         """With an A/B arm's caps and gaps too, except those that the caller's pins break."""
         if not (self.length and (more.max_per or more.min_gap)):
             return self
@@ -100,32 +100,32 @@ class Offer(NamedTuple):
         kept = [*rules.spacings, *(each for each in spacings if _suits(each, rules.wanted))]
         return self._replace(rules=replace(rules, spacings=kept))
 
-    def until(self, deadline: float) -> "Offer":
+    def until(self, deadline: float) -> "RankingTask":
         """With rules that raise `OutOfTime` in a search that runs past the deadline."""
         return self._replace(rules=replace(self.rules, deadline=deadline)) if self.rules else self
 
 
-def offer_to_rank(
+def task_to_rank(
     request: Body, catalogue: Catalogue, usual_length: Length, defaults: DefaultRules = NO_RULES
-) -> Offer:
+) -> RankingTask:
     """The request's rules win over the defaults one by one, but an exclusion always holds."""
     own = {name: rule for name, rule in (request.get("rules") or {}).items() if rule}
     excluded = {*own.get("exclude", ())}
-    offer = _offer(request, catalogue, excluded, defaults.exclude)
+    task = _task(request, catalogue, excluded, defaults.exclude)
     stated = [*filter(None, request.get("incoming_positions") or ())]
     if stated != sorted(stated):
         raise RequestError("candidates: send them best first, in the order of incoming_position")
-    k = len(offer.positions or ()) or request.get("k") or usual_length(offer.surface)
+    k = len(task.positions or ()) or request.get("k") or usual_length(task.surface)
     if k != (request.get("k") or k):
         raise RequestError(f"k: it is {request['k']}, but there are {k} positions; leave it out")
-    offer = offer._replace(length=min(k, offer.length))
+    task = task._replace(length=min(k, task.length))
     if not (own or defaults.pin or defaults.max_per or defaults.min_gap):
-        return offer
-    items, pins = offer.items, _pins(own.get("pin", {}), excluded, defaults)
+        return task
+    items, pins = task.items, _pins(own.get("pin", {}), excluded, defaults)
     index = {item["item_id"]: number for number, item in enumerate(items)}
     wanted = {index[item_id]: place - 1 for item_id, place in pins.items() if item_id in index}
-    if offer.positions:
-        wanted = _among_positions(wanted, offer.positions, own.get("pin", {}))
+    if task.positions:
+        wanted = _among_positions(wanted, task.positions, own.get("pin", {}))
     if len(wanted) > k:
         raise RequestError(f"rules.pin: {len(wanted)} items are pinned, but k is {k}")
     caps, gaps = (getattr(defaults, kind) | own.get(kind, {}) for kind in ("max_per", "min_gap"))
@@ -133,26 +133,28 @@ def offer_to_rank(
     for spacing in spacings:
         if not _suits(spacing, wanted):
             raise RequestError(f"rules.pin: the pinned items break rules.{spacing.name}")
-    offer = offer._replace(stated_rules={"pin": pins, "max_per": caps, "min_gap": gaps})
+    task = task._replace(stated_rules={"pin": pins, "max_per": caps, "min_gap": gaps})
     if not (wanted or spacings):
-        return offer
-    return offer._replace(rules=Rules(spacings, wanted, offer.length, len(items)))
+        return task
+    return task._replace(rules=Rules(spacings, wanted, task.length, len(items)))
 
 
-def offer_to_score(request: Body, catalogue: Catalogue, longest: int) -> Offer:
+def task_to_score(request: Body, catalogue: Catalogue, longest: int) -> RankingTask:
     """Every candidate, whatever `k` and the rules say."""
-    offer = _offer(request, catalogue, set(), frozenset())
-    if offer.length > longest:
+    task = _task(request, catalogue, set(), frozenset())
+    if task.length > longest:
         raise RequestError(f"candidates: a list to score has at most {longest} items")
-    if offer.positions and len(offer.positions) < offer.length:
-        raise RequestError(f"positions: there should be one for each of {offer.length} candidates")
+    if task.positions and len(task.positions) < task.length:
+        raise RequestError(f"positions: there should be one for each of {task.length} candidates")
     if stated := request.get("incoming_positions"):
-        places = [(stated[index] or slot) - 1 for slot, index in enumerate(offer.eligible, 1)]
-        return offer._replace(stated_places=places)
-    return offer
+        places = [(stated[index] or slot) - 1 for slot, index in enumerate(task.eligible, 1)]
+        return task._replace(stated_places=places)
+    return task
 
 
-def _offer(request: Body, catalogue: Catalogue, seen: set[str], banned: frozenset[str]) -> Offer:
+def _task(
+    request: Body, catalogue: Catalogue, seen: set[str], banned: frozenset[str]
+) -> RankingTask:
     candidates = list(map(catalogue.complete, request["candidates"]))
     firsts: dict[str, int] = {}
     for place, candidate in enumerate(candidates):
@@ -161,7 +163,9 @@ def _offer(request: Body, catalogue: Catalogue, seen: set[str], banned: frozense
     context = {"user_id": request.get("user_id"), **(request.get("context") or {})}
     declared = context.get("surface")
     surface = request.get("surface") or (declared if isinstance(declared, str) else None)
-    return Offer(context, candidates, eligible, len(eligible), surface, request.get("positions"))
+    return RankingTask(
+        context, candidates, eligible, len(eligible), surface, request.get("positions")
+    )
 
 
 def _pins(own: dict[str, int], excluded: set[str], defaults: DefaultRules) -> dict[str, int]:
