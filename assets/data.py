@@ -1,7 +1,7 @@
 """From logs to datasets."""
 
 from assets.steps import Figures, checks, step
-from evalgen.datasets.health import CHECKS, UNCLICKED
+from evalgen.datasets.health import CHECK_NAMES
 from evalgen.progress import say
 from evalgen.releases.night import Night
 from evalgen.schema.evidence import Check
@@ -24,7 +24,7 @@ def data_health(night: Night) -> Figures:
     return {"days": len(night.health.days), "broken_days": list(map(str, night.health.broken_days))}
 
 
-@checks(data_health, [*CHECKS, UNCLICKED])
+@checks(data_health, list(CHECK_NAMES))
 def health_checks(night: Night) -> list[Check]:
     """A day that fails is kept out of training and of A/B results. The night goes on."""
     return night.health.checks

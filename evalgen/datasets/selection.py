@@ -14,7 +14,7 @@ MISSING_LISTS = 20
 """How many lists without a click the other days must lead one to expect, for none to be telling."""
 
 
-class Filtering(NamedTuple):
+class SelectionBias(NamedTuple):
     days: list[date]
     """The days that hold only lists with a click."""
     trained_on: bool
@@ -36,7 +36,7 @@ def only_clicked(no_click: int, one_click: int) -> bool:
     return one_click >= 30 and no_click < one_click / 100
 
 
-def find_filtering(db: Database, window_days: int) -> Filtering:
+def find_selection_bias(db: Database, window_days: int) -> SelectionBias:
     """Day by day, so that complete logs beside a filtered export do not hide it."""
     rows = db.sql(
         """SELECT "timestamp"::DATE AS day, count(*), count(*) FILTER (clicks = 0),
@@ -44,13 +44,13 @@ def find_filtering(db: Database, window_days: int) -> Filtering:
     ).fetchall()
     days = [_Counts(*row) for row in rows]
     if only_clicked(*_totals(days)):
-        return Filtering([], trained_on=True)
+        return SelectionBias([], trained_on=True)
     filtered = _filtered(days)
     complete = [day for day in days if day not in filtered]
     dated = [day.day for day in filtered if day.day]
     outnumbered = sum(day.lists for day in complete) >= sum(day.lists for day in filtered)
     enough = outnumbered or len(complete) >= window_days
-    return Filtering(dated, trained_on=len(dated) < len(filtered) or not enough)
+    return SelectionBias(dated, trained_on=len(dated) < len(filtered) or not enough)
 
 
 def _filtered(days: list[_Counts]) -> list[_Counts]:
