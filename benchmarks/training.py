@@ -19,12 +19,12 @@ from sklearn.metrics import log_loss
 from torch import Tensor, nn
 
 from evalgen.datasets.rows import encode_lists
+from evalgen.features.base import MOST_EMBEDDED
 from evalgen.models.evaluator import Evaluator, EvaluatorCard
 from evalgen.models.layers import EMBEDDING_DIM
 from evalgen.models.network import Batch
 from evalgen.settings.training import EvaluatorSettings
 from evalgen.training.batches import Lists
-from evalgen.training.data_info import MOST_EMBEDDED
 from evalgen.training.evaluator import untrained_evaluator
 from evalgen.training.supervised import descend, fit, start_fitting
 from harness.workloads import Workload

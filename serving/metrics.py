@@ -35,8 +35,8 @@ def count(decision: Decision) -> None:
         _count_values(decision.ranker.encoder.item, decision.task.candidates)
 
 
-def _count_values(side: FeatureGroup, records: Sequence[Body]) -> None:
-    for column in (column for column in side.columns if column.name != TREATED):
+def _count_values(group: FeatureGroup, records: Sequence[Body]) -> None:
+    for column in (column for column in group.columns if column.name != TREATED):
         name = column.name
         sent = [record.get(name) for record in records]
         values.labels(name).inc(len(sent))

@@ -1,13 +1,13 @@
 """The service's description of itself, made from the very schemas that check its requests."""
 
 from itertools import islice
-from typing import Any
 
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
+from evalgen.features.kinds import KINDS
 from evalgen.ranking.deployment import Deployment
-from evalgen.ranking.request import Body, FieldType
+from evalgen.ranking.request import Body
 from evalgen.ranking.traffic import Traffic
 
 # BentoML's own page loads a tag manager from another host.
@@ -99,8 +99,8 @@ def example_request(deployment: Deployment) -> Body:
     fields, catalogue = deployment.spec.fields, deployment.catalogue
     item_ids = [*islice(reversed(catalogue.item_ids), 4)] or ["i1", "i2", "i3", "i4"]
     context, item = (
-        {name: _example(forms[0]) for name, forms in side.items()}
-        for side in (fields.context, fields.item)
+        {name: KINDS[types[0].kind].example for name, types in group.items()}
+        for group in (fields.context, fields.item)
     )
     candidates = [{"item_id": item_id} for item_id in item_ids]
     return {
@@ -109,11 +109,6 @@ def example_request(deployment: Deployment) -> Body:
         "k": max(3, len(deployment.settings.rules.pin)),
         "candidates": [{**each, **item, **catalogue.complete(each)} for each in candidates],
     }
-
-
-def _example(form: FieldType) -> Any:
-    """An invented vector would teach its length to the next ingest."""
-    return {"category": "a", "number": 0.5, "tags": ["a", "b"], "vector": None}[form.kind]
 
 
 def _inputs(deployment: Deployment) -> dict[str, Body]:

@@ -6,6 +6,7 @@ The service's unshown candidates stay in the stored copies until here, as few ar
 from collections.abc import Mapping
 
 from evalgen.datasets.splits import draw
+from evalgen.features.kinds import KINDS
 from evalgen.logs import sql
 from evalgen.logs.parsing.events import events_of, served_candidates
 from evalgen.logs.parsing.values import typed_rows
@@ -59,11 +60,11 @@ def sample_candidates(warehouse: Warehouse, lists: str, most_lists: int, most_ro
     return sql.has_values(db, "candidates", "list_id")
 
 
-def vector_lengths(db: sql.Database, kinds: Mapping[str, str]) -> dict[str, int]:
-    """By the feature's name as SQL, for the vectors that have been shown."""
+def fixed_lengths(db: sql.Database, kinds: Mapping[str, str]) -> dict[str, int]:
+    """By the feature's name as SQL, for those of a fixed length that have been shown."""
     length = "SELECT len({0}) FROM impressions WHERE {0} IS NOT NULL LIMIT 1"
-    vectors = (sql.name(name) for name, kind in kinds.items() if kind == "vector")
-    return {name: found for name in vectors if (found := sql.one(db, length.format(name)))}
+    names = (sql.name(name) for name, kind in kinds.items() if KINDS[kind].fixed_length)
+    return {name: found for name in names if (found := sql.one(db, length.format(name)))}
 
 
 def _add_served(warehouse: Warehouse, columns: str) -> None:
@@ -83,7 +84,7 @@ def _add_served(warehouse: Warehouse, columns: str) -> None:
         db.execute(f"{start} FROM {events} WHERE _line IN (SELECT unnest(?))", [wanted])
     usual = "".join(
         f" AND coalesce(len({name}) = {length}, true)"
-        for name, length in vector_lengths(db, schema.item).items()
+        for name, length in fixed_lengths(db, schema.item).items()
     )
     db.execute(f"""
         INSERT INTO offered BY NAME SELECT {columns}, _incoming AS _entry, _line

@@ -10,8 +10,8 @@ import polars as pl
 
 from evalgen.datasets.slots import laid_out, locate, treated
 from evalgen.features.arrays import MISSING, Array, Encoded
+from evalgen.features.base import Feature
 from evalgen.features.encoder import Encoder, FeatureGroup
-from evalgen.features.kinds import Feature, Number
 from evalgen.ranking.ranker import Ranker
 
 PREDICTED_ROWS = 4096
@@ -97,7 +97,7 @@ def _encode(rows: pl.DataFrame, side: FeatureGroup) -> tuple[Array, Array]:
         if column.name not in rows.columns:
             return column.encode([None]).repeat(rows.height, axis=0)
         values = rows[column.name].alias("value")
-        if isinstance(column, Number):
+        if column.dtype is float:
             return column.encode(values.cast(pl.Float64).to_numpy())
         distinct = values.unique().to_frame().with_row_index()  # Each goes through Python once.
         found = values.to_frame().join(distinct, "value", nulls_equal=True, maintain_order="left")

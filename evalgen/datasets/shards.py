@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Literal, Self
 import polars as pl
 from duckdb import DuckDBPyRelation
 
-from evalgen.datasets.candidates import sample_candidates, vector_lengths
+from evalgen.datasets.candidates import fixed_lengths, sample_candidates
 from evalgen.datasets.folds import NO_FOLD, assign_folds
 from evalgen.datasets.splits import assign_splits, draw, first_day
+from evalgen.features.kinds import KINDS
 from evalgen.logs.sql import Database
 from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
@@ -145,12 +146,10 @@ def rows_schema(features: Features) -> "pa.DataFrameSchema":
     import pandera.polars as pa  # slow to import, and idle when the shards are already there
 
     finite = pa.Check(lambda data: data.lazyframe.select(pl.col(data.key).is_finite()))
-    types = {"category": pl.String(), "tags": pl.List(pl.String), "vector": pl.List(pl.Float64)}
+    dtypes = pl.Schema({name: KINDS[kind].dtype for name, kind in features.kinds.items()})
     declared = {
-        name: pa.Column(pl.Float64, finite, nullable=True)
-        if kind == "number"
-        else pa.Column(types[kind], nullable=True)
-        for name, kind in features.kinds.items()
+        name: pa.Column(dtype, finite if dtype == pl.Float64 else None, nullable=True)
+        for name, dtype in dtypes.items()
     }
     starts = pl.col("list_id").ne_missing(pl.col("list_id").shift())
     is_new, position = pl.col("list_id").is_first_distinct(), pl.col("position")
@@ -172,7 +171,7 @@ def rows_schema(features: Features) -> "pa.DataFrameSchema":
 
 
 def _shard_rows(db: Database, features: Features) -> int:
-    values = 1 + len(features.kinds) + sum(vector_lengths(db, features.kinds).values())
+    values = 1 + len(features.kinds) + sum(fixed_lengths(db, features.kinds).values())
     return int(min(SHARD_ROWS, SHARD_VALUES // values))
 
 

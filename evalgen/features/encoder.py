@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from evalgen.features.arrays import Array, Encoded
-from evalgen.features.kinds import Category, Coded, Feature, Number, Tags, Vector
+from evalgen.features.base import Coded, Feature
+from evalgen.features.kinds import AnyFeature
 from evalgen.features.surfaces import Surface
 from evalgen.schema.columns import MAX_SLOTS, Features, Strict
 
@@ -19,17 +20,17 @@ Its places are not the caller's, so the features of its items say more than they
 
 
 class FeatureGroup(Strict):
-    """The columns that describe the context, or those that describe an item. The id is first."""
+    """The features that describe the context, or those that describe an item. The id is first."""
 
-    columns: list[Feature]
-
-    @cached_property
-    def coded(self) -> list[Category | Tags]:
-        return [column for column in self.columns if isinstance(column, Category | Tags)]
+    columns: list[AnyFeature]
 
     @cached_property
-    def numeric(self) -> list[Number | Vector]:
-        return [column for column in self.columns if isinstance(column, Number | Vector)]
+    def coded(self) -> list[Coded]:
+        return [column for column in self.columns if isinstance(column, Coded)]
+
+    @cached_property
+    def numeric(self) -> list[Feature]:
+        return [column for column in self.columns if not isinstance(column, Coded)]
 
     def span(self, column: Feature) -> slice:
         """Where a column lies among the codes, or among the numbers."""

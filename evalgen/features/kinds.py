@@ -1,40 +1,42 @@
-"""The kinds of feature."""
+"""The kinds of feature. To add one, write its class here and put its name in `columns.Kind`."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from statistics import NormalDist
-from typing import Annotated, Literal
-from zlib import crc32
+from typing import TYPE_CHECKING, Annotated, Literal, Self, get_args
 
 import numpy as np
 from pydantic import Field
+from pydantic_core import CoreSchema
+from pydantic_core.core_schema import list_schema
 
-from evalgen.features.arrays import CODE_LIMIT, MISSING, Array
-from evalgen.schema.columns import Strict
+from evalgen.features.arrays import MISSING, Array
+from evalgen.features.base import Coded, ColumnType, Feature, Sample
+from evalgen.features.spelling import BLANK, FLAG, FRACTION, NUMBER, WHOLE, text, then
+from evalgen.schema.columns import Kind
+from evalgen.settings.serving import Limits
 
-
-class Coded(Strict):
-    name: str
-    vocabulary: list[str]
-    """The values logged often enough to earn an embedding."""
-    distinct: int
-
-    @cached_property
-    def index(self) -> dict[str | None, int]:
-        return {value: code for code, value in enumerate([None, *self.vocabulary])}
-
-    def codes(self, values: Sequence[str | None]) -> list[int]:
-        """Other values are hashed past the vocabulary, so equal ones still match each other."""
-        index, first = self.index, len(self.index)
-        return [
-            index[value] if value in index else first + _hash(value) % (CODE_LIMIT - first)
-            for value in values
-        ]
+MOST_TAGS = 16
+KNOTS = 128
+SAMPLE_VECTORS = 5_000
 
 
 class Category(Coded):
     kind: Literal["category"] = "category"
     width: Literal[1] = 1
+
+    column_type = ColumnType("VARCHAR")
+    dtype = str
+    example = "a"
+
+    @classmethod
+    def request_schema(cls, limits: Limits, length: int | None = None) -> CoreSchema:
+        return text(limits.text, BLANK, WHOLE, FLAG, FRACTION)
+
+    @classmethod
+    def fit(cls, name: str, sample: Sample) -> Self:
+        return cls.counted(name, sample)
 
     def encode(self, values: Sequence[str | None]) -> Array:
         return np.array(self.codes(values), np.int32)[:, None]
@@ -43,6 +45,23 @@ class Category(Coded):
 class Tags(Coded):
     kind: Literal["tags"] = "tags"
     width: int
+
+    column_type = ColumnType(
+        "VARCHAR[]", "a list", value="list_filter(@, lambda tag: tag IS NOT NULL)"
+    )
+    dtype = list[str]
+    example = ["a", "b"]
+
+    @classmethod
+    def request_schema(cls, limits: Limits, length: int | None = None) -> CoreSchema:
+        tags = list_schema(Category.request_schema(limits), max_length=limits.tags, fail_fast=True)
+        return then(lambda values: [*filter(None, values)], tags)
+
+    @classmethod
+    def fit(cls, name: str, sample: Sample) -> Self:
+        lengths = sample.lengths()
+        longest = np.quantile(lengths, 0.99, method="nearest") if len(lengths) else 1
+        return cls.counted(name, sample, width=int(np.clip(longest, 1, MOST_TAGS)))
 
     def encode(self, values: Sequence[Sequence[str] | None]) -> Array:
         """Keep each item's commonest tags, whatever their order."""
@@ -53,17 +72,39 @@ class Tags(Coded):
         return codes
 
 
-class Number(Strict):
+class Number(Feature):
     """A number as its rank, as its softened distance from the median, and as a missing flag."""
 
     kind: Literal["number"] = "number"
     width: Literal[3] = 3
-    name: str
     knots: list[float]
     shares: list[float]
     """The share of logged values below each knot."""
     centre: float
     scale: float
+
+    column_type = ColumnType("DOUBLE", "a number", value="CASE WHEN isfinite(@) THEN @ END")
+    dtype = float
+    example = 0.5
+
+    @classmethod
+    def request_schema(cls, limits: Limits, length: int | None = None) -> CoreSchema:
+        return NUMBER
+
+    @classmethod
+    def fit(cls, name: str, sample: Sample) -> Self:
+        logged = sample.values().astype(np.float64)
+        values = np.sort(logged if len(logged) else np.zeros(1))
+        knots = np.unique(values[np.linspace(0, len(values) - 1, KNOTS).round().astype(int)])
+        ranks = (values.searchsorted(knots, "left") + values.searchsorted(knots, "right")) / 2
+        low, centre, high = (values[round(at * (len(values) - 1))] for at in (0.16, 0.5, 0.84))
+        return cls(
+            name=name,
+            knots=knots.tolist(),
+            shares=(ranks / len(values)).clip(1e-3, 1 - 1e-3).tolist(),
+            centre=centre,
+            scale=(high / 2 - low / 2) or values.std() or 1,
+        )
 
     @cached_property
     def curve(self) -> tuple[Array, Array]:
@@ -80,15 +121,37 @@ class Number(Strict):
         return encoded
 
 
-class Vector(Strict):
+class Vector(Feature):
     kind: Literal["vector"] = "vector"
-    name: str
     centre: list[float]
     scale: float
+
+    column_type = ColumnType(
+        "DOUBLE[]",
+        "a list of finite numbers",
+        valid="list_count(@) = len(@) AND isfinite(coalesce(list_sum(@), 0))",
+        value="CASE WHEN len(@) > 0 THEN @ END",
+    )
+    dtype = list[float]
+    example = None  # An invented vector would teach its length to the next ingest.
+    comparable = False
+    fixed_length = True
 
     @property
     def width(self) -> int:
         return len(self.centre)
+
+    @classmethod
+    def request_schema(cls, limits: Limits, length: int | None = None) -> CoreSchema:
+        return list_schema(NUMBER, min_length=length or 1, max_length=length, fail_fast=True)
+
+    @classmethod
+    def fit(cls, name: str, sample: Sample) -> Self:
+        """One scale for all axes keeps the angles. Long vectors shrink, not to drown the rest."""
+        values = np.array([*sample.values(SAMPLE_VECTORS)] or [[0]], np.float64)
+        centre = values.mean(axis=0)
+        scale = (values - centre).std() * max(1, values.shape[1] / 8) ** 0.5
+        return cls(name=name, centre=centre.tolist(), scale=scale or 1)
 
     def encode(self, values: Sequence[Sequence[float] | None]) -> Array:
         """A missing vector is the average one, and so is one of another length than was logged."""
@@ -97,13 +160,15 @@ class Vector(Strict):
         return _standard(raw, np.array(self.centre), self.scale, limit=8).astype(np.float32)
 
 
-Feature = Annotated[Category | Tags | Number | Vector, Field(discriminator="kind")]
-
-
 def _standard(raw: Array, centre: Array | float, scale: float, limit: float) -> Array:
     bounded: Array = np.minimum(np.maximum(raw, centre - limit * scale), centre + limit * scale)
     return (bounded - centre) / scale
 
 
-def _hash(value: str | None) -> int:
-    return crc32(str(value).encode(errors="surrogatepass"))
+KINDS: dict[str, type[Feature]] = {kind: globals()[kind.title()] for kind in get_args(Kind)}
+"""Each kind's class, which is named after it."""
+
+if TYPE_CHECKING:
+    AnyFeature = Feature
+else:  # In JSON, `kind` says which class a feature has.
+    AnyFeature = Annotated[reduce(or_, KINDS.values()), Field(discriminator="kind")]

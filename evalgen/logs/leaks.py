@@ -3,6 +3,7 @@
 import polars as pl
 
 from evalgen.errors import EvalgenError
+from evalgen.features.kinds import KINDS
 from evalgen.logs import sql
 from evalgen.logs.warehouse import Warehouse
 from evalgen.schema.columns import Features
@@ -19,9 +20,9 @@ def refuse_leaks(warehouse: Warehouse, features: Features) -> None:
     if not suspects:
         return
     every = 1 + (sql.one(warehouse.db, "SELECT sum(length) FROM lists") or 0) // SAMPLE_ROWS
+    numbers = {name for name, kind in features.kinds.items() if KINDS[kind].dtype is float}
     columns = (
-        sql.name(name) if features.kinds[name] == "number" else f"hash({sql.name(name)})"
-        for name in suspects
+        sql.name(name) if name in numbers else f"hash({sql.name(name)})" for name in suspects
     )
     rows = warehouse.db.sql(f"""
         SELECT list_id, item_id, click, {", ".join(f"{c} AS f{n}" for n, c in enumerate(columns))}

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from evalgen.logs import sql
 from evalgen.logs.files import LoadedLog, load_log
 from evalgen.logs.formats.copies import batches_of
+from evalgen.logs.parsing.schema import COLUMN_TYPES
 from evalgen.project import Project
 from evalgen.settings import Settings
 
@@ -71,11 +72,11 @@ def _by_line(log: LoadedLog, scored: Iterator[pl.DataFrame]) -> NDArray[np.float
 
 def _own_rows(log: LoadedLog, by_line: NDArray[np.float32]) -> Iterator[pl.DataFrame]:
     """The copy under its own header. Text that was read as numbers becomes numbers again."""
-    kinds = {raw.sql: log.schema.rows[name] for name, raw in log.projection.columns.items()}
+    types = {name: COLUMN_TYPES[kind].parsed for name, kind in log.schema.rows.items()}
+    parsed = {raw.sql: types[name] for name, raw in log.projection.columns.items()}
     file, columns, uses = log.table.copy.file, [], Counter[str]()
     for n, (name, raw) in enumerate(log.table.own):
-        is_numeric = kinds.get(raw.sql) in ("position", "place", "click", "number")
-        is_numeric &= raw.type == "VARCHAR"
+        is_numeric = raw.type == "VARCHAR" and parsed.get(raw.sql) in ("DOUBLE", "BIGINT")
         column = _as_numbers(file, f"c{n}") if is_numeric else pl.col(f"c{n}")
         uses[name] += 1
         columns.append(column.alias(name if uses[name] == 1 else f"{name}_{uses[name]}"))

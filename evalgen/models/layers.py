@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from evalgen.features.arrays import MISSING, Array, Encoded
 from evalgen.features.encoder import FeatureGroup
-from evalgen.features.kinds import Tags
 from evalgen.models.hardware import device_of, quickest_float
 
 EMBEDDING_DIM = 12
@@ -126,7 +125,7 @@ class Embed(nn.Module):
     def forward(self, codes: Tensor, numbers: Tensor) -> Tensor:
         flat = codes.flatten(0, -2).long()
         vectors = self.table(torch.minimum(flat, self.last_codes) + self.offsets)
-        if any(isinstance(column, Tags) for column in self.side.coded):
+        if any(column.width > 1 for column in self.side.coded):
             widths = [column.width for column in self.side.coded]
             columns = map(_pool, vectors.split(widths, dim=2), flat.split(widths, dim=1), widths)
             vectors = torch.cat(list(columns), dim=2)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from evalgen.features.arrays import MISSING, Encoded
 from evalgen.features.encoder import FeatureGroup
-from evalgen.features.kinds import Tags
+from evalgen.features.kinds import Category
 from evalgen.models.counts import Keys
 from evalgen.models.data_info import DataInfo
 from evalgen.models.layers import IdEmbedding, SlotEmbedding, log_odds
@@ -39,7 +39,7 @@ class TagsAndNumbers(nn.Module):
 
     def __init__(self, side: FeatureGroup) -> None:
         super().__init__()
-        tags = [column for column in side.coded if isinstance(column, Tags)]
+        tags = [column for column in side.coded if not isinstance(column, Category)]
         self.columns = [(side.span(column), len(column.vocabulary) + 1) for column in tags]
         self.tags = nn.ModuleList(_zeros(last_code + 1) for _, last_code in self.columns)
         self.numbers = nn.Linear(sum(column.width for column in side.numeric) + 1, 1, bias=False)

@@ -1,17 +1,17 @@
 """What a request may say. Bodies are checked straight from JSON, and stay plain dicts."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 from pydantic import Field, ValidationError
 from pydantic_core import CoreSchema, SchemaValidator
 from pydantic_core import core_schema as cs
 
 from evalgen.errors import EvalgenError
 from evalgen.features.encoder import Encoder
-from evalgen.features.kinds import Vector
+from evalgen.features.kinds import KINDS
+from evalgen.features.spelling import BLANK, WHOLE, integer, text, then
 from evalgen.schema.columns import MAX_SLOTS, Features, Kind, Strict, explain
 from evalgen.settings.serving import MAX_PINS, Limits
 
@@ -28,22 +28,25 @@ class RequestError(EvalgenError):
 class FieldType(NamedTuple):
     kind: Kind
     length: int | None = None
-    """Of a vector, once a release has learnt it."""
+    """Of a kind with a fixed length, once a release has learnt it."""
+
+
+FieldTypes = dict[str, list[FieldType]]
 
 
 class Fields(Strict):
-    """The features that callers may send. One has several forms if its declaration changed."""
+    """The features that callers may send. One has several types if its declaration changed."""
 
-    context: dict[str, list[FieldType]] = Field({})
-    item: dict[str, list[FieldType]] = Field({})
+    context: FieldTypes = Field({})
+    item: FieldTypes = Field({})
 
     @classmethod
     def of(cls, features: Features, encoder: Encoder | None = None) -> Self:
         columns = [*encoder.context.columns, *encoder.item.columns] if encoder else []
-        lengths = {column.name: column.width for column in columns if isinstance(column, Vector)}
+        lengths = {column.name: column.width for column in columns if column.fixed_length}
         context, item = (
-            {name: [FieldType(kind, lengths.get(name))] for name, kind in side.items()}
-            for side in (features.context, features.item)
+            {name: [FieldType(kind, lengths.get(name))] for name, kind in group.items()}
+            for group in (features.context, features.item)
         )
         return cls(context=context, item=item)
 
@@ -55,7 +58,7 @@ class Fields(Strict):
     @property
     def comparable(self) -> list[str]:
         """The item features that caps and gaps can go by."""
-        return [name for name, forms in self.item.items() if forms[0].kind != "vector"]
+        return [name for name, types in self.item.items() if KINDS[types[0].kind].comparable]
 
 
 class Parser:
@@ -68,10 +71,10 @@ class Parser:
         self._requests = SchemaValidator(self.request_schema)
         self._clicks = SchemaValidator(self.feedback_schema)
         self._changed = {
-            (side, name): {form.kind: SchemaValidator(self._value(form)) for form in forms}
-            for side, features in (("context", fields.context), ("item", fields.item))
-            for name, forms in features.items()
-            if len({form.kind for form in forms}) > 1
+            (group, name): {each.kind: SchemaValidator(self._value(each)) for each in types}
+            for group, features in (("context", fields.context), ("item", fields.item))
+            for name, types in features.items()
+            if len({each.kind for each in types}) > 1
         }
 
     def request(self, body: bytes | Mapping[str, Any]) -> Body:
@@ -86,9 +89,9 @@ class Parser:
 
     def narrow(self, request: Body, features: Features) -> None:
         """Where a feature's kind has changed, keep what fits the kind that one release knows."""
-        for (side, name), readers in self._changed.items():
-            reader = readers.get(getattr(features, side).get(name))
-            records = request["candidates"] if side == "item" else [request.get("context") or {}]
+        for (group, name), readers in self._changed.items():
+            reader = readers.get(getattr(features, group).get(name))
+            records = request["candidates"] if group == "item" else [request.get("context") or {}]
             for record in records:
                 if reader and record.get(name) is not None:
                     fits = reader.isinstance_python(record[name])
@@ -96,8 +99,8 @@ class Parser:
 
     def _request(self) -> CoreSchema:
         context, item = (
-            {name: _any_of([*map(self._value, forms)]) for name, forms in side.items()}
-            for side in (self.fields.context, self.fields.item)
+            {name: _any_of([*map(self._value, types)]) for name, types in group.items()}
+            for group in (self.fields.context, self.fields.item)
         )
         candidate = _record({"item_id": self._id()}, {"incoming_position": _count(1)} | item)
         comparable = self.fields.comparable
@@ -112,66 +115,24 @@ class Parser:
         return _record(
             {"candidates": cs.list_schema(candidate, max_length=most, fail_fast=True)},
             {
-                "user_id": self._text(_BLANK, _WHOLE),
+                "user_id": text(self.limits.text, BLANK, WHOLE),
                 "context": _record({}, context),
                 "surface": self._value(FieldType("category")),
                 "k": _count(1, MAX_SLOTS),
-                "positions": _then(_rising, positions),
+                "positions": then(_rising, positions),
                 "rules": _record({}, rules),
             },
         )
 
-    def _value(self, form: FieldType) -> CoreSchema:
-        match form.kind:
-            case "category":
-                return self._text(_BLANK, _WHOLE, _FLAG, _FRACTION)
-            case "number":
-                return _NUMBER
-            case "tags":
-                tag = self._value(FieldType("category"))
-                tags = cs.list_schema(tag, max_length=self.limits.tags, fail_fast=True)
-                return _then(lambda values: [*filter(None, values)], tags)
-            case "vector":
-                size = form.length
-                return cs.list_schema(
-                    _NUMBER, min_length=size or 1, max_length=size, fail_fast=True
-                )
+    def _value(self, field: FieldType) -> CoreSchema:
+        return KINDS[field.kind].request_schema(self.limits, field.length)
 
     def _id(self) -> CoreSchema:
-        return self._text(_WHOLE)
-
-    def _text(self, *also: CoreSchema) -> CoreSchema:
-        """Text, or another JSON value in the spelling that it has in a log."""
-        return cs.union_schema(
-            [cs.str_schema(min_length=1, max_length=self.limits.text, strict=True), *also],
-            mode="left_to_right",
-            custom_error_type="text",
-            custom_error_message=f"should be text of 1 to {self.limits.text} characters",
-        )
-
-
-def _then(function: Callable[[Any], object], schema: CoreSchema) -> CoreSchema:
-    return cs.no_info_after_validator_function(function, schema)
-
-
-def _integer(least: int | None = None, most: int | None = None) -> CoreSchema:
-    """From Python, NumPy's integers will do too."""
-    strict = cs.int_schema(strict=True, ge=least, le=most)
-    lenient = cs.no_info_before_validator_function(
-        lambda value: int(value) if isinstance(value, np.integer) else value, strict
-    )
-    return cs.json_or_python_schema(strict, lenient)
-
-
-_NUMBER = cs.float_schema(strict=True, allow_inf_nan=False)
-_BLANK = _then(lambda _: None, cs.literal_schema([""]))
-_WHOLE = _then(str, _integer())
-_FLAG = _then(lambda flag: str(flag).lower(), cs.bool_schema(strict=True))
-_FRACTION = _then(lambda number: str(int(number) if number.is_integer() else number), _NUMBER)
+        return text(self.limits.text, WHOLE)
 
 
 def _count(least: int, most: int = LARGEST_COUNT) -> CoreSchema:
-    return _integer(least, most)
+    return integer(least, most)
 
 
 def _rising(positions: list[int]) -> list[int]:
@@ -202,12 +163,11 @@ def _checked(validator: SchemaValidator, body: bytes | Mapping[str, Any]) -> Bod
     return checked
 
 
-def _merged(
-    ours: dict[str, list[FieldType]], theirs: dict[str, list[FieldType]]
-) -> dict[str, list[FieldType]]:
+def _merged(ours: FieldTypes, theirs: FieldTypes) -> FieldTypes:
+    """A kind whose length some release has learnt no longer takes any length."""
     merged = {}
     for name in ours | theirs:
-        forms = dict.fromkeys([*ours.get(name, []), *theirs.get(name, [])])
-        sized = any(form.length for form in forms)
-        merged[name] = [form for form in forms if not (sized and form == FieldType("vector"))]
+        types = dict.fromkeys([*ours.get(name, []), *theirs.get(name, [])])
+        learnt = {kind for kind, length in types if length}
+        merged[name] = [each for each in types if each.length or each.kind not in learnt]
     return merged

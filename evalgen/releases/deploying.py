@@ -8,6 +8,7 @@ from pathlib import Path
 
 from evalgen.errors import EvalgenError
 from evalgen.features.encoder import Encoder
+from evalgen.features.kinds import KINDS
 from evalgen.project import SETTINGS_FILE, Project
 from evalgen.ranking.release import ENCODER, Manifest
 from evalgen.ranking.request import Fields
@@ -57,7 +58,7 @@ def _kept_fields(releases: Path) -> list[Fields]:
     for folder in sorted(folder for folder in releases.glob("*") if not folder.suffix):
         with suppress(EvalgenError):  # A damaged release is refused when it is to be served.
             manifest, encoder = Manifest.read(folder), None
-            if "vector" in manifest.features.kinds.values():
+            if any(KINDS[kind].fixed_length for kind in manifest.features.kinds.values()):
                 encoder = Encoder.model_validate_json(manifest.verified(folder, ENCODER))
             kept.append(Fields.of(manifest.features, encoder))
     return kept

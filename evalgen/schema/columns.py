@@ -1,10 +1,11 @@
 """What a log or a request may say about a list and its items."""
 
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 Kind = Literal["category", "number", "tags", "vector"]
+"""Each has its class in `features/kinds.py`, which settings cannot import as it needs NumPy."""
 
 LOG_COLUMNS = (
     "list_id", "position", "item_id", "click", "timestamp", "user_id", "experiment", "arm",
@@ -26,7 +27,7 @@ class Features(Strict):
         {}, description="Columns that are the same for a whole list, each with its kind."
     )
     item: dict[str, Kind] = Field(
-        {}, description="Columns of an item. The kinds: `category`, `number`, `tags`, `vector`."
+        {}, description=f"Columns of an item. The kinds: `{'`, `'.join(get_args(Kind))}`."
     )
 
     @property

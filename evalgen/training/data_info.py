@@ -11,27 +11,21 @@ from evalgen.datasets.catalogue import is_property
 from evalgen.datasets.rows import list_lengths
 from evalgen.datasets.slots import laid_out, locate, treated
 from evalgen.errors import EvalgenError
-from evalgen.features.arrays import Array
 from evalgen.features.encoder import TREATED, Encoder, FeatureGroup
-from evalgen.features.kinds import Category, Feature, Number, Tags, Vector
+from evalgen.features.kinds import Category
 from evalgen.models.data_info import DataInfo
-from evalgen.schema.columns import Features, Kind
+from evalgen.schema.columns import Features
 from evalgen.settings.gate import CONTROL
+from evalgen.training.features import fit_features
 from evalgen.training.places import agreement, place_priors
 from evalgen.training.scrolling import ends_where_users_stop
 from evalgen.training.surfaces import by_surface, click_rates, fit_surfaces, reach
 
 SAMPLE_ROWS = 1_000_000
 """Shards hold lists in random order, so the first rows are a fair sample of bounded size."""
-SAMPLE_VECTORS = 5_000
-LEAST_SHOWINGS = 20
-"""Rarer values get no embedding. The default evaluator still counts their clicks."""
-MOST_EMBEDDED = 100_000
-MOST_TAGS = 16
 MOST_SCORES = 2
 MOST_TREATED = 0.9
 """With more lists than this in other arms, too few are left to learn the caller's order from."""
-KNOTS = 128
 
 
 def fit_data_info(
@@ -44,7 +38,6 @@ def fit_data_info(
     total = scan.select(pl.len()).collect().item() if shards else 0
     if not total:
         raise EvalgenError("There are no lists to train on. Add logs, and run again.")
-    # One column of the sample at a time, so that wide logs need no more memory than narrow ones.
     sample = scan.head(SAMPLE_ROWS)
     head = sample.select(
         pl.col("^(list_id|position|click|arm|surface|incoming_position|_place)$")
@@ -56,8 +49,8 @@ def fit_data_info(
     surfaces = fit_surfaces(parts, scrolled_only)
     firsts = sample.filter(pl.col("list_id").ne_missing(pl.col("list_id").shift()))
     encoder = Encoder(
-        context=_side(firsts, {"user_id": "category", **features.context}, growth),
-        item=_side(sample, {"item_id": "category", **features.item}, growth),
+        context=fit_features(firsts, {"user_id": "category", **features.context}, growth),
+        item=fit_features(sample, {"item_id": "category", **features.item}, growth),
         new_users=_new_users(scan, growth),
         surfaces=surfaces,
     )
@@ -124,53 +117,3 @@ def _new_users(scan: pl.LazyFrame, growth: float) -> float:
         first = pl.col("time").min().over("user_id")
         share = lists.select((first >= cut).filter(pl.col("time") >= cut).mean()).item()
     return float(share or 0)
-
-
-def _side(sample: pl.LazyFrame, kinds: dict[str, Kind], growth: float) -> FeatureGroup:
-    def values(name: str) -> pl.Series:
-        if name not in sample.collect_schema():
-            return pl.Series(name, dtype=pl.String)
-        most = SAMPLE_VECTORS if kinds[name] == "vector" else SAMPLE_ROWS
-        return sample.select(name).drop_nulls().head(most).collect(engine="streaming").to_series()
-
-    return FeatureGroup(
-        columns=[_column(values(name), kind, growth) for name, kind in kinds.items()]
-    )
-
-
-def _column(values: pl.Series, kind: Kind, growth: float) -> Feature:
-    if kind == "number":
-        return _number(values.name, values.cast(pl.Float64).to_numpy())
-    if kind == "vector":
-        return _vector(values.name, np.array(values.to_list() or [[0.0]]))
-    single = values.explode().drop_nulls() if kind == "tags" else values
-    counts = single.alias("value").value_counts().sort("count", "value", descending=True)
-    common = counts.filter(pl.col("count") >= max(LEAST_SHOWINGS / int(growth), 3))
-    vocabulary = common["value"].head(MOST_EMBEDDED).to_list()
-    # Values seen once in the sample stand for as many again in each like part of the rest.
-    distinct = counts.height + int(counts.filter(count=1).height * (growth - 1))
-    if kind == "category":
-        return Category(name=values.name, vocabulary=vocabulary, distinct=distinct)
-    width = int(np.clip(values.list.len().quantile(0.99) or 1, 1, MOST_TAGS))
-    return Tags(name=values.name, vocabulary=vocabulary, distinct=distinct, width=width)
-
-
-def _number(name: str, values: Array) -> Number:
-    values = np.sort(values if len(values) else np.zeros(1))
-    knots = np.unique(values[np.linspace(0, len(values) - 1, KNOTS).round().astype(int)])
-    ranks = (values.searchsorted(knots, "left") + values.searchsorted(knots, "right")) / 2
-    low, centre, high = (values[round(at * (len(values) - 1))] for at in (0.16, 0.5, 0.84))
-    return Number(
-        name=name,
-        knots=knots.tolist(),
-        shares=(ranks / len(values)).clip(1e-3, 1 - 1e-3).tolist(),
-        centre=centre,
-        scale=(high / 2 - low / 2) or values.std() or 1,
-    )
-
-
-def _vector(name: str, values: Array) -> Vector:
-    """One scale for all axes keeps the angles. Long vectors shrink so as not to drown the rest."""
-    centre = values.mean(axis=0)
-    scale = (values - centre).std() * max(1, values.shape[1] / 8) ** 0.5
-    return Vector(name=name, centre=centre.tolist(), scale=scale or 1)

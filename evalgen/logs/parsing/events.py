@@ -7,7 +7,7 @@ from evalgen.logs import sql
 from evalgen.logs.formats.source import check_width
 from evalgen.logs.names import plain
 from evalgen.logs.parsing.layouts import TOO_LONG, Projection
-from evalgen.logs.parsing.schema import Schema
+from evalgen.logs.parsing.schema import COLUMN_TYPES, Schema
 from evalgen.logs.parsing.table import RawColumn, RawTable
 from evalgen.schema.columns import MAX_SLOTS
 
@@ -190,8 +190,12 @@ def _candidate(schema: Schema) -> dict[str, RawColumn]:
     }
 
 
+def _is_number(kind: str) -> bool:
+    return COLUMN_TYPES[kind].parsed == "DOUBLE"
+
+
 def _record(kinds: dict[str, str]) -> str:
-    types = {name: "DOUBLE" if kind == "number" else "JSON" for name, kind in kinds.items()}
+    types = {name: "DOUBLE" if _is_number(kind) else "JSON" for name, kind in kinds.items()}
     return json.dumps(types or {"_": "JSON"})  # DuckDB has no empty struct
 
 
@@ -200,7 +204,7 @@ def _keys(record: str, kinds: dict[str, str]) -> dict[str, RawColumn]:
     values = {name: f"struct_extract_at({record}, {n})" for n, name in enumerate(kinds, 1)}
     return {
         name: RawColumn(value, "DOUBLE")
-        if kinds[name] == "number"
+        if _is_number(kinds[name])
         else RawColumn(f"json_text({value})")
         for name, value in values.items()
     }

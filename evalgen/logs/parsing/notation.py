@@ -6,6 +6,7 @@ import duckdb
 
 from evalgen.errors import EvalgenError
 from evalgen.logs import sql
+from evalgen.logs.parsing.schema import COLUMN_TYPES
 from evalgen.logs.parsing.table import RawColumn
 from evalgen.settings.logs import LogSettings
 
@@ -28,7 +29,7 @@ def read_notation(
     logs: LogSettings,
 ) -> dict[str, str]:
     """SQL that reads each column of numbers or times."""
-    numbers = {c: columns[c] for c in columns if kinds[c] in ("position", "click", "number")}
+    numbers = {c: columns[c] for c in columns if COLUMN_TYPES[kinds[c]].parsed == "DOUBLE"}
     read = {c: f"{v.sql}::DOUBLE" for c, v in numbers.items() if v.is_number or v.type == "BOOLEAN"}
     texts = {column: raw.text for column, raw in numbers.items() if column not in read}
     read |= _numbers(db, source, texts, logs) if texts else {}

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from evalgen.errors import EvalgenError
+from evalgen.features.base import ColumnType
+from evalgen.features.kinds import KINDS
 from evalgen.logs import sql
 from evalgen.logs.names import plain
 from evalgen.settings import Settings
@@ -13,11 +15,22 @@ from evalgen.settings.logs import LogSettings
 Target = Literal["logged", "clicks", "item_facts", "user_facts"]
 """The tables of parsed rows: items of lists, clicks logged apart, and what is known of an id."""
 
-SQL_TYPES = {
-    "id": "VARCHAR", "category": "VARCHAR", "position": "BIGINT", "click": "BOOLEAN",
-    "timestamp": "TIMESTAMP", "number": "DOUBLE", "tags": "VARCHAR[]", "vector": "DOUBLE[]",
-    "place": "BIGINT",
-}  # fmt: skip
+_WHOLE = "@ = trunc(@) AND @ BETWEEN 0 AND 9e15"
+COLUMN_TYPES = {
+    "id": ColumnType("VARCHAR"),
+    "position": ColumnType("DOUBLE", "a whole number", _WHOLE, stored="BIGINT"),
+    "place": ColumnType("BIGINT"),
+    "click": ColumnType(
+        "DOUBLE", "0/1, true/false, yes/no or a count", "@ >= 0 AND isfinite(@)", "@ > 0", "BOOLEAN"
+    ),
+    "timestamp": ColumnType(
+        "TIMESTAMP",
+        "a time in ISO 8601, Unix time or logs.timestamp_format",
+        "@ BETWEEN '1970-01-01' AND '2200-01-01'",
+    ),
+} | {name: kind.column_type for name, kind in KINDS.items()}
+"""By kind: those of the log's own columns, and those of features."""
+
 _SLOT = {"list_id": "id", "position": "position", "item_id": "id", "click": "click"}
 _LIST = {"timestamp": "timestamp", "user_id": "id", "experiment": "id", "arm": "id"}
 _OPTIONAL = {"incoming_position": "_incoming", "surface": "_surface"}

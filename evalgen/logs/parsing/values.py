@@ -1,11 +1,9 @@
 """From a projection's raw columns to typed columns, and the reason why a row is broken if it is."""
 
-from dataclasses import dataclass
-
 from evalgen.logs import sql
 from evalgen.logs.parsing.layouts import Projection
 from evalgen.logs.parsing.notation import read_notation
-from evalgen.logs.parsing.schema import SQL_TYPES, Schema, Target
+from evalgen.logs.parsing.schema import COLUMN_TYPES, Schema, Target
 from evalgen.logs.parsing.table import RawColumn
 
 _NEEDED: dict[Target, tuple[str, ...]] = {
@@ -15,88 +13,57 @@ _NEEDED: dict[Target, tuple[str, ...]] = {
     "user_facts": ("user_id",),
 }
 
-
-@dataclass(frozen=True)
-class _Rule:
-    """What a kind of column accepts. `@` stands for the cell as first read."""
-
-    expected: str = ""
-    valid: str = "@ IS NOT NULL"
-    value: str = "@"
-
-    def of(self, first: str) -> str:
-        return f"(CASE WHEN {self.valid} THEN {self.value} END)".replace("@", first)
-
-
 UNREADABLE = -1
 """Stands for an incoming position that cannot be read."""
-
-_RULES = {
-    "position": _Rule("a whole number", "@ = trunc(@) AND @ BETWEEN 0 AND 9e15"),
-    "click": _Rule("0/1, true/false, yes/no or a count", "@ >= 0 AND isfinite(@)", "@ > 0"),
-    "number": _Rule("a number", value="CASE WHEN isfinite(@) THEN @ END"),
-    "timestamp": _Rule(
-        "a time in ISO 8601, Unix time or logs.timestamp_format",
-        "@ BETWEEN '1970-01-01' AND '2200-01-01'",
-    ),
-    "tags": _Rule("a list", value="list_filter(@, lambda tag: tag IS NOT NULL)"),
-    "vector": _Rule(
-        "a list of finite numbers",
-        "list_count(@) = len(@) AND isfinite(coalesce(list_sum(@), 0))",
-        "CASE WHEN len(@) > 0 THEN @ END",
-    ),
-}
 
 
 def typed_rows(db: sql.Database, projection: Projection, schema: Schema) -> str:
     """A query of `_line`, `_fault` and the projected columns in their warehouse types."""
-    kinds = schema.tables[projection.target]
-    raw = {
-        column: RawColumn(f"r{n}", cell.type)
-        for n, (column, cell) in enumerate(projection.columns.items())
-    }
-    cells = ", ".join(f"{projection.columns[column].sql} AS {raw[column].sql}" for column in raw)
-    source = f"(SELECT _line, {projection.fault} AS malformed, {cells} FROM {projection.source})"
-    read = read_notation(db, f"(FROM {source} WHERE malformed IS NULL)", raw, kinds, schema.logs)
-    firsts, values, faults = [], [], ["WHEN malformed IS NOT NULL THEN malformed"]
-    unshown = _is_unshown(raw)
-    for n, (column, cell) in enumerate(raw.items()):
-        kind, needed = kinds[column], column in _NEEDED[projection.target]
-        firsts.append(f"{read.get(column) or _read(cell, kind, schema.separator(column))} AS v{n}")
-        rule, spared = _RULES.get(kind), unshown if kind in ("position", "click") else "false"
-        value = rule.of(f"v{n}") if rule else f"v{n}"
+    kinds, given = schema.tables[projection.target], projection.columns
+    columns = {name: RawColumn(f"r{n}", raw.type) for n, (name, raw) in enumerate(given.items())}
+    aliases = ", ".join(f"{given[name].sql} AS {raw.sql}" for name, raw in columns.items())
+    source = f"(SELECT _line, {projection.fault} AS malformed, {aliases} FROM {projection.source})"
+    well_formed = f"(FROM {source} WHERE malformed IS NULL)"
+    notation = read_notation(db, well_formed, columns, kinds, schema.logs)
+    parsed, values, faults = [], [], ["WHEN malformed IS NOT NULL THEN malformed"]
+    unshown = _is_unshown(columns)
+    for n, (name, raw) in enumerate(columns.items()):
+        kind, needed = kinds[name], name in _NEEDED[projection.target]
+        parsed.append(f"{notation.get(name) or _parse(raw, kind, schema.separator(name))} AS v{n}")
+        column, spared = COLUMN_TYPES[kind], unshown if kind in ("position", "click") else "false"
         if needed:
-            empty = f"v{n} IS NULL AND {cell.text} IS NULL AND NOT {spared}"
-            faults.append(f"WHEN {empty} THEN '{column} is empty'")
-        if rule:
-            valid = rule.valid.replace("@", f"v{n}")
-            present = f"NOT ({spared if needed else 'true'} AND is_missing({cell.text}))"
-            cause = sql.text(f"{column} is not {rule.expected}: ")
-            faults.append(f"""WHEN CASE WHEN {valid} THEN false ELSE {present} END
-                THEN {cause} || to_json(left({cell.text}, 60))""")
-        values.append(f"{value}::{SQL_TYPES[kind]} AS {sql.name(column)}")
+            empty = f"v{n} IS NULL AND {raw.text} IS NULL AND NOT {spared}"
+            faults.append(f"WHEN {empty} THEN '{name} is empty'")
+        if column.expected:
+            present = f"NOT ({spared if needed else 'true'} AND is_missing({raw.text}))"
+            cause = sql.text(f"{name} is not {column.expected}: ")
+            faults.append(f"""WHEN CASE WHEN {column.is_valid(f"v{n}")} THEN false
+                ELSE {present} END THEN {cause} || to_json(left({raw.text}, 60))""")
+        values.append(f"{column.value_of(f'v{n}')}::{column.sql} AS {sql.name(name)}")
     return f"""
         SELECT _line, CASE {" ".join(faults)} END AS _fault, {", ".join(values)}
-        FROM (SELECT *, {", ".join(firsts)} FROM {source})"""
+        FROM (SELECT *, {", ".join(parsed)} FROM {source})"""
 
 
-def _is_unshown(raw: dict[str, RawColumn]) -> str:
+def _is_unshown(columns: dict[str, RawColumn]) -> str:
     """Whether a row is a candidate that was not shown, which needs no position and no click."""
-    if "_incoming" not in raw:
+    if "_incoming" not in columns:
         return "false"
-    first = {column: f"v{n}" for n, column in enumerate(raw)}
-    clicked = _RULES["click"].of(first.get("click", "0"))
-    return f"""(coalesce({first["_incoming"]} >= 0, false)
-        AND is_missing({raw["position"].text}) AND {clicked} IS NOT TRUE)"""
+    parsed = {name: f"v{n}" for n, name in enumerate(columns)}
+    clicked = COLUMN_TYPES["click"].value_of(parsed.get("click", "0"))
+    return f"""(coalesce({parsed["_incoming"]} >= 0, false)
+        AND is_missing({columns["position"].text}) AND {clicked} IS NOT TRUE)"""
 
 
-def _read(cell: RawColumn, kind: str, separator: str) -> str:
+def _parse(raw: RawColumn, kind: str, separator: str) -> str:
+    """SQL for a column whose reading does not depend on the file's notation."""
     if kind == "place":
-        number = f"{cell.sql}::DOUBLE" if cell.is_number else f"try_cast({cell.text} AS DOUBLE)"
-        unreadable = f"if(is_missing({cell.text}), NULL, {UNREADABLE})"
-        return f"coalesce({_RULES['position'].of(number)}, {unreadable})"
-    if kind == "tags":
-        return cell.texts(separator)
-    if kind == "vector":
-        return f"try_cast({cell.sql} AS DOUBLE[])" if cell.is_list else f"read_vector({cell.text})"
-    return cell.text
+        number = f"{raw.sql}::DOUBLE" if raw.is_number else f"try_cast({raw.text} AS DOUBLE)"
+        unreadable = f"if(is_missing({raw.text}), NULL, {UNREADABLE})"
+        return f"coalesce({COLUMN_TYPES['position'].value_of(number)}, {unreadable})"
+    match COLUMN_TYPES[kind].parsed:
+        case "VARCHAR[]":
+            return raw.texts(separator)
+        case "DOUBLE[]":
+            return f"try_cast({raw.sql} AS DOUBLE[])" if raw.is_list else f"read_vector({raw.text})"
+    return raw.text

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from evalgen.errors import EvalgenError
 from evalgen.logs import sql
-from evalgen.logs.parsing.schema import SQL_TYPES, Schema
+from evalgen.logs.parsing.schema import COLUMN_TYPES, Schema
 from evalgen.logs.storage.index import INDEX_FILE, Index
 from evalgen.progress import say
 from evalgen.store import fingerprint, refuse_newer, written_aside
@@ -50,7 +50,7 @@ def open_database(folder: Path, schema: Schema, memory_mb: int) -> sql.Database:
 def create_tables(db: sql.Database, schema: Schema) -> None:
     db.execute(_script("catalog.sql") + _script("derived.sql"))
     for table, kinds in schema.tables.items():
-        columns = ", ".join(f"{sql.name(name)} {SQL_TYPES[kind]}" for name, kind in kinds.items())
+        columns = ", ".join(f"{sql.name(name)} {COLUMN_TYPES[kinds[name]].sql}" for name in kinds)
         db.execute(f"CREATE TABLE {table} (_file INTEGER, _line BIGINT, _fault VARCHAR, {columns})")
     rows = ", ".join(["_file, _line, _shift, _incoming_shift", *map(sql.name, schema.rows)])
     db.execute(f"""

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import PurePath
 
 from evalgen.errors import EvalgenError
+from evalgen.features.kinds import KINDS
 from evalgen.logs import sql
 from evalgen.logs.parsing.events import dialect_of, event_projections
 from evalgen.logs.parsing.layouts import Projection, role_of, table_projection
@@ -50,7 +51,7 @@ def insert(
             INSERT INTO {projection.target} BY NAME
             SELECT {file} AS _file, * {unnamed if projection.target == "logged" else ""}
             FROM ({typed_rows(db, projection, schema)})""")
-        _break_odd_vectors(db, schema, projection, file)
+        _break_odd_lengths(db, schema, projection, file)
         if projection.target in ("item_facts", "user_facts") and len(projections) == 1:
             _break_rival_facts(db, schema, projection, file)
     _empty_unreadable_places(db, file, name)
@@ -110,9 +111,11 @@ def _empty_unreadable_places(db: sql.Database, file: int, name: object) -> None:
         )
 
 
-def _break_odd_vectors(db: sql.Database, schema: Schema, projection: Projection, file: int) -> None:
-    """A vector keeps the length that it first had."""
-    for feature in (name for name in projection.columns if schema.rows.get(name) == "vector"):
+def _break_odd_lengths(db: sql.Database, schema: Schema, projection: Projection, file: int) -> None:
+    """A feature of a fixed length, such as a vector, keeps the length that it first had."""
+    for feature, kind in (schema.context | schema.item).items():
+        if feature not in projection.columns or not KINDS[kind].fixed_length:
+            continue
         name = sql.name(feature)
         earlier = " UNION ALL ".join(
             f"SELECT len({name}) FROM {table} WHERE _file <> {file} AND {name} IS NOT NULL"
