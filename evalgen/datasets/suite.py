@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import great_expectations as gx
 import great_expectations.expectations as gxe
 import polars as pl
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasPath, BaseModel, ConfigDict, Field, ValidationError
 
 from evalgen.datasets.checks import OWN, Bound, Failure
 from evalgen.errors import EvalgenError
@@ -30,7 +30,7 @@ class _StoredExpectation(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     type: str
-    arguments: dict[str, Any] = Field({}, alias="kwargs")
+    arguments: dict[str, Any] = Field({}, validation_alias=AliasPath("kwargs"))
     meta: dict[str, Any] | None = None
 
 
