@@ -73,8 +73,8 @@ class Traffic:
         visits, orders = np.arange(len(encoded.lengths)), []
         for batch in np.split(visits, visits[16::16]):
             lengths = np.full(len(batch), self.world.population.slots)
-            offer = encoded.padded(batch, *encoded.rows_of(batch))
-            ready = generator.prepare(selector, offer, lengths)
+            requests = encoded.padded(batch, *encoded.rows_of(batch))
+            ready = generator.prepare(selector, requests, lengths)
             orders.append(select(ready, propose(ready, search, rng))[0])
         return np.concatenate(orders)
 

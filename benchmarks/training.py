@@ -139,7 +139,7 @@ def plain_curves(workload: Workload, shards: Shards) -> Iterator[list[Point]]:
     encoder = untrained_evaluator(shards.train, workload.features, settings).encoder
 
     def tensors(rows: pl.DataFrame) -> list[Tensor]:
-        lists = encode_lists(rows, encoder)
+        lists = encode_lists(rows, encoder).inputs
         by_row = (lists.item_codes, lists.item_numbers, rows["click"].to_numpy()[:, None])
         shaped = (part.reshape(-1, workload.slots, part.shape[-1]) for part in by_row)
         return [torch.tensor(part) for part in (lists.context_codes, *shaped)]

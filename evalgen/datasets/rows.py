@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from evalgen.datasets.slots import laid_out, locate, treated
-from evalgen.features.arrays import MISSING, Array, Encoded
+from evalgen.features.arrays import MISSING, Array, Encoded, Per
 from evalgen.features.base import Feature
-from evalgen.features.encoder import Encoder, FeatureGroup
+from evalgen.features.encoder import EncodeColumn, Encoder
 from evalgen.ranking.ranker import Ranker
 
 PREDICTED_ROWS = 4096
@@ -24,13 +24,9 @@ class EncodedLists(NamedTuple):
     """Lists end to end, without padding."""
 
     lengths: Array
-    context_codes: Array  # [lists, columns]
-    context_numbers: Array
-    item_codes: Array  # [rows, columns]
-    item_numbers: Array
-    places: Array  # [rows]
-    slots: Array
     starts: Array
+    inputs: Encoded[Array]
+    """Those that are per list are [lists, ...], and the others [rows, ...]."""
 
     def by_length(self, lists: Array, most_rows: int = sys.maxsize) -> Iterator[Array]:
         """`lists` in groups of like length, so that a few long ones do not pad all the others."""
@@ -51,11 +47,16 @@ class EncodedLists(NamedTuple):
 
     def padded(self, lists: Array, rows: Array, real: Array) -> Encoded[Array]:
         """The contexts of `lists` with the items of `rows`."""
-        codes = self.item_codes.take(rows, axis=0)
-        codes[~real] = MISSING
-        context = self.context_codes.take(lists, axis=0), self.context_numbers.take(lists, axis=0)
-        others = (part.take(rows, axis=0) for part in (self.item_numbers, self.places, self.slots))
-        return Encoded(*context, codes, *others)
+        batch = Encoded(
+            (name, values.take(lists if Encoded.per(name) is Per.LIST else rows, axis=0))
+            for name, values in self.inputs.items()
+        )
+        batch.item_codes[~real] = MISSING
+        return batch
+
+    def all_padded(self) -> Encoded[Array]:
+        every = np.arange(len(self.lengths))
+        return self.padded(every, *self.rows_of(every))
 
 
 def list_lengths(rows: pl.DataFrame) -> Array:
@@ -68,9 +69,9 @@ def encode_lists(rows: pl.DataFrame, encoder: Encoder) -> EncodedLists:
     where = locate(laid_out(rows, encoder.features), encoder)
     implied = where.with_columns(treated(encoder.control)) if encoder.control else where
     firsts = rows[starts].with_columns(implied[name].gather(starts) for name in encoder.implied)
-    contexts, items = _encode(firsts, encoder.context), _encode(rows, encoder.item)
+    inputs = encoder.encode_columns(_from_frame(firsts), _from_frame(rows))
     places, slots = (where[name].to_numpy().astype(np.int64) for name in ("place", "slot"))
-    return EncodedLists(lengths, *contexts, *items, places, slots, starts)
+    return EncodedLists(lengths, starts, inputs.replace(places=places, slots=slots))
 
 
 def predict_rows(
@@ -92,7 +93,7 @@ def predict(rows: pl.DataFrame, ranker: Ranker) -> Array:
     return predict_rows(rows, ranker.encoder, ranker.networks.clicks)
 
 
-def _encode(rows: pl.DataFrame, side: FeatureGroup) -> tuple[Array, Array]:
+def _from_frame(rows: pl.DataFrame) -> EncodeColumn:
     def encode_column(column: Feature) -> Array:
         if column.name not in rows.columns:
             return column.encode([None]).repeat(rows.height, axis=0)
@@ -103,4 +104,4 @@ def _encode(rows: pl.DataFrame, side: FeatureGroup) -> tuple[Array, Array]:
         found = values.to_frame().join(distinct, "value", nulls_equal=True, maintain_order="left")
         return column.encode(distinct["value"].to_list()).take(found["index"].to_numpy(), axis=0)
 
-    return side.encode(encode_column)
+    return encode_column

@@ -1,23 +1,67 @@
-"""The arrays that networks take."""
+"""The arrays that networks take, by name."""
 
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 T = TypeVar("T")
+U = TypeVar("U")
 
 MISSING = 0
 CODE_LIMIT = 2**24
 """Codes stay below this, so that float32 holds them exactly."""
 
 
-class Encoded(NamedTuple, Generic[T]):
+class Per(Enum):
+    """What an input describes, and so its first axes."""
+
+    LIST = auto()  # [batch, ...]
+    CANDIDATE = auto()  # [batch, candidates, ...]
+    SLOT = auto()  # [batch, slots, ...]
+
+
+class Input:
+    """Declares an attribute of `Encoded`. Its `per` is all that batching and export need."""
+
+    def __init__(self, per: Per) -> None:
+        self.per = per
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, encoded: "Encoded[T]", owner: type) -> T:
+        return encoded[self.name]
+
+
+class Encoded(dict[str, T]):
     """A batch of requests or lists. The first item code is the id, and `MISSING` marks padding."""
 
-    context_codes: T  # [batch, columns]
-    context_numbers: T
-    item_codes: T  # [batch, candidates, columns]
-    item_numbers: T
-    places: T  # [batch, candidates], in the incoming order, from 0
-    slots: T  # [batch, slots], as `Surface` numbers them
+    context_codes = Input(Per.LIST)
+    context_numbers = Input(Per.LIST)
+    item_codes = Input(Per.CANDIDATE)
+    item_numbers = Input(Per.CANDIDATE)
+    places = Input(Per.CANDIDATE)
+    """In the incoming order, from 0."""
+    slots = Input(Per.SLOT)
+    """As `Surface` numbers them."""
+
+    @classmethod
+    def per(cls, name: str) -> Per:
+        declared: Input = vars(cls)[name]
+        return declared.per
+
+    def replace(self, **inputs: T) -> "Encoded[T]":
+        return Encoded(self, **inputs)
+
+    def map(self, change: Callable[[T], U]) -> "Encoded[U]":
+        return Encoded({name: change(values) for name, values in self.items()})
+
+    def select(self: "Encoded[Array]", per: Per, kept: Array | slice) -> "Encoded[Array]":
+        """The same requests with only some of their candidates, or of their slots."""
+        return self.replace(**{n: a[:, kept] for n, a in self.items() if self.per(n) is per})
+
+    def first_slots(self: "Encoded[Array]", count: int) -> "Encoded[Array]":
+        return self.select(Per.SLOT, slice(count))

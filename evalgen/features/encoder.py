@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from evalgen.features.arrays import Array, Encoded
+from evalgen.features.arrays import Array, Encoded, Per
 from evalgen.features.base import Coded, Feature
 from evalgen.features.kinds import AnyFeature
 from evalgen.features.surfaces import Surface
@@ -17,6 +17,9 @@ TREATED = "_treated"
 
 Its places are not the caller's, so the features of its items say more than they do in a request.
 """
+
+EncodeColumn = Callable[[Feature], Array]
+"""Applies a column to its raw values, from a request or from a frame."""
 
 
 class FeatureGroup(Strict):
@@ -38,7 +41,7 @@ class FeatureGroup(Strict):
         start = sum(other.width for other in group[: group.index(column)])
         return slice(start, start + column.width)
 
-    def encode(self, encode_column: Callable[[Feature], Array]) -> tuple[Array, Array]:
+    def encode(self, encode_column: EncodeColumn) -> tuple[Array, Array]:
         """Codes and numbers. A constant last number keeps the array from being empty."""
         codes = np.concatenate([encode_column(column) for column in self.coded], axis=1)
         numbers = [*map(encode_column, self.numeric), np.ones((len(codes), 1), np.float32)]
@@ -74,6 +77,13 @@ class Encoder(Strict):
     def _surfaces(self) -> dict[str | None, Surface]:
         return {surface.name: surface for surface in self.surfaces or [_ANY_SURFACE]}
 
+    def encode_columns(self, context: EncodeColumn, item: EncodeColumn) -> Encoded[Array]:
+        """The inputs that come of feature values, with a row for each context or each item."""
+        inputs: Encoded[Array] = Encoded()
+        inputs["context_codes"], inputs["context_numbers"] = self.context.encode(context)
+        inputs["item_codes"], inputs["item_numbers"] = self.item.encode(item)
+        return inputs
+
     def encode(
         self,
         context: dict[str, Any],
@@ -91,12 +101,19 @@ class Encoder(Strict):
             context = context | {"surface": where.name}
         elif self.features.context.get("surface") == "category":
             context = context | {"surface": context.get("surface") or surface}
-        listed = (*self.item.encode(_from_records(items)), np.arange(len(items)), slots)
-        return Encoded(*self.context.encode(_from_records([context])), *(a[None] for a in listed))
+        inputs = self.encode_columns(_from_records([context]), _from_records(items))
+        inputs.update(places=np.arange(len(items)), slots=slots)
+        return inputs.replace(
+            **{n: a[None] for n, a in inputs.items() if inputs.per(n) != Per.LIST}
+        )
+
+    def example(self) -> Encoded[Array]:
+        """The smallest request, which shows the type and shape of each input."""
+        return self.encode({}, [{"item_id": ""}], 1)
 
 
 _ANY_SURFACE = Surface(name=None, usual_length=MAX_SLOTS, positions=[*range(1, MAX_SLOTS + 1)])
 
 
-def _from_records(records: Sequence[dict[str, Any]]) -> Callable[[Feature], Array]:
+def _from_records(records: Sequence[dict[str, Any]]) -> EncodeColumn:
     return lambda column: column.encode([record.get(column.name) for record in records])

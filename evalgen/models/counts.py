@@ -174,7 +174,7 @@ class DepthCounts(Counts):
         return torch.cat(lifts).transpose(0, 1).flatten(1, 2)
 
     def _keys(self, features: Encoded[Tensor]) -> Tensor:
-        return super()._keys(features._replace(item_codes=features.item_codes[:, :1]))
+        return super()._keys(features.replace(item_codes=features.item_codes[:, :1]))
 
     def _tallies(self, batch: Batch) -> Tensor:
         expected = self.rates.at(batch.features.slots)[..., 0] * real_items(batch.features)

@@ -4,6 +4,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,8 +12,8 @@ from torch import Tensor, nn
 
 from evalgen.datasets.catalogue import build_catalogue
 from evalgen.errors import EvalgenError
-from evalgen.features.arrays import Array, Encoded
-from evalgen.features.encoder import Encoder, FeatureGroup
+from evalgen.features.arrays import MISSING, Array, Encoded, Per
+from evalgen.features.encoder import Encoder
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator, observe
 from evalgen.models.hardware import one_thread
@@ -52,12 +53,11 @@ def export_release(
 def export_graphs(evaluator: Evaluator, generator: Generator) -> dict[str, bytes]:
     policy = generator.policy
 
-    def embed(*features: Tensor) -> Tensor:
-        return evaluator.ensemble.embed(Encoded(*features))
+    def embed(**features: Tensor) -> Tensor:
+        return evaluator.ensemble.embed(Encoded(features))
 
-    def plan(*inputs: Tensor) -> tuple[Tensor, ...]:
-        *features, rows, wanted = inputs
-        observation = evaluator.observation(Encoded(*features), rows, wanted)
+    def plan(rows: Tensor, wanted: Tensor, **features: Tensor) -> tuple[Tensor, ...]:
+        observation = evaluator.observation(Encoded(features), rows, wanted)
         plan = policy.plan(observation)
         return (
             observation.relevance,
@@ -67,8 +67,10 @@ def export_graphs(evaluator: Evaluator, generator: Generator) -> dict[str, bytes
             *plan.tables,
         )
 
-    def step(*inputs: Tensor) -> tuple[Tensor, Tensor]:
-        return policy.step(inputs[4:], *inputs[:4])
+    def step(
+        filled: Tensor, to_fill: Tensor, state: Tensor, taken: Tensor, **tables: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        return policy.step((*tables.values(),), filled, to_fill, state, taken)
 
     # All sizes differ, so that the tracer cannot take one axis for another.
     requests, lengths = random_requests(evaluator.encoder, 3, 11, 5, np.random.default_rng(0))
@@ -77,7 +79,7 @@ def export_graphs(evaluator: Evaluator, generator: Generator) -> dict[str, bytes
     order = torch.arange(5).repeat(3, 4, 1)
     states = state.repeat_interleave(4, dim=1)
     networks = nn.ModuleList([evaluator, generator])
-    features, rows = observation.features._asdict(), observation.rows
+    features, rows = observation.features, observation.rows
     stepping = {"filled": slots[:, 0], "to_fill": slots[:, 1], "state": states}
     stepping |= {"taken": order[..., 0], **named_tables(tables)}
     lists = {"rows": rows, "order": order, "slots": observation.features.slots}
@@ -116,29 +118,35 @@ def random_requests(
     encoder: Encoder, batch: int, candidates: int, slots: int, rng: np.random.Generator
 ) -> tuple[Encoded[Array], Array]:
     """Encoded requests and their lengths. Each is one candidate and one slot shorter."""
-
-    def draw(side: FeatureGroup, *shape: int) -> tuple[Array, Array]:
-        sizes = [len(column.vocabulary) + 3 for column in side.coded for _ in range(column.width)]
-        numbers = sum(column.width for column in side.numeric) + 1
-        codes = rng.integers(1, sizes, (*shape, len(sizes)), np.int32)
-        return codes, rng.standard_normal((*shape, numbers), np.float32)
-
-    codes, numbers = draw(encoder.item, batch, candidates)
+    axes = {Per.LIST: (batch,), Per.CANDIDATE: (batch, candidates), Per.SLOT: (batch, slots)}
+    requests: Encoded[Array] = Encoded()
+    for name, example in encoder.example().items():
+        first = axes[Encoded.per(name)]
+        requests[name] = _random((*first, *example.shape[len(first) :]), example.dtype, rng)
     fewer = np.arange(batch)
-    codes *= (np.arange(candidates) < candidates - fewer[:, None])[..., None]
-    places = rng.integers(3 * candidates, size=(batch, candidates))
-    logged = sum(len(surface.positions) for surface in encoder.surfaces)
-    shown = rng.integers(logged or slots, size=(batch, slots))
-    return Encoded(*draw(encoder.context, batch), codes, numbers, places, shown), slots - fewer
+    requests.item_codes[..., 0] += 1  # A candidate's id is never missing.
+    requests.item_codes[np.arange(candidates) >= candidates - fewer[:, None]] = MISSING
+    return requests, slots - fewer
+
+
+def _random(shape: tuple[int, ...], dtype: np.dtype[Any], rng: np.random.Generator) -> Array:
+    """Most integers are small, so that codes are often equal. Some are past every table's end."""
+    if dtype.kind == "f":
+        return rng.standard_normal(shape).astype(dtype)
+    return (2 ** (18 * rng.random(shape) ** 2) - 1).astype(dtype)
 
 
 class _Function(nn.Module):
-    def __init__(self, networks: nn.Module, function: Callable[..., object]) -> None:
+    """The tracer takes a module, and passes its inputs by position."""
+
+    def __init__(
+        self, networks: nn.Module, function: Callable[..., object], names: list[str]
+    ) -> None:
         super().__init__()
-        self.networks, self.function = networks, function
+        self.networks, self.function, self.names = networks, function, names
 
     def forward(self, *inputs: Tensor) -> object:
-        return self.function(*inputs)
+        return self.function(**dict(zip(self.names, inputs, strict=True)))
 
 
 def _trace(
@@ -151,7 +159,7 @@ def _trace(
     }
     # The tracer warns of sizes that it might freeze; `check_agreement` finds out.
     with tempfile.NamedTemporaryFile() as file, warnings.catch_warnings(action="ignore"):
-        module = _Function(networks, function).eval()
+        module = _Function(networks, function, [*example]).eval()
         torch.onnx.export(
             module,
             (*example.values(),),

@@ -42,9 +42,7 @@ class Generator(Model[GeneratorCard]):
 
     @classmethod
     def untrained(cls, evaluator: Evaluator, settings: GeneratorSettings) -> Self:
-        observation = observe(
-            evaluator, evaluator.encoder.encode({}, [{"item_id": ""}], 1), np.array([1])
-        )
+        observation = observe(evaluator, evaluator.encoder.example(), np.array([1]))
         card = GeneratorCard(
             data_info=evaluator.card.data_info,
             settings=settings,
@@ -67,7 +65,7 @@ class Generator(Model[GeneratorCard]):
 
 @torch.no_grad()
 def observe(evaluator: Evaluator, encoded: Encoded[Array], lengths: Array) -> Observation:
-    features = tensors(encoded._replace(slots=encoded.slots[:, : lengths.max()]), evaluator)
+    features = tensors(encoded.first_slots(lengths.max()), evaluator)
     wanted = torch.as_tensor(np.arange(lengths.max()) < lengths[:, None])
     rows = evaluator.ensemble.embed(features)
     return evaluator.observation(features, rows, wanted.to(rows.device))

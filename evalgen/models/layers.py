@@ -1,6 +1,7 @@
 """Building blocks. Axes are named `members`, `batch`, `candidates`, `slots` and `dim`."""
 
 import math
+from functools import partial
 from typing import Self
 
 import torch
@@ -22,7 +23,7 @@ def real_items(features: Encoded[Tensor]) -> Tensor:
 
 def tensors(encoded: Encoded[Array], beside: nn.Module) -> Encoded[Tensor]:
     """The arrays as tensors on a network's device."""
-    return Encoded(*(torch.as_tensor(array, device=device_of(beside)) for array in encoded))
+    return encoded.map(partial(torch.as_tensor, device=device_of(beside)))
 
 
 def take(values: Tensor, indices: Tensor) -> Tensor:

@@ -22,6 +22,10 @@ class Batch(NamedTuple):
     folds: Tensor  # [batch]
     cold_start: Tensor  # [batch], true where the user's id has been swapped for an unknown one
 
+    def to(self, device: torch.device) -> "Batch":
+        features, *others = self
+        return Batch(features.map(lambda each: each.to(device)), *(o.to(device) for o in others))
+
     def shares(self, members: int) -> Tensor:
         """[members, batch]: 1 where a member may learn from a list, 0 for its own A/B fold."""
         member = torch.arange(members, device=self.folds.device)[:, None]

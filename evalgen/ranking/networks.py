@@ -11,7 +11,7 @@ from evalgen.ranking.search import Prepared
 
 onnxruntime.disable_telemetry_events()
 
-_FEATURES = Encoded._fields[:4]
+_FEATURES = ("context_codes", "context_numbers", "item_codes", "item_numbers")
 _FORMAT_1_INPUTS = {
     "embed": _FEATURES,
     "plan": (*_FEATURES, "rows", "wanted"),
@@ -59,11 +59,10 @@ class Networks:
         return self._clicks(requests, np.indices(requests.places.shape)[1, ..., None])[..., 0]
 
     def prepare(self, requests: Encoded[Array], lengths: Array) -> Prepared:
-        requests = requests._replace(slots=requests.slots[:, : lengths.max()])
-        features = requests._asdict()
-        (rows,) = self.embed(**features)
+        requests = requests.first_slots(lengths.max())
+        (rows,) = self.embed(**requests)
         wanted = np.arange(lengths.max()) < lengths[:, None]
-        relevance, scores, state, slots, *rest = self.plan(**features, rows=rows, wanted=wanted)
+        relevance, scores, state, slots, *rest = self.plan(**requests, rows=rows, wanted=wanted)
         tables = named_tables(rest)
 
         def step(state: Array, taken: Array, slot: int) -> tuple[Array, Array]:
@@ -86,5 +85,5 @@ class Networks:
         )
 
     def _clicks(self, requests: Encoded[Array], order: Array) -> Array:
-        (rows,) = self.embed(**requests._asdict())
+        (rows,) = self.embed(**requests)
         return self.evaluate(rows=rows, order=order, slots=requests.slots[:, : order.shape[-1]])[0]

@@ -10,7 +10,7 @@ from zlib import crc32
 
 import numpy as np
 
-from evalgen.features.arrays import Array, Encoded
+from evalgen.features.arrays import Array, Encoded, Per
 from evalgen.features.encoder import Encoder
 from evalgen.ranking.decoding import EMPTY, Allow, Steps
 from evalgen.ranking.exploration import explore
@@ -65,7 +65,7 @@ class Ranker:
             return NOTHING
         shown = task._replace(eligible=[task.eligible[i] for i in chosen], length=len(chosen))
         came_in = chosen if places is None else places
-        encoded = shown.encoded(self.encoder)._replace(places=came_in[None])
+        encoded = shown.encoded(self.encoder).replace(places=came_in[None])
         return task.ranking(chosen, self.networks.clicks(encoded)[0])
 
     def search(self, task: RankingTask, deadline: float = math.inf) -> Ranking:
@@ -73,7 +73,7 @@ class Ranker:
         if not task.length:
             return NOTHING
         task, encoded = self._encode(task)
-        rng = np.random.default_rng(crc32(b"".join(part.tobytes() for part in encoded[:4])))
+        rng = np.random.default_rng(_seed(encoded))
 
         def generate(prepared: Prepared, allow: Allow | None) -> Array:
             prepared = prepared._replace(steps=_until(deadline, prepared.steps))
@@ -105,8 +105,7 @@ class Ranker:
             return task, encoded
         alone = self.networks.clicks_alone(encoded)[0]
         kept = task.shortlist(alone, size, incoming=search.incoming_margin is not None)
-        fewer = {f: getattr(encoded, f)[:, kept] for f in ("item_codes", "item_numbers", "places")}
-        return task.among(kept), encoded._replace(**fewer)
+        return task.among(kept), encoded.select(Per.CANDIDATE, kept)
 
     def _pool(
         self, task: RankingTask, encoded: Encoded[Array], make: Propose
@@ -128,6 +127,12 @@ def _best(
 ) -> Ranking:
     order, clicks = select(prepared, pool, search)
     return task.ranking(order[order != EMPTY], clicks[order != EMPTY])
+
+
+def _seed(request: Encoded[Array]) -> int:
+    """Requests with equal features draw the same samples."""
+    parts = request.context_codes, request.context_numbers, request.item_codes, request.item_numbers
+    return crc32(b"".join(part.tobytes() for part in parts))
 
 
 def _until(deadline: float, steps: Steps) -> Steps:

@@ -30,7 +30,7 @@ class HeldOutRequests:
     def __init__(self, shards: Sequence[Path], judge: Evaluator, patterns: Patterns | None) -> None:
         self.shards, self.judge, self.patterns = shards[:1], judge, patterns
         self.request_batches = self._request_batches(judge.encoder)
-        self.requests = sum(len(offer.lengths) for offer in self.request_batches)
+        self.requests = sum(len(requests.lengths) for requests in self.request_batches)
 
     @one_thread()
     def run(self, generator: Generator, selector: Evaluator) -> GeneratorResult:
@@ -40,8 +40,8 @@ class HeldOutRequests:
             self._request_batches(selector.encoder),
             [],
         )
-        for offer in request_batches:
-            ready = generator.prepare(selector, offer.encoded, offer.lengths)
+        for requests in request_batches:
+            ready = generator.prepare(selector, requests.encoded, requests.lengths)
             pool = propose(ready, search, rng)
             clicks = ready.evaluate(pool).sum(axis=-1)
             best = np.stack([clicks[:, :n].argmax(axis=1) for n in SAMPLES.values()], axis=1)
@@ -79,10 +79,10 @@ class HeldOutRequests:
 
     def _variety(self, orders: Sequence[Array]) -> Variety:
         shown = []
-        for offer, order in zip(self.request_batches, orders, strict=True):
+        for requests, order in zip(self.request_batches, orders, strict=True):
             padded = np.full((len(order), MOST_SLOTS, 1), EMPTY)
             padded[:, : order.shape[1], 0] = order
-            codes = np.take_along_axis(offer.encoded.item_codes, padded, axis=1)
+            codes = np.take_along_axis(requests.encoded.item_codes, padded, axis=1)
             shown.append(codes * (padded != EMPTY))
         return variety_of(np.concatenate(shown), self.judge.encoder.item, self.patterns)
 
@@ -93,8 +93,8 @@ def _clicks(
 ) -> list[float]:
     """The mean expected clicks of each request's first list, of its second, and so on."""
     totals = []
-    for offer, pool in zip(request_batches, pools, strict=True):
-        features = tensors(offer.encoded, evaluator)
+    for requests, pool in zip(request_batches, pools, strict=True):
+        features = tensors(requests.encoded, evaluator)
         rows = evaluator.ensemble.embed(features)
         totals.append(evaluator.evaluate(rows, torch.as_tensor(pool), features.slots).sum(-1))
     return torch.cat(totals).mean(0).tolist()

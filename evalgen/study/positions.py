@@ -35,9 +35,7 @@ def _attention(evaluator: Evaluator, rows: pl.DataFrame, length: int) -> list[li
     sample = rows.head(ATTENDED_ROWS // length * length)
     total = torch.zeros(length, length)
     for part in sample.iter_slices(BATCH_ROWS // length * length):
-        lists = encode_lists(part, evaluator.encoder)
-        every = np.arange(len(lists.lengths))
-        features = tensors(lists.padded(every, *lists.rows_of(every)), evaluator)
+        features = tensors(encode_lists(part, evaluator.encoder).all_padded(), evaluator)
         for member in evaluator.ensemble.members:
             assert isinstance(member, Transformer)
             total += member.attention(

@@ -17,7 +17,7 @@ from evalgen.models.network import Batch
 from evalgen.training.workers import ALONE, Workers
 
 MOST_SLOTS = 50
-"""Generators practise on lists of up to this length."""
+"""Generators train on lists of up to this length."""
 CANDIDATES_PER_SLOT = 3
 """And on at most so many real candidates, as a step's cost grows with their square."""
 
@@ -29,16 +29,13 @@ class Shard(NamedTuple):
     folds: Array
     cold_start: Array
 
-    def batch(self, lists: Array, device: torch.device) -> Batch:
+    def batch(self, lists: Array) -> Batch:
         rows, real = self.lists.rows_of(lists)
-        parts = (*self.lists.padded(lists, rows, real), self.clicks[rows] * real)
-        *features, clicks, folds, cold_start = (
-            torch.from_numpy(part).to(device)
-            for part in (*parts, self.folds[lists], self.cold_start[lists])
-        )
-        return Batch(Encoded(*features), clicks, folds, cold_start)
+        features = self.lists.padded(lists, rows, real).map(torch.from_numpy)
+        parts = self.clicks[rows] * real, self.folds[lists], self.cold_start[lists]
+        return Batch(features, *map(torch.from_numpy, parts))
 
-    def offer(
+    def requests(
         self, lists: Array, longest: int, scores: list[int], rng: np.random.Generator
     ) -> "RequestBatch":
         """Where the logs hold no other candidates, other lists' items double each list.
@@ -55,14 +52,14 @@ class Shard(NamedTuple):
         rows = np.where(own, self.lists.starts[lists, None] + columns, others)
         encoded = self.lists.padded(lists, rows, columns < sizes[:, None])
         lasts = self.lists.starts[lists, None] + np.minimum(columns, kept[:, None] - 1)
-        encoded.item_numbers[..., scores] = self.lists.item_numbers[lasts][..., scores]
-        listed = (columns < lengths[:, None])[:, : lengths.max()]
-        slots, clicks = (part[:, : lengths.max()] for part in (encoded.slots, self.clicks[rows]))
-        encoded = encoded._replace(places=_with_free_places(encoded.places, own), slots=slots)
-        return RequestBatch(encoded, lengths, clicks * listed)
+        encoded.item_numbers[..., scores] = self.lists.inputs.item_numbers[lasts][..., scores]
+        encoded["places"] = _with_free_places(encoded.places, own)
+        longest = lengths.max()
+        clicks = (self.clicks[rows] * (columns < lengths[:, None]))[:, :longest]
+        return RequestBatch(encoded.first_slots(longest), lengths, clicks)
 
     def anonymise(self, share: float, rng: np.random.Generator) -> None:
-        users, drawn = self.lists.context_codes[:, 0], rng.random(len(self.folds))
+        users, drawn = self.lists.inputs.context_codes[:, 0], rng.random(len(self.folds))
         self.cold_start[:] = (drawn < share) & (users != MISSING)
         users[self.cold_start] = CODE_LIMIT - 1 - drawn[self.cold_start] * 1e6
 
@@ -98,7 +95,7 @@ class Lists:
         self.scores = [column for span in spans for column in range(span.start, span.stop)]
         self.offsets: list[int] = []
         self.lists = self.rows = 0
-        self.practised = 1
+        self.request_length = 1
         """The longest list to make a request of. The few that are longer are cut."""
         for rows in workers.own_rows(shards):
             if rows.height:
@@ -119,50 +116,52 @@ class Lists:
         new user for one who never came back.
         """
         for shard, lists in self._selections(size, rng, self.new_users):
-            yield [shard.batch(piece, device) for piece in shard.lists.by_length(lists)]
+            yield [shard.batch(piece).to(device) for piece in shard.lists.by_length(lists)]
 
     def request_batches(self, slots: int, rng: np.random.Generator) -> Iterator[RequestBatch]:
         """Endless batches of requests, each with about so many `slots` to fill."""
         while self.lists:
             for shard, lists in self._selections(self.requests_for(slots), rng):
-                offer = shard.offer(lists, self.practised, self.scores, rng)
-                offer.encoded.context_codes[:, self.treated] = MISSING  # as in every request
-                yield offer
+                requests = shard.requests(lists, self.request_length, self.scores, rng)
+                requests.encoded.context_codes[:, self.treated] = MISSING  # as in every request
+                yield requests
 
     def requests_for(self, slots: int) -> int:
-        return max(4, slots // self.practised)
+        return max(4, slots // self.request_length)
 
     def _selections(
         self, size: int, rng: np.random.Generator | None, cold_start: float = 0
     ) -> Iterator[tuple[Shard, Array]]:
         shuffle = rng.permutation if rng else np.arange
         for offset in np.array(self.offsets, int)[shuffle(len(self.offsets))]:
-            self.file.seek(offset)
-            lists = EncodedLists(*(np.load(self.file) for _ in EncodedLists._fields))
-            count = len(lists.lengths)
-            clicks, shown, folds = (np.load(self.file) for _ in range(3))
-            shard = Shard(lists, clicks, shown, folds, np.zeros(count, bool))
+            shard = self._read(offset)
+            count = len(shard.shown)
             if rng and cold_start:
                 shard.anonymise(cold_start, rng)
             for selection in np.array_split(shuffle(count), max(1, round(count / size))):
                 yield shard, selection
+
+    def _read(self, offset: int) -> Shard:
+        self.file.seek(offset)
+        lengths, starts, clicks, shown, folds = (np.load(self.file) for _ in range(5))
+        inputs = Encoded({name: np.load(self.file) for name in np.load(self.file).tolist()})
+        lists = EncodedLists(lengths, starts, inputs)
+        return Shard(lists, clicks, shown, folds, np.zeros(len(lengths), bool))
 
     def _append(self, rows: pl.DataFrame, encoder: Encoder) -> None:
         lists = encode_lists(rows, encoder)
         folds = rows["_fold"].to_numpy() if "_fold" in rows.columns else np.full(rows.height, -1)
         self.offsets.append(self.file.tell())
         shown = np.add.reduceat(rows["position"].is_not_null().to_numpy(), lists.starts)
-        for array in (
-            *lists,
-            rows["click"].cast(pl.Float32).to_numpy(),
-            shown,
-            folds[lists.starts],
-        ):
+        clicks = rows["click"].cast(pl.Float32).to_numpy()
+        for array in (lists.lengths, lists.starts, clicks, shown, folds[lists.starts]):
+            np.save(self.file, array)
+        for array in (np.array([*lists.inputs]), *lists.inputs.values()):
             np.save(self.file, array)
         self.lists += len(lists.lengths)
         self.rows += rows.height
         most_are_within = int(np.quantile(shown, 0.95))
-        self.practised = max(self.practised, min(most_are_within, MOST_SLOTS))
+        self.request_length = max(self.request_length, min(most_are_within, MOST_SLOTS))
 
 
 def _with_free_places(places: Array, own: Array) -> Array:

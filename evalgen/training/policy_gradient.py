@@ -29,8 +29,8 @@ def reinforce(
     request_batches = train.request_batches(SLOTS, rng)
     measures = []
     for step in progress(range(steps), "Training the generator"):
-        offer = next(request_batches)
-        observation = observe(evaluator, offer.encoded, offer.lengths)
+        requests = next(request_batches)
+        observation = observe(evaluator, requests.encoded, requests.lengths)
         plan = policy.plan(observation)
         ready = prepared(evaluator, observation, policy, plan)
         free = ready.free[:, None].repeat(SAMPLES, axis=1)

@@ -71,8 +71,8 @@ def simulated(
 ) -> Iterator[Episodes]:
     """The policy's own lists, rewarded by the evaluator and drawn from a replay memory."""
     memory: deque[Episodes] = deque(maxlen=MEMORY)
-    for offer in train.request_batches(SLOTS, rng):
-        observation = observe(evaluator, offer.encoded, offer.lengths)
+    for requests in train.request_batches(SLOTS, rng):
+        observation = observe(evaluator, requests.encoded, requests.lengths)
         with torch.no_grad():
             ready = prepared(evaluator, observation, policy, policy.plan(observation))
         explore = epsilon_greedy(EPSILON, rng)
@@ -83,14 +83,14 @@ def simulated(
 
 def logged(evaluator: Evaluator, train: Lists, rng: np.random.Generator) -> Iterator[Episodes]:
     """The logged lists with their real clicks. The log itself is the replay memory."""
-    for offer in train.request_batches(SLOTS, rng):
-        observation = observe(evaluator, offer.encoded, offer.lengths)
-        yield _episodes(observation, logged_order(offer)[:, None], offer.clicks[:, None])
+    for requests in train.request_batches(SLOTS, rng):
+        observation = observe(evaluator, requests.encoded, requests.lengths)
+        yield _episodes(observation, logged_order(requests)[:, None], requests.clicks[:, None])
 
 
-def logged_order(offer: RequestBatch) -> np.ndarray:
-    slots = np.arange(offer.clicks.shape[1])
-    return np.where(slots < offer.lengths[:, None], slots, EMPTY)
+def logged_order(requests: RequestBatch) -> np.ndarray:
+    slots = np.arange(requests.clicks.shape[1])
+    return np.where(slots < requests.lengths[:, None], slots, EMPTY)
 
 
 def _episodes(observation: Observation, order: np.ndarray, rewards: np.ndarray) -> Episodes:

@@ -34,9 +34,7 @@ def unseen(rows, suffix):
 
 def prepare(workshop, generator, rows, lengths):
     evaluator = workshop.evaluator("default")
-    lists = encode_lists(rows, evaluator.encoder)
-    every = np.arange(len(lengths))
-    offered = lists.padded(every, *lists.rows_of(every))
+    offered = encode_lists(rows, evaluator.encoder).all_padded()
     return generator.prepare(evaluator, offered, np.array(lengths))
 
 

@@ -20,9 +20,7 @@ from evalgen.training.generator import train_generator
 
 
 def encoded(rows, evaluator):
-    lists = encode_lists(rows, evaluator.encoder)
-    every = np.arange(len(lists.lengths))
-    return lists.padded(every, *lists.rows_of(every))
+    return encode_lists(rows, evaluator.encoder).all_padded()
 
 
 def write_lists(folder, items, clicks, **context):

@@ -11,7 +11,7 @@ def test_padding_adds_nothing_to_a_loss(loss):
         codes = torch.tensor([[[5], [6], [MISSING]]])[:, :slots]
         clicks, predicted = torch.tensor([[[1.0, 0.0, 0.0]], [[0.4, 0.2, 0.9]]])[..., :slots]
         batch = Batch(
-            Encoded(None, None, codes, None, None, None),
+            Encoded(item_codes=codes),
             clicks,
             torch.tensor([-1]),
             torch.tensor([False]),

@@ -106,8 +106,8 @@ def test_a_declared_incoming_position_is_only_a_feature():
     with as_shards(rows) as (train, _):
         features = Features(item={"incoming_position": "number"})
         model = untrained_evaluator(train, features, settings().evaluator)
-        offer = next(Lists(train, model.encoder).request_batches(40, np.random.default_rng(0)))
-    assert (offer.encoded.places == np.arange(20)).all()
+        requests = next(Lists(train, model.encoder).request_batches(40, np.random.default_rng(0)))
+    assert (requests.encoded.places == np.arange(20)).all()
 
 
 def test_the_generator_practises_on_the_real_candidates_in_their_places(tmp_path):
