@@ -19,6 +19,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from benchmarks.peers import RULES, Trees, capped
 from evalgen.features.arrays import Array
 from evalgen.models.export import export_release
+from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
 from evalgen.settings.training import EvaluatorSettings, GeneratorSettings, TrainingSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs
@@ -97,7 +98,8 @@ def ranker(case: Case, settings: TrainingSettings) -> Figures:
         alone = generator.search.model_copy(update={"incoming_margin": None})
         generator.card = generator.card.model_copy(update={"search": alone})
     export_release(case.folder / "release", evaluator, generator, case.train)
-    rankings = list(map(Ranker.load(case.folder / "release").rank, world.bodies(requests)))
+    deployment = Deployment.of(Ranker.load(case.folder / "release"))
+    rankings = list(map(deployment.ranking, world.bodies(requests)))
     orders = np.array([ranking.order for ranking in rankings])
     return case.accuracy(evaluator.predict(case.later)) | {
         "clicks": world.expected_clicks(requests, orders).mean(),

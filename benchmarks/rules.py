@@ -15,6 +15,7 @@ import typer
 
 from benchmarks.peers import Trees
 from evalgen.features.arrays import Array
+from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
 from evalgen.ranking.task import task_to_rank
 from evalgen.settings.training import TrainingSettings
@@ -47,15 +48,17 @@ def compare(name: str, lists: int) -> None:
     scores = Trees(*train_and_tune(rows), world.features).scores(world, requests)
     with tempfile.TemporaryDirectory() as folder:
         release(rows, world.features, TrainingSettings(), Path(folder))
-        ranker = Ranker.load(folder)
+        deployment = Deployment.of(Ranker.load(folder))
     for label, rules in RULES.items():
         bodies = [
             b | {"rules": rules(b["candidates"][-1]["item_id"])} for b in world.bodies(requests)
         ]
-        tasks = [task_to_rank(body, ranker.catalogue, ranker.manifest.length_on) for body in bodies]
+        tasks = [
+            task_to_rank(body, deployment.catalogue, deployment.usual_length) for body in bodies
+        ]
         sorted_by_trees = [task.arranged(row) for task, row in zip(tasks, scores, strict=True)]
         theirs = true_clicks(world, requests, sorted_by_trees)
-        ours = true_clicks(world, requests, [ranker.rank(body).order for body in bodies])
+        ours = true_clicks(world, requests, [deployment.ranking(body).order for body in bodies])
         gains = (ours - theirs) / theirs.mean()
         gain = f"{gains.mean():+.1%} ± {1.96 * gains.std() / len(gains) ** 0.5:.1%}"
         print(

@@ -20,6 +20,7 @@ from pydantic_core import to_json
 import evalgen
 from benchmarks.peers import Trees
 from benchmarks.plain import PaperMethod, TreesWithDPP
+from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
 from evalgen.ranking.traffic import RANKED
 from evalgen.settings.training import TrainingSettings
@@ -73,12 +74,13 @@ def median_ms(
 
 def in_process(root: Path, seconds: float) -> None:
     plain, trees = PaperMethod().eval(), TreesWithDPP(root)
-    default, paper = (Ranker.load(root / "state" / "releases" / name) for name in SETTINGS)
+    rankers = (Ranker.load(root / "state" / "releases" / name) for name in SETTINGS)
+    default, paper = map(Deployment.of, rankers)
     calls = {
         "Plain torch": lambda body: plain.rank(**body),
-        "The paper's configuration": paper.rank,
-        "Default": default.rank,
-        "Default, with a cap and a gap": lambda body: default.rank(body | {"rules": RULES}),
+        "The paper's configuration": paper.ranking,
+        "Default": default.ranking,
+        "Default, with a cap and a gap": lambda body: default.ranking(body | {"rules": RULES}),
         "LightGBM with DPP": lambda body: trees.rank(**body),
     }
     columns = [median_ms(calls, bodies_of(*size), seconds) for size in SIZES]

@@ -13,6 +13,7 @@ import typer
 from benchmarks.peers import Trees
 from benchmarks.quality import TESTED_SHARE
 from evalgen.features.arrays import Array
+from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
 from evalgen.settings.training import TrainingSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs
@@ -38,11 +39,11 @@ def ranker_for(world: World, lists: int) -> Ranker:
 def pages(lists: int, seed: int) -> dict[str, float]:
     """Predicted against true clicks of the ranker's own lists, in percent."""
     world = World(POPULATIONS["position_only"], seed, pages=list(PAGES.values()))
-    ranker, errors = ranker_for(world, lists), {}
+    deployment, errors = Deployment.of(ranker_for(world, lists)), {}
     for name, positions in PAGES.items():
         only = replace(world, pages=[positions])
         requests = fresh_requests(only)
-        rankings = list(map(ranker.rank, only.bodies(requests)))
+        rankings = list(map(deployment.ranking, only.bodies(requests)))
         true = only.expected_clicks(requests, np.array([r.order for r in rankings])).sum()
         errors[name] = 100 * (sum(ranking.expected_clicks for ranking in rankings) / true - 1)
     return errors

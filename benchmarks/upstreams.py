@@ -55,7 +55,8 @@ def measure(population: str, upstream: str, lists: int, seed: int, nights: int) 
     incoming = world.expected_clicks(requests, logging_policy(world, requests)).mean()
 
     def judged(folder: Path, name: str) -> Figures:
-        rankings = list(map(Ranker.load(folder / "live").rank, world.bodies(requests)))
+        deployment = Deployment.of(Ranker.load(folder / "live"))
+        rankings = list(map(deployment.ranking, world.bodies(requests)))
         true = world.expected_clicks(requests, np.array([r.order for r in rankings])).mean()
         predicted = np.mean([ranking.expected_clicks for ranking in rankings])
         return {name: true / incoming - 1, f"{name}_predicted": predicted / true - 1}

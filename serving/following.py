@@ -3,10 +3,12 @@
 import asyncio
 import logging
 import time
+from collections.abc import Iterable
 
 from evalgen.errors import EvalgenError
 from evalgen.project import Project
 from evalgen.ranking.deployment import Deployment
+from evalgen.ranking.ranker import Ranker
 from evalgen.ranking.spec import DeploymentSpec
 from evalgen.releases.deploying import changes, fix_arms, spec_of, with_live_release
 from serving import metrics
@@ -54,15 +56,15 @@ class FollowedProject(Source):
     async def _take_up(self, spec: DeploymentSpec) -> None:
         if spec == self.deployment.spec:
             return
-        deployment = await asyncio.to_thread(self._load, spec, self.deployment)
+        deployment = await asyncio.to_thread(self._load, spec, self.deployment.rankers.values())
         await asyncio.to_thread(deployment.warm_up)
         metrics.live.labels(self.deployment.release or "").set(0)
         metrics.live.labels(deployment.release or "").set(1)
         self.deployment = deployment
         logger.info("The project changed. Now serving %s.", self._name())
 
-    def _load(self, spec: DeploymentSpec, before: Deployment | None = None) -> Deployment:
-        deployment = Deployment(spec, self.project.releases, before)
+    def _load(self, spec: DeploymentSpec, loaded: Iterable[Ranker] = ()) -> Deployment:
+        deployment = Deployment(spec, self.project.releases, loaded)
         fix_arms(spec, self.project)
         return deployment
 

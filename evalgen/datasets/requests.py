@@ -9,6 +9,7 @@ import polars as pl
 from evalgen.datasets.rows import list_lengths
 from evalgen.datasets.slots import PLACE, laid_out, locate
 from evalgen.features.encoder import Encoder
+from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
 from evalgen.schema.columns import Features
 
@@ -71,9 +72,9 @@ def requests_of(offered: pl.DataFrame, features: Features) -> Iterator[dict[str,
 
 def rerank(offered: pl.DataFrame, ranker: Ranker) -> pl.DataFrame:
     """The lists that the ranker would show. Each row keeps its incoming place."""
-    numbers, start = list[int](), 0
+    deployment, numbers, start = Deployment.of(ranker), list[int](), 0
     for request in requests_of(offered, ranker.features):
-        numbers += [start + index for index in ranker.rank(request).order]
+        numbers += [start + index for index in deployment.ranking(request).order]
         start += len(request["candidates"])
     return offered[numbers].with_columns(offered["position"].drop_nulls())
 

@@ -1,9 +1,9 @@
-"""Loaded releases and their settings: what answers over HTTP, in `evalgen rank` and in Python."""
+"""Loaded releases and their settings: the one way from a request to a list, for every caller."""
 
 import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -16,25 +16,27 @@ from evalgen.ranking.decision import Decision
 from evalgen.ranking.first_fit import first_fit
 from evalgen.ranking.ranker import Ranker
 from evalgen.ranking.release import CATALOGUE, Catalogue, Manifest
-from evalgen.ranking.request import Body, Parser
+from evalgen.ranking.request import Body, Fields, Parser
 from evalgen.ranking.rules import OutOfTime
 from evalgen.ranking.spec import DeploymentSpec
 from evalgen.ranking.task import Ranking, RankingTask, task_to_rank, task_to_score
 from evalgen.ranking.traffic import RANKED, Treatment, assign, preference
 from evalgen.schema.columns import MAX_SLOTS
+from evalgen.settings.serving import Limits, ServingSettings
 
+NO_LIMITS = Limits(candidates=2**31, text=2**31, tags=2**31)
 GRACE = 0.05
 """Seconds past the deadline in which the lists that were begun may be finished within the rules."""
 
 
 class Deployment:
-    def __init__(self, spec: DeploymentSpec, releases: Path, before: Self | None = None) -> None:
-        """Load the releases from the folder `releases`, unless `before` already has."""
-        loaded = before.rankers if before else {}
+    def __init__(self, spec: DeploymentSpec, releases: Path, loaded: Iterable[Ranker] = ()) -> None:
+        """Load the releases from the folder `releases`, except those that are `loaded` already."""
+        at_hand = {ranker.release: ranker for ranker in loaded}
         self.spec, self.settings = spec, spec.settings
         self.parser = Parser(spec.fields, spec.settings.limits)
         self.rankers: dict[str, Ranker] = {
-            name: loaded.get(name) or Ranker(releases / name) for name in spec.releases
+            name: at_hand.get(name) or Ranker(releases / name) for name in spec.releases
         }
         self.live = self.rankers[spec.live] if spec.live else None
         self.catalogue, self.usual_length = Catalogue(), _every_candidate
@@ -42,6 +44,16 @@ class Deployment:
             self.catalogue, self.usual_length = self.live.catalogue, self.live.manifest.length_on
         elif spec.previous:
             self._remember(releases / spec.previous)
+
+    @classmethod
+    def of(cls, ranker: Ranker) -> Self:
+        """One release by itself, with no default rules and no limits on a request."""
+        spec = DeploymentSpec(
+            settings=ServingSettings(limits=NO_LIMITS),
+            fields=Fields.of(ranker.features, ranker.encoder),
+            live=ranker.release,
+        )
+        return cls(spec, ranker.folder.parent, [ranker])
 
     @property
     def release(self) -> str | None:
@@ -51,14 +63,16 @@ class Deployment:
         """The response to a `/rank` body from the live release: no test, no exploration, no log."""
         return self.answer(self.parser.request(body), RANKED, _new_id()).response()
 
+    def ranking(self, body: bytes | Mapping[str, Any]) -> Ranking:
+        """The list that `rank` gives, as indices into the body's candidates."""
+        return self.answer(self.parser.request(body), RANKED, _new_id()).ranking
+
     def score(self, body: bytes | Mapping[str, Any]) -> Body:
         """The response to a `/score` body."""
-        request, ranker = self.parser.request(body), self.live
-        if ranker:
-            self.parser.narrow(request, ranker.features)
-        task = task_to_score(request, self.catalogue, MAX_SLOTS)
-        ranking = ranker.predict_as_given(task) if ranker else task.ranking(np.arange(task.length))
-        return Decision(_new_id(), request, ranker, RANKED, task, ranking).response()
+        request = self.parser.request(body)
+        task = task_to_score(request, self._adapt(request, self.live))
+        ranking = _predicted(self.live, task, np.arange(task.length))
+        return Decision(_new_id(), request, self.live, RANKED, task, ranking).response()
 
     def serve(self, body: bytes | Mapping[str, Any], logged: bool) -> Decision:
         """Answer live traffic. Only `logged` traffic is worth a holdout, a test or exploration."""
@@ -71,11 +85,10 @@ class Deployment:
     def answer(
         self, request: Body, treatment: Treatment, list_id: str, deadline: float = math.inf
     ) -> Decision:
+        """Every list is made here, from a request that `parser` has checked."""
         policy = treatment.policy
         ranker = self.rankers[policy.release] if policy.release else self.live
-        if ranker:
-            self.parser.narrow(request, ranker.features)
-        catalogue = ranker.catalogue if ranker else self.catalogue
+        catalogue = self._adapt(request, ranker)
         task = task_to_rank(request, catalogue, self.usual_length, self.settings.rules)
         task = task.spaced(policy).until(deadline + GRACE)
         try:
@@ -95,9 +108,16 @@ class Deployment:
 
     def warm_up(self) -> None:
         """Pay for the first call of each network, and for the tables built on first use."""
-        request = {"candidates": [{"item_id": str(number)} for number in range(20)]}
+        body = {"candidates": [{"item_id": str(number)} for number in range(20)]}
         for ranker in self.rankers.values():
-            ranker.rank(request)
+            Deployment.of(ranker).rank(body)
+
+    def _adapt(self, request: Body, ranker: Ranker | None) -> Catalogue:
+        """Fit the request to the release that answers it, and give that release's catalogue."""
+        if not ranker:
+            return self.catalogue
+        self.parser.narrow(request, ranker.features)
+        return ranker.catalogue
 
     def _remember(self, folder: Path) -> None:
         """After a rollback to the incoming order, callers still count on `k` and the catalogue."""

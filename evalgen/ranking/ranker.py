@@ -1,11 +1,13 @@
-"""A loaded release, which ranks and scores requests."""
+"""A loaded release, which searches for lists and predicts their clicks.
+
+Requests reach it through a `Deployment`.
+"""
 
 import math
 import time
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 from zlib import crc32
 
 import numpy as np
@@ -16,10 +18,8 @@ from evalgen.ranking.decoding import EMPTY, Allow, Steps
 from evalgen.ranking.exploration import explore
 from evalgen.ranking.networks import Networks
 from evalgen.ranking.release import CATALOGUE, ENCODER, GRAPHS, Catalogue, Manifest
-from evalgen.ranking.request import Fields, Parser
 from evalgen.ranking.search import Prepared, Search, propose, select
-from evalgen.ranking.task import Ranking, RankingTask, task_to_rank, task_to_score
-from evalgen.schema.columns import MAX_SLOTS
+from evalgen.ranking.task import Ranking, RankingTask
 
 NOTHING = Ranking([], [], [])
 
@@ -28,7 +28,7 @@ Propose = Callable[[Prepared, Allow | None], Array]
 
 class Ranker:
     def __init__(self, folder: Path) -> None:
-        self.release = folder.name
+        self.folder, self.release = folder, folder.absolute().name
         self.manifest = manifest = Manifest.read(folder)
         self.features = manifest.features
         self.encoder = Encoder.model_validate_json(manifest.verified(folder, ENCODER))
@@ -40,31 +40,12 @@ class Ranker:
     def load(cls, folder: Path | str) -> Self:
         return cls(Path(folder))
 
-    @cached_property
-    def parser(self) -> Parser:
-        return Parser(Fields.of(self.features, self.encoder))
-
-    def rank(self, body: Mapping[str, Any]) -> Ranking:
-        """The best list for the body of a `/rank` request."""
-        request = self.parser.request(body)
-        return self.search(task_to_rank(request, self.catalogue, self.manifest.length_on))
-
-    def score(self, body: Mapping[str, Any]) -> Ranking:
-        """The click probabilities of the body's candidates, in the order given."""
-        request = self.parser.request(body)
-        return self.predict_as_given(task_to_score(request, self.catalogue, MAX_SLOTS))
-
-    def predict_as_given(self, task: RankingTask) -> Ranking:
-        """Each candidate came in where it stands, unless it names its `incoming_position`."""
-        order = np.arange(task.length)
-        return self.predict(task, order, np.array(task.stated_places or order))
-
-    def predict(self, task: RankingTask, chosen: Array, places: Array | None = None) -> Ranking:
+    def predict(self, task: RankingTask, chosen: Array) -> Ranking:
         """The click probabilities of a list that something else has chosen."""
         if not len(chosen):
             return NOTHING
         shown = task._replace(eligible=[task.eligible[i] for i in chosen], length=len(chosen))
-        came_in = chosen if places is None else places
+        came_in = np.array(task.stated_places)[chosen] if task.stated_places else chosen
         encoded = shown.encoded(self.encoder).replace(places=came_in[None])
         return task.ranking(chosen, self.networks.clicks(encoded)[0])
 

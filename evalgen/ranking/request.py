@@ -17,7 +17,6 @@ from evalgen.settings.serving import MAX_PINS, Limits
 
 Body = dict[str, Any]
 
-NO_LIMITS = Limits(candidates=2**31, text=2**31, tags=2**31)
 LARGEST_COUNT = 2**31
 
 
@@ -64,7 +63,7 @@ class Fields(Strict):
 class Parser:
     """Checks the bodies of `/rank`, `/score` and `/feedback`."""
 
-    def __init__(self, fields: Fields, limits: Limits = NO_LIMITS) -> None:
+    def __init__(self, fields: Fields, limits: Limits) -> None:
         self.fields, self.limits = fields, limits
         self.request_schema = self._request()
         self.feedback_schema = _record({"list_id": self._id(), "item_id": self._id()}, {})

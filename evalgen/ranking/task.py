@@ -11,6 +11,7 @@ from evalgen.features.encoder import Encoder
 from evalgen.ranking.release import Catalogue
 from evalgen.ranking.request import Body, RequestError
 from evalgen.ranking.rules import EVERYWHERE, Rules, Spacing
+from evalgen.schema.columns import MAX_SLOTS
 from evalgen.settings.serving import DefaultRules, SpacingRules
 
 NO_RULES = DefaultRules()
@@ -139,11 +140,11 @@ def task_to_rank(
     return task._replace(rules=Rules(spacings, wanted, task.length, len(items)))
 
 
-def task_to_score(request: Body, catalogue: Catalogue, longest: int) -> RankingTask:
+def task_to_score(request: Body, catalogue: Catalogue) -> RankingTask:
     """Every candidate, whatever `k` and the rules say."""
     task = _task(request, catalogue, set(), frozenset())
-    if task.length > longest:
-        raise RequestError(f"candidates: a list to score has at most {longest} items")
+    if task.length > MAX_SLOTS:
+        raise RequestError(f"candidates: a list to score has at most {MAX_SLOTS} items")
     if task.positions and len(task.positions) < task.length:
         raise RequestError(f"positions: there should be one for each of {task.length} candidates")
     if stated := request.get("incoming_positions"):

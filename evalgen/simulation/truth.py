@@ -3,6 +3,7 @@
 import numpy as np
 
 from evalgen.features.arrays import Array
+from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
 from evalgen.simulation.policies import logging_policy
 from evalgen.simulation.world import Requests, World
@@ -15,7 +16,8 @@ def fresh_requests(world: World, count: int = 500) -> Requests:
 
 def served_orders(world: World, requests: Requests, ranker: Ranker) -> Array:
     """The ranker's lists, as indices into each request's candidates."""
-    return np.array([ranker.rank(body).order for body in world.bodies(requests)])
+    deployment = Deployment.of(ranker)
+    return np.array([deployment.ranking(body).order for body in world.bodies(requests)])
 
 
 def true_gain(world: World, ranker: Ranker) -> float:

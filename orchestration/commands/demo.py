@@ -74,13 +74,14 @@ def _make_project(folder: Path, world: "World") -> Project:
 
 
 def _show(project: Project, world: "World", folder: str) -> None:
+    from evalgen.ranking.deployment import Deployment
     from evalgen.ranking.ranker import Ranker
     from evalgen.simulation import true_gain
     from evalgen.simulation.truth import fresh_requests
 
     ranker = Ranker.load(project.root / str(Record.read(project).live))
     [request] = world.bodies(fresh_requests(world, 1))
-    ranking = ranker.rank(request)
+    ranking = Deployment.of(ranker).ranking(request)
     print(
         f"\nThe best {len(ranking.order)} of {len(request['candidates'])} candidates for one user:"
     )

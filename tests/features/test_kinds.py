@@ -16,6 +16,7 @@ from evalgen.features.kinds import KINDS
 from evalgen.logs.files import read_rows
 from evalgen.ranking.request import Fields, Parser, RequestError
 from evalgen.settings import Settings
+from evalgen.settings.serving import Limits
 from evalgen.training.features import fit_features
 
 VALUES = {
@@ -62,7 +63,7 @@ def fitted(kind, rows):
 def requested(encoder, values):
     """The codes and numbers of a request with a candidate for each value."""
     body = {"candidates": [{"item_id": f"i{n}", "value": value} for n, value in enumerate(values)]}
-    parser = Parser(Fields.of(encoder.features, encoder))
+    parser = Parser(Fields.of(encoder.features, encoder), Limits())
     candidates = parser.request(json.dumps(body).encode())["candidates"]
     assert parser.request(body)["candidates"] == candidates
     return encoder.item.encode(lambda f: f.encode([each.get(f.name) for each in candidates]))

@@ -13,6 +13,7 @@ from evalgen.models.evaluator import Evaluator
 from evalgen.models.export import export_release
 from evalgen.models.generator import Generator
 from evalgen.ranking.decoding import EMPTY
+from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
 from evalgen.ranking.search import propose
 from evalgen.settings.training import EvaluatorName, GeneratorName
@@ -130,4 +131,4 @@ def test_a_release_agrees_with_torch(workshop, evaluator, generator, tmp_path):
     assert_allclose(predict(rows, ranker), model.predict(rows), atol=1e-4)
     for request in requests_of(rows, workshop.features):
         offered = [candidate["item_id"] for candidate in request["candidates"]]
-        assert sorted(ranker.rank(request).item_ids) == sorted(offered)
+        assert sorted(Deployment.of(ranker).ranking(request).item_ids) == sorted(offered)

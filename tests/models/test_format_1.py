@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from evalgen.models.evaluator import Evaluator
+from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
 
 STORED = sorted((Path(__file__).parent / "format-1").iterdir())
@@ -20,9 +21,9 @@ def cases(folder):
 
 @pytest.mark.parametrize("more", [{}, {"surface": "home", "positions": [7, 8, 9, 11, 12, 13]}])
 def test_a_release_ranks_as_it_did(folder, more):
-    ranker = Ranker.load(folder / "release")
+    deployment = Deployment.of(Ranker.load(folder / "release"))
     for case in cases(folder):
-        ranking = ranker.rank(case["request"] | more)
+        ranking = deployment.ranking(case["request"] | more)
         assert ranking.item_ids == case["item_ids"]
         assert_allclose(ranking.click_probabilities, case["click_probabilities"], atol=1e-5)
 

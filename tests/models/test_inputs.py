@@ -10,6 +10,7 @@ from evalgen.features.arrays import Encoded, Input, Per
 from evalgen.features.encoder import Encoder
 from evalgen.models.export import export_release
 from evalgen.models.recurrent import MLP
+from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
 from evalgen.training.evaluator import train_evaluator
 from evalgen.training.generator import train_generator
@@ -43,4 +44,4 @@ def test_new_inputs_reach_a_release_and_its_shortlist(rich, two_more_inputs, tmp
     assert_allclose(predict(rows, ranker), evaluator.predict(rows), atol=1e-4)
     [request] = requests_of(rows, rich.features)
     assert len(request["candidates"]) > generator.search.shortlist
-    assert len(ranker.rank(request | {"k": 5, "positions": None}).item_ids) == 5
+    assert len(Deployment.of(ranker).ranking(request | {"k": 5, "positions": None}).item_ids) == 5

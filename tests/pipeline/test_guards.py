@@ -61,12 +61,12 @@ def test_a_ranker_that_the_judge_refuses_is_not_released(released, monkeypatch):
     store.sweep(released.state / "release_checks", keep=[])
     with Record.editing(released) as record:
         record.live, record.releases = None, []
-    rank = Ranker.rank
+    search = Ranker.search
 
     def worst_first(*given):
-        return (best := rank(*given))._replace(order=best.order[::-1])
+        return (best := search(*given))._replace(order=best.order[::-1])
 
-    monkeypatch.setattr(Ranker, "rank", worst_first)
+    monkeypatch.setattr(Ranker, "search", worst_first)
     evidence = night(released)
     assert evidence.reason.startswith("The release check failed")
     assert evidence.release is None

@@ -128,8 +128,8 @@ def test_nothing_lets_a_failed_gate_through(held):
 
 def test_the_judge_refuses_a_ranker_that_is_worse(released):
     class Backwards(Ranker):
-        def rank(self, request):
-            ranking = super().rank(request)
+        def search(self, *given):
+            ranking = super().search(*given)
             return ranking._replace(order=ranking.order[::-1])
 
     folder = released.root / Record.read(released).live

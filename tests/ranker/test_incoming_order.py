@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from evalgen.models.data_info import PlacePrior
+from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
 from evalgen.schema.columns import Features
 from evalgen.settings.training import TrainingSettings
@@ -70,7 +71,8 @@ def test_a_caller_who_leaves_out_the_logged_score_is_protected_too(tmp_path):
     bodies = world.bodies(requests)
     for candidate in (candidate for body in bodies for candidate in body["candidates"]):
         del candidate["score"]
-    orders = np.array([ranker.rank(body).order for body in bodies]), logging_policy(world, requests)
+    ranked = [ranking.order for ranking in map(Deployment.of(ranker).ranking, bodies)]
+    orders = np.array(ranked), logging_policy(world, requests)
     ranked, incoming = (world.expected_clicks(requests, order).sum() for order in orders)
     assert ranked > 0.98 * incoming
 

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
 from evalgen.schema.columns import Features
 from evalgen.settings.training import TrainingSettings
@@ -29,7 +30,7 @@ def pages(*names):
 
 
 @pytest.fixture(scope="module")
-def ranker(tmp_path_factory):
+def deployment(tmp_path_factory):
     """Search has three kinds of page. The home page is longer, and clicked only half as much."""
     search = simulate_logs(pages(*PAGES), 36_000, tests=0).with_columns(surface=pl.lit("search"))
     home = simulate_logs(World(PositionOnly(slots=7), items=300), 8000, tests=0)
@@ -39,28 +40,30 @@ def ranker(tmp_path_factory):
     )
     folder = tmp_path_factory.mktemp("release")
     release(pl.concat([search, home]), World.features, QUICK, folder)
-    return Ranker.load(folder)
+    return Deployment.of(Ranker.load(folder))
 
 
-def predicted_over_true(ranker, world, surface):
+def predicted_over_true(deployment, world, surface):
     requests = fresh_requests(world)
-    rankings = [ranker.rank(body | {"surface": surface}) for body in world.bodies(requests)]
+    rankings = [deployment.ranking(body | {"surface": surface}) for body in world.bodies(requests)]
     true = world.expected_clicks(requests, np.array([ranking.order for ranking in rankings]))
     return sum(ranking.expected_clicks for ranking in rankings) / true.sum()
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_each_page_is_predicted_in_its_own_slots(ranker, page):
-    assert predicted_over_true(ranker, pages(page), "search") == pytest.approx(1, abs=0.05)
+def test_each_page_is_predicted_in_its_own_slots(deployment, page):
+    assert predicted_over_true(deployment, pages(page), "search") == pytest.approx(1, abs=0.05)
 
 
-def test_each_surface_has_its_own_clicks_and_usual_length(ranker):
+def test_each_surface_has_its_own_clicks_and_usual_length(deployment):
     home = World(PositionOnly(slots=7), items=300)
-    assert predicted_over_true(ranker, home, "home") == pytest.approx(0.5, abs=0.04)
+    assert predicted_over_true(deployment, home, "home") == pytest.approx(0.5, abs=0.04)
     request = {"candidates": [{"item_id": f"i{n}"} for n in range(20)]}
-    home, search, unknown = (ranker.rank(request | {"surface": s}) for s in ("home", "search", "?"))
+    home, search, unknown = (
+        deployment.ranking(request | {"surface": s}) for s in ("home", "search", "?")
+    )
     assert (len(home.order), len(search.order)) == (7, 4)
-    assert unknown == search == ranker.rank(request)
+    assert unknown == search == deployment.ranking(request)
 
 
 def test_positions_in_steps_of_ten_serve_requests_that_name_none():

@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 import evalgen
 from evalgen.errors import EvalgenError
+from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
 from evalgen.ranking.request import RequestError
 from harness.servers import write_project
@@ -79,7 +80,7 @@ def test_from_python_numpys_values_mean_the_same(deployment):
 
 def test_the_order_counts_candidates_as_they_were_sent(releases):
     candidates = [{"item_id": each} for each in "aaxb"]
-    ranking = Ranker.load(releases / "new").rank(
+    ranking = Deployment.of(Ranker.load(releases / "new")).ranking(
         {"candidates": candidates, "rules": {"exclude": ["x"]}}
     )
     assert dict(zip(ranking.item_ids, ranking.order, strict=True)) == {"a": 0, "b": 3}
@@ -102,10 +103,10 @@ def test_extreme_numbers_still_give_probabilities(deployment):
 
 
 def test_the_same_content_gives_the_same_list_whatever_came_before(deployment, releases):
-    requests, ranker = bodies(10), Ranker.load(releases / "new")
+    requests, fresh = bodies(10), Deployment.of(Ranker.load(releases / "new"))
     forwards = [ids(deployment.rank(body)) for body in requests]
     respelt = [json.loads(json.dumps(body, sort_keys=True)) for body in reversed(requests)]
-    assert [ranker.rank(body).item_ids for body in respelt] == forwards[::-1]
+    assert [ids(fresh.rank(body)) for body in respelt] == forwards[::-1]
 
 
 def test_scoring_a_ranked_list_gives_its_probabilities(deployment):
