@@ -1,48 +1,60 @@
 """From logs to datasets."""
 
-from assets.steps import Figures, checks, step
+from assets.steps import Made, checks, step
 from evalgen.datasets.health import CHECK_NAMES
 from evalgen.progress import say
-from evalgen.releases.night import Night
+from evalgen.releases import data_steps
+from evalgen.releases.artifacts import ABHistory, DataHealth, IngestedLogs, ListDatasets
+from evalgen.releases.runs import Run
 from evalgen.schema.evidence import Check
 
 
-@step()
-def warehouse(night: Night) -> Figures:
-    """Every sound list of the logs, in DuckDB."""
-    night.ingest()
-    totals = night.warehouse.totals().model_dump(mode="json")
-    return {"id": night.warehouse.version, "refused_files": night.refused_files, **totals}
+@step
+def warehouse(run: Run) -> Made[IngestedLogs]:
+    """Reads the new and changed log files into DuckDB, which holds every sound list."""
+    logs = data_steps.ingest(run.project)
+    return logs, {"refused_files": logs.refused, **logs.totals.model_dump(mode="json")}
 
 
-@step(warehouse)
-def data_health(night: Night) -> Figures:
-    """Each day against the days before it. Broken days are kept out of training."""
-    for check in night.health.checks:
+@checks(warehouse, ["files_read"])
+def warehouse_checks(run: Run, logs: IngestedLogs) -> list[Check]:
+    """Fails while a log file is refused. Mend it, or set it aside with `evalgen withdraw`."""
+    return [logs.files_read]
+
+
+@step
+def data_health(run: Run, warehouse: IngestedLogs) -> Made[DataHealth]:
+    """Checks each day against the days before it. Broken days are kept out of training."""
+    days = data_steps.check_days(run.project, warehouse)
+    for check in days.health.checks:
         if not check.passed:
             say(f"Warning: {check.detail}")
-    return {"days": len(night.health.days), "broken_days": list(map(str, night.health.broken_days))}
+    broken = list(map(str, days.health.broken_days))
+    return days, {"days": len(days.health.days), "broken_days": broken}
 
 
-@checks(data_health, list(CHECK_NAMES))
-def health_checks(night: Night) -> list[Check]:
+@checks(data_health, CHECK_NAMES)
+def health_checks(run: Run, days: DataHealth) -> list[Check]:
     """A day that fails is kept out of training and of A/B results. The night goes on."""
-    return night.health.checks
+    return days.health.checks
 
 
-@step(data_health)
-def ab_results(night: Night) -> Figures:
-    """The gains that past A/B tests measured, and the live gain over the standing holdout."""
-    found, live = night.history.findings, night.live_gain
-    return {
-        "id": night.history.folder.name,
+@step
+def ab_results(run: Run, warehouse: IngestedLogs, data_health: DataHealth) -> Made[ABHistory]:
+    """Works out the gains of past A/B tests, and the live gain over the standing holdout."""
+    tests = data_steps.analyse_tests(run.project, warehouse, data_health)
+    found = tests.history.findings
+    return tests, {
         "arms": [arm.model_dump() for arm in found.results.arms],
         "left_out": found.left_out,
-        "live_gain": str(live) if live else None,
+        "live_gain": str(tests.live_gain) if tests.live_gain else None,
     }
 
 
-@step(ab_results)
-def list_datasets(night: Night) -> Figures:
-    """The training window as Parquet shards of whole lists: train, tune and gate."""
-    return {"id": night.dataset.folder.name, **night.dataset.split.model_dump(mode="json")}
+@step
+def list_datasets(
+    run: Run, warehouse: IngestedLogs, data_health: DataHealth, ab_results: ABHistory
+) -> Made[ListDatasets]:
+    """Writes the training window as Parquet shards of whole lists: train, tune and gate."""
+    lists = data_steps.split_lists(run.project, warehouse, data_health, ab_results)
+    return lists, lists.dataset.split.model_dump(mode="json")

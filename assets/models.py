@@ -1,24 +1,38 @@
 """From datasets to a promoted evaluator and its generator."""
 
-from assets.data import list_datasets
-from assets.steps import Figures, checks, step
+from assets.steps import Made, checks, step
 from evalgen.progress import say
-from evalgen.releases.night import Night
+from evalgen.releases import model_steps, promotion
+from evalgen.releases.artifacts import (
+    ABHistory,
+    Challenger,
+    DataHealth,
+    GateResult,
+    ListDatasets,
+    PromotedEvaluator,
+    TrainedGenerator,
+)
+from evalgen.releases.runs import Run
 from evalgen.schema.evidence import Check
 
 
-@step(list_datasets)
-def evaluator(night: Night) -> Figures:
-    """Tonight's challenger: a model of the clicks on an ordered list."""
-    return {"id": night.challenger.folder.name}
+@step
+def evaluator(run: Run, list_datasets: ListDatasets) -> Made[Challenger]:
+    """Trains the challenger: a model of the clicks on an ordered list."""
+    challenger = model_steps.train_challenger(run.project, list_datasets)
+    return challenger, {"training_lists": list_datasets.dataset.split.train.lists}
 
 
-@step(evaluator)
-def ab_gate(night: Night) -> Figures:
-    """The challenger on held-out lists, and its predicted against observed A/B gains."""
-    found = night.assessment
+@step
+def ab_gate(
+    run: Run, evaluator: Challenger, list_datasets: ListDatasets, ab_results: ABHistory
+) -> Made[GateResult]:
+    """Tries the challenger on held-out lists, on past A/B tests and against the champion."""
+    result = model_steps.assess_challenger(run.project, evaluator, list_datasets, ab_results)
+    found = result.assessment
     say(f"Held-out AUC {found.measures.auc:.3f}; by position alone {found.position_only.auc:.3f}.")
-    return {
+    return result, {
+        "evaluator": evaluator.id,
         **found.measures.model_dump(),
         "position_only_auc": found.position_only.auc,
         **found.gate.model_dump(exclude={"points"}),
@@ -28,24 +42,35 @@ def ab_gate(night: Night) -> Figures:
 @checks(
     ab_gate, ["agrees_with_ab_tests", "beats_position_only", "calibrated", "no_worse_than_champion"]
 )
-def promotion_checks(night: Night) -> list[Check]:
-    """evalgen, not Dagster, enforces this: `promoted_evaluator` says `held` if it blocked."""
-    gate = night.assessment.gate
+def promotion_checks(run: Run, result: GateResult) -> list[Check]:
+    """These decide whether `promoted_evaluator` is materialised or held."""
+    gate = result.assessment.gate
     unopposed = Check(name="no_worse_than_champion", passed=True, detail="There is no rival.")
     return [
         Check(name="agrees_with_ab_tests", passed=gate.verdict == "passed", detail=gate.reason),
-        *night.assessment.checks,
-        night.champion_check or unopposed,
+        *result.assessment.checks,
+        result.champion_check or unopposed,
     ]
 
 
-@step(ab_gate)
-def promoted_evaluator(night: Night) -> Figures:
-    """The challenger, if the evidence supports it."""
-    return {"id": night.champion.name, "validated": night.champion.validated}
+@step
+def promoted_evaluator(
+    run: Run,
+    evaluator: Challenger,
+    ab_gate: GateResult,
+    ab_results: ABHistory,
+    data_health: DataHealth,
+) -> Made[PromotedEvaluator]:
+    """Lets the challenger through if the evidence supports it, and otherwise holds the night."""
+    evidence = (ab_gate, ab_results, data_health)
+    promoted = promotion.promote(run.project, evaluator, *evidence, run.allow_unvalidated)
+    return promoted, {"evaluator": evaluator.id, "validated": promoted.champion.validated}
 
 
-@step(promoted_evaluator)
-def generator(night: Night) -> Figures:
-    """A model that proposes lists, trained against the promoted evaluator."""
-    return {"id": night.generator.name}
+@step
+def generator(
+    run: Run, promoted_evaluator: PromotedEvaluator, list_datasets: ListDatasets
+) -> Made[TrainedGenerator]:
+    """Trains a model that proposes lists, against the promoted evaluator."""
+    trained = model_steps.train_against(run.project, promoted_evaluator, list_datasets)
+    return trained, {"evaluator": promoted_evaluator.champion.name}

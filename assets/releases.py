@@ -1,79 +1,113 @@
-"""From a generator to a live release and its report."""
+"""From a generator to a live release, and the night's report."""
 
 import dagster as dg
 
-from assets.models import generator
-from assets.steps import Figures, checks, step
+from assets.holds import NOT_HELD
+from assets.steps import Figures, Made, checks, failing, step
 from evalgen.progress import say
-from evalgen.releases.conclusion import conclude, package
-from evalgen.releases.night import Night
+from evalgen.releases import model_steps
+from evalgen.releases.artifacts import (
+    CheckedRanker,
+    ListDatasets,
+    LiveRelease,
+    PackedRelease,
+    PromotedEvaluator,
+    TrainedGenerator,
+)
+from evalgen.releases.conclusion import end_released
 from evalgen.releases.prune import bento_series
-from evalgen.releases.record import Record, read_evidence
-from evalgen.releases.tracking import track
+from evalgen.releases.record import Record
+from evalgen.releases.rollback import INCOMING
+from evalgen.releases.runs import Run
 from evalgen.reports import nightly
 from evalgen.schema.evidence import Check
+from evalgen.store import code_version
 
 
-@step(generator)
-def release_check(night: Night) -> Figures:
-    """The exported ranker, scored by a judge that took no part in training or choosing."""
-    return {"id": night.ranker.name, **night.release_check.model_dump()}
+@step
+def release_check(
+    run: Run,
+    generator: TrainedGenerator,
+    promoted_evaluator: PromotedEvaluator,
+    list_datasets: ListDatasets,
+) -> Made[CheckedRanker]:
+    """Exports the ranker, and has it scored by a judge that had no part in training it."""
+    ranker = model_steps.check_ranker(run.project, generator, promoted_evaluator, list_datasets)
+    return ranker, ranker.check.model_dump()
 
 
 @checks(release_check, ["no_worse_by_the_judge"])
-def release_checks(night: Night) -> list[Check]:
-    """evalgen, not Dagster, enforces this: a ranker that fails is not released."""
-    found = night.release_check
+def release_checks(run: Run, ranker: CheckedRanker) -> list[Check]:
+    """This decides whether `bento` is materialised or held."""
+    found = ranker.check
     return [Check(name="no_worse_by_the_judge", passed=found.passed, detail=found.reason)]
 
 
-@step(release_check)
-def bento(night: Night) -> Figures:
-    """The release, packed so that it can be served by its tag."""
+@step
+def bento(
+    run: Run, release_check: CheckedRanker, promoted_evaluator: PromotedEvaluator
+) -> Made[PackedRelease]:
+    """Packs a ranker that passed its check, so that it can be served by tag. It is not live yet."""
     from serving.bento import build_bento
 
-    release = package(night, build_bento)
-    return {"id": release.bento, "release": release.name}
+    packed = model_steps.pack(run.project, release_check, promoted_evaluator, build_bento)
+    return packed, {"tag": packed.release.bento, "release": packed.release.name}
 
 
-@step(bento)
-def live_release(night: Night) -> Figures:
-    """What is live after this night. Old releases and bentos are pruned."""
-    from serving.bento import build_bento, prune_bentos
+@step
+def live_release(run: Run, bento: PackedRelease) -> Made[LiveRelease]:
+    """Makes the packed release live and its evaluator the champion, and prunes old releases.
 
-    evidence = conclude(night, build_bento)
-    record = Record.read(night.project)
+    A rollback shows here too.
+    """
+    from serving.bento import prune_bentos
+
+    evidence, record = end_released(run, bento), Record.read(run.project)
     kept = {tag for release in record.releases for tag in (release.bento, *release.older_bentos)}
-    prune_bentos(bento_series(night.project, record), kept)
+    prune_bentos(bento_series(run.project, record), kept)
+    figures = live_figures(record) | evidence.model_dump(include={"outcome", "reason"})
+    return LiveRelease(id=figures["id"]), figures
+
+
+def live_figures(record: Record) -> Figures:
+    live = record.live_release
     return {
-        "id": evidence.release,
-        **evidence.model_dump(include={"outcome", "reason", "validated"}),
+        "id": live.name if live else INCOMING,
+        "bento": live and live.bento,
+        "validated": bool(live and live.champion.validated),
+        "champion": record.champion and record.champion.name,
+        "paused": record.paused,
     }
 
 
-@checks(live_release, ["not_held"], dg.AssetCheckSeverity.ERROR)
-def outcome_check(night: Night) -> list[Check]:
+@dg.asset_check(asset=live_release, name=NOT_HELD.name)
+def outcome_check(night: dg.ResourceParam[Run]) -> dg.AssetCheckResult:
     """Fails if the last night released nothing for want of evidence. Any earlier release stays."""
     last = Record.read(night.project).last_run
-    passed, detail = (
-        (last.outcome != "held", last.reason) if last else (False, "No night has ended.")
+    return dg.AssetCheckResult(
+        passed=bool(last and last.outcome != "held"),
+        metadata={"detail": dg.MetadataValue.text(last.reason if last else "No night has ended.")},
     )
-    return [Check(name="not_held", passed=passed, detail=detail)]
 
 
-@step(live_release)
-def nightly_report(night: Night) -> Figures:
-    """The night's verdict and evidence as one HTML page, also logged to MLflow."""
-    project, before = night.project, night.record.live_release
-    evidence = read_evidence(project)
-    previous = read_evidence(project, before.name) if before else None
-    report = nightly.nightly_report(evidence, previous, project.state / "plots")
-    page = project.reports / "nightly.html"
-    files = report.write(page)
+@dg.op(ins={"after": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing), code_version=code_version())
+def write_report(night: dg.ResourceParam[Run]) -> dg.Output[None]:
+    with failing(night):
+        page, report = nightly.publish(night.project)
     say(f"Report: {page}")
     plots = {name: dg.MetadataValue.md(plot) for name, plot in report.markdown.items()}
-    return {
-        "page": dg.MetadataValue.path(page),
-        "in_mlflow": track(project, evidence, files),
-        **plots,
-    }
+    return dg.Output(None, metadata={"page": dg.MetadataValue.path(page), **plots})
+
+
+@dg.graph_asset(
+    ins={
+        name: dg.AssetIn(dagster_type=dg.Nothing)
+        for name in ("list_datasets", "ab_gate", "release_check", "live_release")
+    },
+    group_name="nightly",
+)
+def nightly_report(list_datasets, ab_gate, release_check, live_release):  # type: ignore[no-untyped-def]
+    """Writes the verdict and evidence of the last night that ended, as one HTML page."""
+    # Dagster skips an op if any input is missing, but a list of inputs only if all are. So a
+    # night that is held has its report too.
+    return write_report([list_datasets, ab_gate, release_check, live_release])

@@ -1,81 +1,117 @@
-"""How a step of the night becomes a Dagster asset or check."""
+"""How a step becomes a Dagster asset, and how the library's checks show on one."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from inspect import signature
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import dagster as dg
 
-from evalgen.releases.conclusion import reporting_failure
-from evalgen.releases.night import Held, Night
+from assets.holds import show_hold
+from assets.instance import tag_run
+from evalgen.releases.conclusion import end_held
+from evalgen.releases.lineage import Artifact, Hold, OutOfDate, latest, require_in_step, save
+from evalgen.releases.promotion import Held
+from evalgen.releases.runs import Run, reporting_failure
 from evalgen.schema.evidence import Check
+from evalgen.store import code_version
 
+A = TypeVar("A", bound=Artifact)
 Figures = dict[str, Any]
+Made = tuple[A, Figures]
+"""An artifact, and what the asset's page shows of it."""
 
 
-def step(
-    *after: dg.AssetsDefinition,
-) -> Callable[[Callable[[Night], Figures]], dg.AssetsDefinition]:
-    """Make an asset of a function that returns its figures.
+def step(function: Callable[..., Made[Any]]) -> dg.AssetsDefinition:
+    """An asset of a function whose parameters, after the run, are named for the assets it reads.
 
-    A held step is materialised with the reason as its only figure, so that the night goes on to
-    its record and its report. The library, not the graph, keeps a held model from going further.
+    A step that is held yields nothing and ends the night, so Dagster skips those after it.
     """
+    name, (_, *upstream) = function.__name__, signature(function).parameters
+    kind, _ = get_args(get_type_hints(function)["return"])
 
-    def define(function: Callable[[Night], Figures]) -> dg.AssetsDefinition:
-        @dg.asset(
-            name=function.__name__, description=function.__doc__, deps=after, group_name="nightly"
-        )
-        def asset(
-            context: dg.AssetExecutionContext, night: dg.ResourceParam[Night]
-        ) -> dg.MaterializeResult[None]:
+    @dg.asset(
+        name=name,
+        description=function.__doc__,
+        ins={asset: dg.AssetIn() for asset in upstream},
+        dagster_type=dg.PythonObjectDagsterType(kind, kind.__name__, description=kind.__doc__),
+        output_required=False,
+        io_manager_key="night_store",
+        required_resource_keys={"night"},
+        group_name="nightly",
+        code_version=code_version(),
+    )
+    def asset(context: dg.AssetExecutionContext, **inputs: Any) -> Iterator[Any]:
+        run: Run = context.resources.night
+        if hold := next((each for each in inputs.values() if isinstance(each, Hold)), None):
+            yield from show_hold(context, Held(f"`{hold.held}` was held. {hold.reason}"))
+            return
+        with failing(run):
             try:
-                with reporting_failure(night.project):
-                    figures = function(night)
+                require_in_step(inputs)
+                artifact, figures = function(run, **inputs)
             except Held as held:
-                figures = {"held": str(held)}
-            if "outcome" in figures:  # To Dagster a held night is a success like any other.
-                context.instance.add_run_tags(context.run.run_id, {"outcome": figures["outcome"]})
-            version = dg.DataVersion(figures["id"]) if figures.get("id") else None
-            return dg.MaterializeResult(metadata=figures, data_version=version)
+                end_held(run, upstream, str(held))
+                save(run.project, Hold(held=name, reason=str(held)))
+                yield from show_hold(context, held)
+                return
+        if "outcome" in figures:
+            tag_run(context.instance, context.run.run_id, figures["outcome"])
+        yield output(artifact, figures, *inputs.values())
 
-        return asset
+    return asset
 
-    return define
+
+@contextmanager
+def failing(run: Run) -> Iterator[None]:
+    """A step that was asked for too early is no failure of the night, and needs no stack trace."""
+    try:
+        with reporting_failure(run.project, unless=OutOfDate):
+            yield
+    except OutOfDate as error:
+        raise dg.Failure(str(error), allow_retries=False) from None
+
+
+def output(artifact: A, figures: Figures, *inputs: Artifact) -> dg.Output[A]:
+    """The artifact, with a note of those that it was made from."""
+    traced = artifact.model_copy(update={"inputs": {each.asset: each.id for each in inputs}})
+    version = dg.DataVersion(artifact.id)
+    return dg.Output(traced, metadata={"id": artifact.id} | figures, data_version=version)
 
 
 def checks(
     asset: dg.AssetsDefinition,
     names: Sequence[str],
     severity: dg.AssetCheckSeverity = dg.AssetCheckSeverity.WARN,
-) -> Callable[[Callable[[Night], Iterable[Check]]], dg.AssetChecksDefinition]:
-    """Show the library's checks on an asset. They block nothing here.
+) -> Callable[[Callable[[Run, Any], Iterable[Check]]], dg.AssetChecksDefinition]:
+    """Show checks of an asset's latest artifact. The promotion policy acts on them, not Dagster.
 
     The function's docstring is what the UI says of them.
     """
 
-    def define(function: Callable[[Night], Iterable[Check]]) -> dg.AssetChecksDefinition:
+    def define(function: Callable[[Run, Any], Iterable[Check]]) -> dg.AssetChecksDefinition:
         specs = [
             dg.AssetCheckSpec(name, asset=asset, description=function.__doc__) for name in names
         ]
 
         @dg.multi_asset_check(name=function.__name__, specs=specs, can_subset=True)
         def results(
-            context: dg.AssetCheckExecutionContext, night: dg.ResourceParam[Night]
+            context: dg.AssetCheckExecutionContext, night: dg.ResourceParam[Run]
         ) -> Iterable[dg.AssetCheckResult]:
-            try:
-                with reporting_failure(night.project):
-                    found = list(function(night))
-            except Held as held:
-                found = [Check(name=n, passed=False, detail=f"Not reached. {held}") for n in names]
+            stored = latest(night.project, asset.key.to_user_string())
+            if isinstance(stored, Artifact):
+                found = list(function(night, stored))
+            else:
+                detail = stored.reason if stored else "The asset has not been materialised."
+                found = [Check(name=name, passed=False, detail=detail) for name in names]
             selected = {key.name for key in context.selected_asset_check_keys}
-            for check in found:
-                if check.name in selected:
-                    yield dg.AssetCheckResult(
-                        check_name=check.name,
-                        passed=check.passed,
-                        severity=severity,
-                        metadata={"detail": dg.MetadataValue.text(check.detail)},
-                    )
+            for check in (check for check in found if check.name in selected):
+                yield dg.AssetCheckResult(
+                    check_name=check.name,
+                    passed=check.passed,
+                    severity=severity,
+                    metadata={"detail": dg.MetadataValue.text(check.detail)},
+                )
 
         return results
 

@@ -1,57 +1,69 @@
 """The study: every model on the project's logs. It releases nothing."""
 
-from typing import TYPE_CHECKING
-
 import dagster as dg
 
-from evalgen.study.lists import StudyLists
+from assets.steps import output
+from evalgen.releases.runs import Run
+from evalgen.store import code_version
+from evalgen.study.artifacts import EvaluatorComparison, GeneratorComparison, StudyLists
 
-if TYPE_CHECKING:
-    from evalgen.study.comparison import Study
-
-
-def _study(lists: StudyLists) -> "Study":
-    from evalgen.study.comparison import Study  # every night loads this module, and needs no torch
-
-    return Study(lists)
+study_asset = dg.asset(
+    group_name="study", io_manager_key="study_store", code_version=code_version()
+)
 
 
-@dg.asset(group_name="study")
-def study_lists(lists: dg.ResourceParam[StudyLists]) -> dg.MaterializeResult[None]:
-    """The latest logs, split as the night splits them, and their best three-item patterns."""
-    study = _study(lists)
-    figures = study.dataset.split.model_dump(mode="json")
-    return dg.MaterializeResult(
-        metadata=figures | {"ranked_patterns": len(study.patterns.best) if study.patterns else 0}
+@study_asset
+def study_lists(study: dg.ResourceParam[Run]) -> dg.Output[StudyLists]:
+    """Reads new logs, splits them as the night does, and finds their best three-item patterns."""
+    from evalgen.study.lists import copy_lists
+
+    lists = copy_lists(study.project)
+    patterns = len(lists.patterns.best) if lists.patterns else 0
+    return output(
+        lists, lists.dataset.split.model_dump(mode="json") | {"ranked_patterns": patterns}
     )
 
 
-@dg.asset(group_name="study", deps=[study_lists])
-def evaluator_comparison(lists: dg.ResourceParam[StudyLists]) -> dg.MaterializeResult[None]:
-    """Every evaluator, on held-out lists and on the A/B history."""
-    found = _study(lists).evaluators
-    return dg.MaterializeResult(
-        metadata={name: result.model_dump(exclude={"points"}) for name, result in found.items()}
-    )
+@study_asset
+def evaluator_comparison(
+    study: dg.ResourceParam[Run], study_lists: StudyLists
+) -> dg.Output[EvaluatorComparison]:
+    """Trains every evaluator, and tries it on held-out lists and on the A/B history."""
+    from evalgen.study.comparison import compare_evaluators  # A night needs no torch to start.
+
+    found = compare_evaluators(study.project, study_lists)
+    figures = {name: each.model_dump(exclude={"points"}) for name, each in found.results.items()}
+    return output(found, figures, study_lists)
 
 
-@dg.asset(group_name="study", deps=[evaluator_comparison])
-def generator_comparison(lists: dg.ResourceParam[StudyLists]) -> dg.MaterializeResult[None]:
-    """Every generator, by its selector's score and by an independent judge's."""
-    return dg.MaterializeResult(
-        metadata={
-            f"{trial.generator} with {trial.selector}": trial.model_dump(include={"own", "judged"})
-            for trial in _study(lists).trials
-        }
-    )
+@study_asset
+def generator_comparison(
+    study: dg.ResourceParam[Run], study_lists: StudyLists, evaluator_comparison: EvaluatorComparison
+) -> dg.Output[GeneratorComparison]:
+    """Trains every generator, and has it scored by its selector and by an independent judge."""
+    from evalgen.study.comparison import compare_generators
+
+    found = compare_generators(study.project, study_lists, evaluator_comparison)
+    figures = {
+        f"{each.generator} with {each.selector}": each.model_dump(include={"own", "judged"})
+        for each in found.results
+    }
+    return output(found, figures, study_lists, evaluator_comparison)
 
 
-@dg.asset(group_name="study", deps=[generator_comparison])
-def study_report(lists: dg.ResourceParam[StudyLists]) -> dg.MaterializeResult[None]:
-    """`reports/study.html` and `reports/study.json`, also logged to MLflow."""
+@dg.asset(group_name="study", code_version=code_version())
+def study_report(
+    study: dg.ResourceParam[Run],
+    study_lists: StudyLists,
+    evaluator_comparison: EvaluatorComparison,
+    generator_comparison: GeneratorComparison,
+) -> dg.MaterializeResult[None]:
+    """Writes `reports/study.html` and `reports/study.json`, and logs them to MLflow."""
+    from evalgen.study.comparison import results_of
     from evalgen.study.publishing import publish
 
-    report = publish(lists.project, _study(lists).results())
+    results = results_of(study_lists, evaluator_comparison, generator_comparison)
+    plots = publish(study.project, results).markdown
     return dg.MaterializeResult(
-        metadata={name: dg.MetadataValue.md(plot) for name, plot in report.markdown.items()}
+        metadata={name: dg.MetadataValue.md(plot) for name, plot in plots.items()}
     )

@@ -1,42 +1,80 @@
-"""What Dagster loads: the assets, their jobs and the nightly schedule."""
+"""What Dagster loads: the assets and jobs, and the schedule and sensors that start them."""
+
+from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
-import assets
 from evalgen.errors import EvalgenError
 from evalgen.project import Project
+from evalgen.releases.artifacts import IngestedLogs
+from evalgen.releases.data_steps import sources_of
+from evalgen.releases.lineage import latest
+from evalgen.releases.runs import markers
 from evalgen.settings.nightly import NightlySettings
-from orchestration.resources import NightResource, StudyResource
+from evalgen.store import fingerprint
+from orchestration import jobs
+from orchestration.mirror import fail_killed_runs, show_live_release
 
-nightly = dg.define_asset_job(
-    "nightly",
-    dg.AssetSelection.groups("nightly"),
-    description="From logs to a live release. A night that is held succeeds too: the asset "
-    "`live_release` gives the outcome and its reason, and `nightly_report` has the plots.",
-)
-study = dg.define_asset_job(
-    "study", dg.AssetSelection.groups("study"), description="Train and compare every model."
-)
+LATEST_START = timedelta(minutes=30)
+NO_PROJECT = dg.SkipReason("There is no project here. Set EVALGEN_PROJECT.")
+ON = dg.DefaultSensorStatus.RUNNING
 
 
 def nightly_schedule() -> dg.ScheduleDefinition:
-    try:
-        settings = Project.find().settings.nightly
-    except EvalgenError:  # the graph can still be browsed, and a run says what is wrong
-        settings = NightlySettings()
+    """Settings that cannot be read stop the load, or the night would move to the default hour."""
+    project = _project()
+    settings = project.settings.nightly if project else NightlySettings()
+
+    def on_time(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        if datetime.now(UTC) - context.scheduled_execution_time > LATEST_START:
+            return dg.SkipReason("Dagster was not running then. The next night starts at its hour.")
+        return dg.RunRequest()
+
     return dg.ScheduleDefinition(
-        job=nightly,
+        job=jobs.nightly,
         cron_schedule=f"0 {settings.hour} * * *",
         execution_timezone=settings.timezone,
+        execution_fn=on_time,
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
 
 
-defs = dg.Definitions(
-    assets=dg.load_assets_from_package_module(assets),
-    asset_checks=dg.load_asset_checks_from_package_module(assets),
-    jobs=[nightly, study],
-    schedules=[nightly_schedule()],
-    resources={"night": NightResource(), "lists": StudyResource()},
-    executor=dg.in_process_executor,
+@dg.sensor(job=jobs.ingest, minimum_interval_seconds=60, default_status=ON)
+def new_logs() -> dg.RunRequest | dg.SkipReason:
+    """Reads new and changed log files into `warehouse`, so that what follows it shows as stale."""
+    if not (project := _project()):
+        return NO_PROJECT
+    if _is_busy(project):
+        return dg.SkipReason("A night is under way.")
+    logs, sources = latest(project, IngestedLogs.asset), sources_of(project)
+    if isinstance(logs, IngestedLogs) and logs.sources == sources:
+        return dg.SkipReason("No log file is new.")
+    return dg.RunRequest(run_key=fingerprint(sources, logs))
+
+
+@dg.sensor(minimum_interval_seconds=15, default_status=ON)
+def project_status(context: dg.SensorEvaluationContext) -> dg.SkipReason:
+    """Shows killed runs as failed, and a rollback on `live_release`, as `evalgen status` does."""
+    if not (project := _project()):
+        return NO_PROJECT
+    fail_killed_runs(project, context.instance)
+    if not _is_busy(project):  # which materialises it itself
+        show_live_release(project, context.instance)
+    return dg.SkipReason("Dagster agrees with `evalgen status`.")
+
+
+def _project() -> Project | None:
+    try:
+        return Project.find()
+    except EvalgenError:  # The graph can still be browsed.
+        return None
+
+
+def _is_busy(project: Project) -> bool:
+    return any(marker.alive and marker.job == "night" for marker in markers(project))
+
+
+defs = dg.Definitions.merge(
+    jobs.definitions,
+    dg.Definitions(schedules=[nightly_schedule()], sensors=[new_logs, project_status]),
 )

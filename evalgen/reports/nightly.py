@@ -2,6 +2,10 @@
 
 from pathlib import Path
 
+from evalgen.project import Project
+from evalgen.releases.lineage import OutOfDate
+from evalgen.releases.record import Record, read_evidence
+from evalgen.releases.tracking.nights import queue_report
 from evalgen.reports.page import Report, figure
 from evalgen.schema.evidence import Check, Evidence
 from evalgen.store import derive_latest
@@ -13,6 +17,30 @@ HEADLINES = {
     "unchanged": "Nothing changed, so the live ranker stays.",
     "held": "The release was held.",
 }
+
+
+def publish(project: Project) -> tuple[Path, Report]:
+    """Write the page of the last night that ended, and hand it to that night's run in MLflow."""
+    record, page = Record.read(project), project.reports / "nightly.html"
+    if record.last_run is None:
+        raise OutOfDate("live_release", "has been neither materialised nor held")
+    night, live = read_evidence(project), record.live_release
+    now_live = {"release": live and live.name, "validated": bool(live and live.champion.validated)}
+    previous = _release_before(project, record, night)
+    report = nightly_report(night.model_copy(update=now_live), previous, project.state / "plots")
+    queue_report(project, night, report.write(page))
+    return page, report
+
+
+def _release_before(project: Project, record: Record, night: Evidence) -> Evidence | None:
+    """The night that made the release which this night's ranker follows, or would have."""
+    names = [release.name for release in record.releases]
+    if night.release in names and night.outcome != "held":
+        earlier = reversed(record.releases[: names.index(night.release)])
+        name = next((release.name for release in earlier if not release.rolled_back), None)
+    else:
+        name = night.release
+    return read_evidence(project, name) if name and name in names else None
 
 
 def nightly_report(night: Evidence, previous: Evidence | None, drawn: Path) -> Report:

@@ -34,6 +34,13 @@ class Features(Strict):
     def kinds(self) -> dict[str, Kind]:
         return self.context | self.item
 
+    def include(self, needed: Self) -> bool:
+        """Whether lists with these features carry all that a model with those `needed` reads."""
+        return (
+            needed.context.items() <= self.context.items()
+            and needed.item.items() <= self.item.items()
+        )
+
     @model_validator(mode="after")
     def _names_are_free(self) -> Self:
         if both := self.context.keys() & self.item.keys():

@@ -204,6 +204,7 @@ class LiveGain(Strict):
 class Evidence(Strict):
     """One night. A step that the night did not reach is None."""
 
+    started: datetime | None = None
     finished: datetime
     outcome: RunOutcome
     reason: str
@@ -216,6 +217,7 @@ class Evidence(Strict):
     gate: Gate
     split: Split
     evaluator: str | None
+    generator: str | None = None
     assessment: Assessment | None
     champion_check: Check | None
     release_check: ReleaseCheck | None

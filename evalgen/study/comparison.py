@@ -1,7 +1,6 @@
 """The study's steps. Each model is stored as it is trained, so a study that was cut off goes on."""
 
 import time
-from functools import cached_property
 from pathlib import Path
 from typing import get_args
 
@@ -12,14 +11,16 @@ from evalgen.evaluation.release_check import stored_judge
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator
 from evalgen.progress import say
+from evalgen.project import Project
+from evalgen.releases.data_steps import require_made_for
 from evalgen.releases.record import now
+from evalgen.settings import Settings
 from evalgen.settings.training import EvaluatorName, GeneratorName, TrainingSettings
-from evalgen.store import derive_latest, remember
+from evalgen.store import derive_latest, fingerprint, remember
+from evalgen.study.artifacts import EvaluatorComparison, GeneratorComparison, StudyLists
 from evalgen.study.held_out import HeldOutRequests
-from evalgen.study.lists import StudyLists
 from evalgen.study.positions import between_positions
-from evalgen.study.results import EvaluatorResult, GeneratorResult, Patterns, Results
-from evalgen.study.variety import best_patterns
+from evalgen.study.results import EvaluatorResult, GeneratorResult, Results
 from evalgen.training.evaluator import train_evaluator
 from evalgen.training.generator import FROM_LOGGED_CLICKS, train_generator
 
@@ -32,115 +33,119 @@ SELECTORS = ["bigrnn", "transformer"]
 RESULT = "result.json"
 
 
-class Study:
-    """It takes the night's lists, split and A/B folds, and changes nothing that is released."""
+def compare_evaluators(project: Project, lists: StudyLists) -> EvaluatorComparison:
+    require_made_for(project.settings, lists.asset, lists.made_for)
+    folders = {name: _evaluator(name, lists, project.settings) for name in EVALUATORS}
+    results = {
+        name: EvaluatorResult.model_validate_json((folder / RESULT).read_bytes())
+        for name, folder in folders.items()
+    }
+    trained = {name: folders[name] for name, found in results.items() if not found.not_trained}
+    transformer = Evaluator.load(trained["transformer"]) if "transformer" in trained else None
+    train, gate = lists.dataset.train, lists.dataset.gate
+    return EvaluatorComparison(
+        id=fingerprint(lists.id, [folder.name for folder in folders.values()]),
+        results=results,
+        trained=trained,
+        position_only=offline.measure(offline.score(offline.PositionBaseline.fit(train), gate)),
+        positions=between_positions(offline.read_shard(train[0]), transformer),
+    )
 
-    def __init__(self, lists: StudyLists) -> None:
-        self.lists, self.dataset, self.settings = lists, lists.dataset, lists.project.settings
 
-    @cached_property
-    def patterns(self) -> Patterns | None:
-        settings = self.settings
-        return best_patterns(self.dataset.train, settings.features, settings.study.pattern_feature)
+def compare_generators(
+    project: Project, lists: StudyLists, evaluators: EvaluatorComparison
+) -> GeneratorComparison:
+    """Each generator with each of the paper's selectors, and then the default pair."""
+    settings, trained, dataset = project.settings, evaluators.trained, lists.dataset
+    require_made_for(settings, lists.asset, lists.made_for)
+    selectors = [name for name in trained if name in SELECTORS] or ["grnn"]
+    pairs = [(generator, selector) for selector in selectors for generator in GENERATORS]
+    pairs += [("default", "default")] * ("default" in trained)
+    judge = stored_judge(lists.models / "judge", dataset, settings)
+    requests = HeldOutRequests(dataset.gate, judge, lists.patterns)
 
-    @cached_property
-    def evaluators(self) -> dict[str, EvaluatorResult]:
-        return {
-            name: EvaluatorResult.model_validate_json((self._evaluator(name) / RESULT).read_bytes())
-            for name in EVALUATORS
-        }
-
-    @cached_property
-    def pairs(self) -> list[tuple[str, str]]:
-        """Generators and their selectors: the paper's, and then the default pair."""
-        trained = [name for name, found in self.evaluators.items() if not found.not_trained]
-        selectors = [name for name in trained if name in SELECTORS] or ["grnn"]
-        pairs = [(generator, selector) for selector in selectors for generator in GENERATORS]
-        return pairs + [("default", "default")] * ("default" in trained)
-
-    @cached_property
-    def trials(self) -> list[GeneratorResult]:
-        return [self._trial(generator, selector) for generator, selector in self.pairs]
-
-    def results(self) -> Results:
-        train, gate = self.dataset.train, self.dataset.gate
-        selectors = dict.fromkeys(selector for _, selector in self.pairs)
-        attends = not self.evaluators["transformer"].not_trained
-        transformer = self.evaluator("transformer") if attends else None
-        return Results(
-            split=self.dataset.split,
-            evaluators=self.evaluators,
-            position_only=offline.measure(offline.score(offline.PositionBaseline.fit(train), gate)),
-            requests=self._requests.requests,
-            trials=self.trials,
-            logged=self._requests.logged(list(map(self.evaluator, selectors))),
-            positions=between_positions(offline.read_shard(train[0]), transformer),
-            patterns=self.patterns,
-            finished=now(),
-        )
-
-    def evaluator(self, name: str) -> Evaluator:
-        return Evaluator.load(self._evaluator(name))
-
-    def generator(self, name: str, selector: str) -> Generator:
-        """One that learns from logged clicks is the same for every selector."""
-        teacher = self.pairs[0][1] if name in FROM_LOGGED_CLICKS else selector
-        settings, dataset = self._training(teacher, name), self.dataset
-
-        def fill(folder: Path) -> None:
-            say(f"Training the generator {name} for {teacher}.")
-            evaluator, whole = self.evaluator(teacher), dataset.train_candidates
-            train_generator(evaluator, dataset.train, dataset.tune, settings, whole).save(folder)
-
-        return Generator.load(
-            derive_latest(self.lists.models / f"{name}-for-{teacher}", settings, fill)
-        )
-
-    @cached_property
-    def _requests(self) -> HeldOutRequests:
-        judge = stored_judge(self.lists.models / "judge", self.dataset, self.settings)
-        return HeldOutRequests(self.dataset.gate, judge, self.patterns)
-
-    def _evaluator(self, name: str) -> Path:
-        settings, dataset, history = self._training(name), self.dataset, self.lists.history
-        features, control = self.settings.features, self.settings.gate.control
-
-        def train(folder: Path) -> EvaluatorResult:
-            say(f"Training the evaluator {name}.")
-            start = time.monotonic()
-            try:
-                model = train_evaluator(dataset.train, dataset.tune, features, settings, control)
-            except EvalgenError as refusal:
-                say(f"Warning: {name} is left out. {refusal}")
-                return EvaluatorResult(not_trained=str(refusal))
-            seconds = time.monotonic() - start
-            model.save(folder)
-            found = assess(model, dataset.split.folds, dataset, history)
-            return EvaluatorResult(
-                **found.measures.model_dump(),
-                ab_correlation=found.gate.correlation,
-                points=tuple(found.gate.points),
-                training_seconds=seconds,
-            )
-
-        def fill(folder: Path) -> None:
-            (folder / RESULT).write_text(train(folder).model_dump_json(), encoding="utf-8")
-
-        return derive_latest(self.lists.models / name, (settings.evaluator, settings.seed), fill)
-
-    def _trial(self, generator: str, selector: str) -> GeneratorResult:
+    def result(name: str, selector: str) -> GeneratorResult:
+        # One that learns from logged clicks is the same for every selector.
+        teacher = trained[selectors[0] if name in FROM_LOGGED_CLICKS else selector]
         return remember(
-            self.lists.models / f"{generator}-with-{selector}",
-            (self._training(selector, generator), self.patterns),
+            lists.models / f"{name}-with-{selector}",
+            (_training(settings, selector, name), trained[selector].name, lists.patterns),
             GeneratorResult,
-            lambda: self._requests.run(
-                self.generator(generator, selector), self.evaluator(selector)
+            lambda: requests.run(
+                _generator(name, teacher, lists, settings), Evaluator.load(trained[selector])
             ),
         )
 
-    def _training(self, evaluator: str, generator: str = "default") -> TrainingSettings:
-        """The project's, for another pair of models."""
-        settings = self.settings.training.model_dump()
-        settings["evaluator"] |= {"name": evaluator}
-        settings["generator"] |= {"name": generator, "search": "sampling", "lists": None}
-        return TrainingSettings(**settings)
+    results = [result(*pair) for pair in pairs]
+    used = dict.fromkeys(trained[selector] for _, selector in pairs)
+    return GeneratorComparison(
+        id=fingerprint(results),
+        results=results,
+        requests=requests.requests,
+        logged=requests.logged(list(map(Evaluator.load, used))),
+    )
+
+
+def results_of(
+    lists: StudyLists, evaluators: EvaluatorComparison, generators: GeneratorComparison
+) -> Results:
+    return Results(
+        split=lists.dataset.split,
+        evaluators=evaluators.results,
+        position_only=evaluators.position_only,
+        requests=generators.requests,
+        trials=generators.results,
+        logged=generators.logged,
+        positions=evaluators.positions,
+        patterns=lists.patterns,
+        finished=now(),
+    )
+
+
+def _evaluator(name: str, lists: StudyLists, settings: Settings) -> Path:
+    training, dataset = _training(settings, name), lists.dataset
+
+    def train(folder: Path) -> EvaluatorResult:
+        say(f"Training the evaluator {name}.")
+        start, features, control = time.monotonic(), settings.features, settings.gate.control
+        try:
+            model = train_evaluator(dataset.train, dataset.tune, features, training, control)
+        except EvalgenError as refusal:
+            say(f"Warning: {name} is left out. {refusal}")
+            return EvaluatorResult(not_trained=str(refusal))
+        seconds = time.monotonic() - start
+        model.save(folder)
+        found = assess(model, dataset.split.folds, dataset, lists.history)
+        return EvaluatorResult(
+            **found.measures.model_dump(),
+            ab_correlation=found.gate.correlation,
+            points=tuple(found.gate.points),
+            training_seconds=seconds,
+        )
+
+    def fill(folder: Path) -> None:
+        (folder / RESULT).write_text(train(folder).model_dump_json(), encoding="utf-8")
+
+    return derive_latest(lists.models / name, (training.evaluator, training.seed), fill)
+
+
+def _generator(name: str, teacher: Path, lists: StudyLists, settings: Settings) -> Generator:
+    evaluator, dataset = Evaluator.load(teacher), lists.dataset
+    taught_by = evaluator.card.settings.name
+    training = _training(settings, taught_by, name)
+
+    def fill(folder: Path) -> None:
+        say(f"Training the generator {name} for {taught_by}.")
+        whole = dataset.train_candidates
+        train_generator(evaluator, dataset.train, dataset.tune, training, whole).save(folder)
+
+    parent = lists.models / f"{name}-for-{taught_by}"
+    return Generator.load(derive_latest(parent, (training, teacher.name), fill))
+
+
+def _training(settings: Settings, evaluator: str, generator: str = "default") -> TrainingSettings:
+    """The project's, for another pair of models."""
+    training = settings.training.model_dump()
+    training["evaluator"] |= {"name": evaluator}
+    training["generator"] |= {"name": generator, "search": "sampling", "lists": None}
+    return TrainingSettings(**training)

@@ -1,54 +1,32 @@
-"""A study's own copy of the night's lists, so that nights go on while it trains."""
+"""The study's first step."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
-from filelock import FileLock, Timeout
-
-from evalgen.datasets.shards import Dataset
-from evalgen.errors import EvalgenError
-from evalgen.evaluation.history import History
-from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
-from evalgen.releases.night import Night
+from evalgen.releases import data_steps
+from evalgen.releases.promotion import require_enough_lists
 from evalgen.store import derive, fingerprint, keep_only
+from evalgen.study.artifacts import StudyLists
+from evalgen.study.variety import best_patterns
 
 
-@dataclass(frozen=True)
-class StudyLists:
-    project: Project
-    dataset: Dataset
-    history: History
-    models: Path
-    """Where the study keeps its models. They vanish with the lists that they learnt from."""
+def copy_lists(project: Project) -> StudyLists:
+    """Read new logs and split them as the night does. Only that takes the project's lock."""
+    with project.locked():
+        logs = data_steps.ingest(project)
+        days = data_steps.check_days(project, logs)
+        tests = data_steps.analyse_tests(project, logs, days)
+        lists = data_steps.split_lists(project, logs, days, tests)
+        require_enough_lists(lists.dataset.split)
+        own = keep_only(project.state / "studies" / fingerprint(lists.id, tests.folder.name))
 
-    @classmethod
-    @contextmanager
-    def open(cls, project: Project) -> Iterator[Self]:
-        """Read new logs and split them as the night does. Only that takes the project's lock."""
-        project.state.mkdir(exist_ok=True)
-        try:
-            only_study = FileLock(project.state / "study.lock").acquire(blocking=False)
-        except Timeout:
-            raise EvalgenError("A study of this project is running. Wait for it to end.") from None
-        with only_study:
-            yield cls._copy(project)
+        def fill(folder: Path) -> None:
+            shutil.copytree(lists.folder, folder / "dataset")
+            shutil.copytree(tests.folder, folder / "history")
 
-    @classmethod
-    def _copy(cls, project: Project) -> Self:
-        with Warehouse.open(project) as warehouse:
-            night = Night(project, warehouse)
-            night.ingest()
-            dataset, history = night.learnable.folder, night.history.folder
-            own = keep_only(project.state / "studies" / fingerprint(dataset.name, history.name))
-
-            def fill(folder: Path) -> None:
-                shutil.copytree(dataset, folder / "dataset")
-                shutil.copytree(history, folder / "history")
-
-            lists = derive(own / "lists", (), fill)
-        return cls(project, Dataset(lists / "dataset"), History(lists / "history"), own / "models")
+        folder, settings = derive(own / "lists", (), fill), project.settings
+        feature = settings.study.pattern_feature
+        patterns = best_patterns(lists.dataset.train, settings.features, feature)
+    version = fingerprint(own.name, patterns)
+    return StudyLists(id=version, folder=folder, made_for=lists.made_for, patterns=patterns)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from evalgen.progress import say
 from evalgen.project import Project
-from evalgen.releases.tracking import Tracker
+from evalgen.releases.tracking.connection import Tracker
 from evalgen.reports.page import Report
 from evalgen.store import write_atomically
 from evalgen.study.report import BEST, study_report

@@ -55,13 +55,12 @@ def rollback(
 ) -> None:
     """Return to an earlier release. Nothing new is released until `evalgen resume`."""
     from evalgen.releases.rollback import roll_back
-    from evalgen.releases.tracking import track
 
     found = Project.find(project)
     live = roll_back(found, release)
     print(live_line(live))
     say("Releases are paused until `evalgen resume`.")
-    track(found)
+    _mirror(found)
 
 
 @app.command()
@@ -69,8 +68,15 @@ def resume(project: ProjectOption = None) -> None:
     """Allow releases again after a rollback, or after a clear loss in live traffic."""
     from evalgen.releases import rollback
 
-    rollback.resume(Project.find(project))
+    rollback.resume(found := Project.find(project))
     print("Resumed. The next new ranker that passes every check will be released.")
+    _mirror(found)
+
+
+def _mirror(project: Project) -> None:
+    from orchestration.mirror import mirror_everywhere  # slow to import, so only afterwards
+
+    mirror_everywhere(project)
 
 
 @app.command()

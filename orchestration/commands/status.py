@@ -8,6 +8,7 @@ from pydantic_core import to_json
 
 from evalgen.project import Project
 from evalgen.releases.record import Record, Release
+from evalgen.releases.runs import latest_failure
 from evalgen.releases.staleness import stale
 from orchestration.commands.options import JsonOption, ProjectOption
 
@@ -25,6 +26,7 @@ def status(
     """Show what is live, how the last run ended, and the kept releases with their evidence."""
     found = Project.find(project)
     record = Record.read(found)
+    record.failure = latest_failure(found, record)
     problems = stale(found, record) if check else []
     if as_json:
         print(to_json(_fields(record) | ({"stale": problems} if check else {}), indent=2).decode())

@@ -28,13 +28,14 @@ Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N")]
 
 @app.command()
 def ui(project: ProjectOption = None, dagster_port: Port = 3070, mlflow_port: Port = 5070) -> None:
-    """Start Dagster, with the nightly schedule on, and MLflow. Stop them with Ctrl-C."""
+    """Start Dagster, with the schedule and sensors on, and MLflow. Stop them with Ctrl-C."""
     found = Project.find(project)
     nightly, tracking = found.settings.nightly, os.environ.get("MLFLOW_TRACKING_URI")
     _check_ports(dagster_port, None if tracking else mlflow_port)
     say("Starting Dagster and MLflow.")
-    from evalgen.releases.tracking import Tracker
-    from orchestration.execute import home
+    from assets.instance import home
+    from evalgen.releases.tracking.connection import Tracker
+    from orchestration.mirror import mirror_everywhere
 
     folder = home(found)
     write_atomically(folder / "workspace.yaml", WORKSPACE)
@@ -44,7 +45,7 @@ def ui(project: ProjectOption = None, dagster_port: Port = 3070, mlflow_port: Po
     if not tracking:
         tracker = Tracker(found)
         commands[mlflow_port] = ["mlflow", "server", "--backend-store-uri", tracker.uri, "-w", "1"]
-        hints.append(f"Compare evaluators:  {mlflow}/#/experiments/{tracker.experiment}/{RUNS}")
+        hints.append(f"Compare nights:  {mlflow}/#/experiments/{tracker.experiment}/{RUNS}")
     environment = LEAN_MLFLOW | {"EVALGEN_PROJECT": str(found.root), "DAGSTER_HOME": str(folder)}
     with suppress(KeyboardInterrupt), running(commands, folder, environment) as servers:
         print(f"Dagster: {dagster}\nMLflow:  {tracking or mlflow}", flush=True)
@@ -54,6 +55,7 @@ def ui(project: ProjectOption = None, dagster_port: Port = 3070, mlflow_port: Po
             time.sleep(1)
             for server in servers:
                 server.check_running()
+    mirror_everywhere(found)  # A run may have ended with the servers.
 
 
 def _check_ports(dagster: int, mlflow: int | None) -> None:

@@ -1,14 +1,20 @@
 import json
 
+import dagster as dg
 import tomlkit
 from typer.testing import CliRunner
 
-from evalgen.logs.warehouse import Warehouse
+from assets.instance import opened
 from evalgen.project import Project
-from evalgen.releases.conclusion import conclude
-from evalgen.releases.night import Night
+from evalgen.releases.lineage import latest
+from evalgen.releases.record import read_evidence
 from orchestration.cli import app
-from serving.bento import build_bento
+from orchestration.jobs import definitions
+
+ASSETS = [
+    "warehouse", "data_health", "ab_results", "list_datasets", "evaluator", "ab_gate",
+    "promoted_evaluator", "generator", "release_check", "bento", "live_release", "nightly_report",
+]  # fmt: skip
 
 
 def evalgen(project, *arguments):
@@ -21,13 +27,32 @@ def status(project):
     return json.loads(evalgen(project, "status", "--json").stdout)
 
 
+def materialise(project, *assets, allow_unvalidated=True, raise_on_error=True):
+    """Some assets and their checks, as a selection in Dagster's UI would."""
+    night = {"project": str(project.root), "allow_unvalidated": allow_unvalidated}
+    config = {
+        "resources": {"night": {"config": night}},
+        "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
+    }
+    with opened(project) as instance:
+        return definitions.resolve_job_def("nightly").execute_in_process(
+            config,
+            instance,
+            raise_on_error=raise_on_error,
+            asset_selection=[*map(dg.AssetKey, assets)],
+        )
+
+
+def up_to(project, asset):
+    """Materialise the night as far as an asset, and give its artifact."""
+    materialise(project, *ASSETS[: ASSETS.index(asset) + 1])
+    return latest(project, asset)
+
+
 def night(project, allow_unvalidated=True):
-    """A night without Dagster, the report and MLflow, which take longer than the tiny models."""
-    project = Project(project.root)
-    with Warehouse.open(project) as warehouse:
-        tonight = Night(project, warehouse, allow_unvalidated)
-        tonight.ingest()
-        return conclude(tonight, build_bento)
+    """A night without its report, which takes longer than the tiny models."""
+    materialise(project, *ASSETS[:-1], allow_unvalidated=allow_unvalidated)
+    return read_evidence(project)
 
 
 def configure(project, **tables):

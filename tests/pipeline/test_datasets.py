@@ -5,9 +5,8 @@ import polars as pl
 import pytest
 
 from evalgen.datasets import shards as datasets
-from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
-from evalgen.releases.night import Night
+from evalgen.releases import data_steps
 from evalgen.simulation import simulate_logs
 from evalgen.simulation.logs import START
 from harness.projects import WORLD
@@ -28,10 +27,10 @@ def build(folder, *files, **settings):
 
 
 def dataset_of(project):
-    with Warehouse.open(project) as warehouse:
-        warehouse.ingest()
-        night = Night(project, warehouse)
-        return night.dataset, night.history
+    logs = data_steps.ingest(project)
+    days = data_steps.check_days(project, logs)
+    tests = data_steps.analyse_tests(project, logs, days)
+    return data_steps.split_lists(project, logs, days, tests).dataset, tests.history
 
 
 def read(dataset):

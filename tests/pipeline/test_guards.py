@@ -9,11 +9,10 @@ from evalgen import store
 from evalgen.datasets.folds import NO_FOLD
 from evalgen.errors import EvalgenError
 from evalgen.evaluation import offline, release_check
-from evalgen.logs.warehouse import Warehouse
 from evalgen.models import export
 from evalgen.ranking.ranker import Ranker
-from evalgen.releases.contest import Contender
-from evalgen.releases.night import Night
+from evalgen.releases.evaluators import StoredEvaluator
+from evalgen.releases.lineage import latest
 from evalgen.releases.record import Record
 from evalgen.releases.rollback import roll_back
 from tests.pipeline.helpers import configure, night
@@ -27,19 +26,17 @@ def test_a_test_is_predicted_only_by_the_member_that_left_it_out(held):
             asked.update((test, member) for test in rows["experiment"].unique())
             return baseline.predict(rows)
 
-    with Warehouse.open(held) as warehouse:
-        tonight = Night(held, warehouse)
-        baseline = offline.PositionBaseline.fit(tonight.dataset.train)
-        seen_by_all, *blind = tonight.challenger.folds.items()
-        gate = tonight.history.gate(Watched(), dict(blind) | {seen_by_all[0]: NO_FOLD}, baseline)
+    baseline = offline.PositionBaseline.fit(latest(held, "list_datasets").dataset.train)
+    seen_by_all, *blind = latest(held, "evaluator").stored.folds.items()
+    folds = dict(blind) | {seen_by_all[0]: NO_FOLD}
+    gate = latest(held, "ab_results").history.gate(Watched(), folds, baseline)
     assert asked == set(blind)
     assert list(gate.left_out) == [seen_by_all[0]]
 
 
 def test_a_champion_is_not_judged_on_lists_that_it_saw(released):
-    champion = Contender(released.root / Record.read(released).champion.folder)
-    with Warehouse.open(released) as warehouse:
-        dataset = Night(released, warehouse).dataset
+    champion = StoredEvaluator(released.root / Record.read(released).champion.folder)
+    dataset = latest(released, "list_datasets").dataset
     rows = pl.read_parquet(dataset.train + dataset.tune + dataset.gate)
     assert champion.unseen(rows).equals(pl.read_parquet(dataset.gate))
 
@@ -105,7 +102,7 @@ def test_a_rollback_brings_back_the_evaluator_that_pruning_spared(released, monk
     assert Record.read(released).champion.name != first.name
     roll_back(released)
     assert Record.read(released).champion == first
-    assert Contender(released.root / first.folder).model.members == 3
+    assert StoredEvaluator(released.root / first.folder).model.members == 3
 
 
 def test_a_change_to_sql_is_a_new_version_of_the_code(tmp_path, monkeypatch):

@@ -11,20 +11,17 @@ import pytest
 from evalgen import store
 from evalgen.errors import EvalgenError
 from evalgen.evaluation.offline import gain_of_totals, gain_per_list, with_predictions
-from evalgen.evaluation.release_check import check_release
-from evalgen.logs.warehouse import Warehouse
+from evalgen.evaluation.release_check import check_release, stored_judge
 from evalgen.ranking.ranker import Ranker
-from evalgen.releases.conclusion import conclude, package
-from evalgen.releases.contest import Contender
+from evalgen.releases.evaluators import StoredEvaluator
 from evalgen.releases.forecast import totals
-from evalgen.releases.night import Night
+from evalgen.releases.lineage import latest
 from evalgen.releases.record import Record, now
 from evalgen.releases.rollback import resume, roll_back
 from evalgen.simulation import simulate_logs
 from evalgen.simulation.logs import START
 from harness.projects import WORLD, add_day
-from serving.bento import build_bento
-from tests.pipeline.helpers import configure, evalgen, night, status
+from tests.pipeline.helpers import configure, evalgen, materialise, night, status, up_to
 
 
 def release_again(project, steps):
@@ -72,11 +69,10 @@ def test_a_rolled_back_ranker_stays_out_under_another_name_until_it_is_asked_for
 
 
 def test_a_rollback_during_a_run_wins(held):
-    with Warehouse.open(held) as warehouse:
-        tonight = Night(held, warehouse, allow_unvalidated=True)
-        package(tonight, build_bento)
-        roll_back(held, "incoming")
-        assert conclude(tonight, build_bento).outcome == "held"
+    up_to(held, "bento")
+    roll_back(held, "incoming")
+    materialise(held, "live_release")
+    assert status(held)["outcome"] == "held"
     assert Record.read(held).live is None
 
 
@@ -101,8 +97,7 @@ def test_a_worse_challenger_leaves_the_champion_unless_that_cannot_go_on(release
     assert [message["reason"] for message in webhook.messages] == [evidence.reason]
 
     configure(released, features={"item": {"price": None}})
-    with Warehouse.open(configure(released)) as warehouse:
-        check = Night(warehouse.project, warehouse).champion_check
+    check = up_to(released, "ab_gate").champion_check
     assert check.passed
     assert "no longer declared" in check.detail
 
@@ -121,8 +116,7 @@ def test_nothing_lets_a_failed_gate_through(held):
 
     excluded = dict.fromkeys(old["experiment"].unique(), "they changed prices")
     for gate in ({"max_test_age_days": 100}, {"max_test_age_days": 365, "exclude": excluded}):
-        with Warehouse.open(configure(held, gate=gate)) as warehouse:
-            found = Night(warehouse.project, warehouse).assessment.gate
+        found = up_to(configure(held, gate=gate), "ab_gate").assessment.gate
         assert (found.verdict, found.left_out.keys()) == ("insufficient", excluded.keys())
 
 
@@ -133,11 +127,9 @@ def test_the_judge_refuses_a_ranker_that_is_worse(released):
             return ranking._replace(order=ranking.order[::-1])
 
     folder = released.root / Record.read(released).live
-    with Warehouse.open(released) as warehouse:
-        tonight = Night(released, warehouse)
-        found = check_release(
-            tonight.judge, tonight.dataset, Backwards.load(folder), Ranker.load(folder)
-        )
+    dataset = latest(released, "list_datasets").dataset
+    judge = stored_judge(released.state / "judges", dataset, released.settings)
+    found = check_release(judge, dataset, Backwards.load(folder), Ranker.load(folder))
     assert not found.passed
     assert found.over_live.high < 0
 
@@ -165,8 +157,7 @@ def test_a_clear_live_loss_holds_releases_until_resumed(released):
     assert evidence.live_gain.per_list.low < -0.5 < evidence.live_gain.per_list.high
     assert "Live gain" in evalgen(released, "status").stdout
     resume(released)
-    with Warehouse.open(released) as warehouse:
-        assert Night(released, warehouse).live_gain is None
+    assert up_to(released, "ab_results").live_gain is None
 
 
 def test_the_same_logs_and_settings_give_the_same_weights(held):
@@ -191,7 +182,7 @@ def test_forecast_prefers_the_better_order(released, tmp_path):
 
 
 def test_a_forecast_read_in_batches_is_that_of_all_rows_at_once(released):
-    model = Contender(released.root / Record.read(released).champion.folder).model
+    model = StoredEvaluator(released.root / Record.read(released).champion.folder).model
     rows = simulate_logs(WORLD, 300, tests=0)
     other = rows.filter(pl.col("position") > 1)[900:]
     whole = gain_per_list(with_predictions(rows, model), with_predictions(other, model))

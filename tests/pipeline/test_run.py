@@ -6,22 +6,17 @@ import subprocess
 import sys
 import time
 from datetime import datetime
-from pathlib import Path
-from urllib.parse import unquote, urlparse
 
 import bentoml
-import dagster as dg
 import polars as pl
 import pytest
 from typer.testing import CliRunner
 
 from evalgen.errors import EvalgenError
 from evalgen.releases.record import Record
-from evalgen.releases.tracking import Tracker, track
 from harness import crashes
 from harness.projects import add_day, small_project
 from orchestration.cli import app
-from orchestration.definitions import defs, nightly_schedule
 from tests.pipeline.helpers import configure, evalgen, night, status
 
 
@@ -45,58 +40,6 @@ def test_allowing_it_releases_the_same_evaluator_unvalidated(origins, released):
     assert bentoml.get(found["bento"])
     assert found["release"] in evalgen(released, "status").stdout
     assert (released.reports / "nightly.html").exists()
-
-
-def test_a_copied_project_is_unchanged_and_mlflow_follows_it(released):
-    before = status(released)
-    run = evalgen(released, "run", "--allow-unvalidated")
-    after = status(released)
-    assert (run.exit_code, after["outcome"]) == (0, "unchanged")
-    assert (after["release"], after["bento"]) == (before["release"], before["bento"])
-    assert "Training" not in run.stderr
-    tracker = Tracker(released)
-    [logged] = tracker.client.search_runs([tracker.experiment])
-    assert logged.data.metrics["auc"] == after["releases"][0]["measures"]["auc"]
-    champion = tracker.client.get_model_version_by_alias(
-        tracker.model_name("evaluator"), "champion"
-    )
-    for uri in (logged.info.artifact_uri, champion.source):
-        folder = Path(unquote(urlparse(uri).path))
-        assert folder.is_relative_to(released.root)
-        assert any(folder.iterdir())
-
-
-def test_mlflow_aliases_follow_a_rollback(released):
-    tracker = Tracker(released)
-    assert "live" in tracker.client.get_registered_model(tracker.model_name("release")).aliases
-    evalgen(released, "rollback", "incoming")
-    assert not tracker.client.get_registered_model(tracker.model_name("release")).aliases
-
-
-def test_mlflow_tracking_uri_is_honoured(released, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/team.db")
-    assert track(released)
-    tracker = Tracker(released)
-    assert "team.db" in tracker.uri
-    assert tracker.client.get_model_version_by_alias(tracker.model_name("release"), "live")
-
-
-def test_no_selection_of_assets_goes_round_the_gate(held):
-    chosen = [dg.AssetKey(name) for name in ("generator", "bento", "live_release")]
-    config = {"resources": {"night": {"config": {"project": str(held.root)}}}}
-    result = defs.resolve_job_def("nightly").execute_in_process(config, asset_selection=chosen)
-    assert "held" in result.asset_materializations_for_node("bento")[0].metadata
-    assert status(held)["release"] is None
-    assert not list(held.state.glob("releases/*"))
-
-
-def test_the_schedule_is_on_at_the_projects_hour(held, monkeypatch):
-    configure(held, nightly={"hour": 5, "timezone": "Asia/Tokyo"})
-    monkeypatch.setenv("EVALGEN_PROJECT", str(held.root))
-    schedule = nightly_schedule()
-    assert (schedule.cron_schedule, schedule.execution_timezone) == ("0 5 * * *", "Asia/Tokyo")
-    assert schedule.default_status == dg.DefaultScheduleStatus.RUNNING
 
 
 def test_a_failed_run_notifies_and_leaves_the_release(released, webhook):
@@ -184,36 +127,6 @@ def imported_by(project, *arguments):
 
 def test_status_imports_nothing_heavy(released):
     assert not {"torch", "dagster", "bentoml", "duckdb"} & imported_by(released, "status")
-
-
-WITH_MLFLOW_SERVER = """
-import os, sys
-from threading import Thread
-from mlflow.server import app as mlflow_server
-from werkzeug.serving import make_server
-from evalgen.project import Project
-from evalgen.releases.record import read_evidence
-from evalgen.releases.tracking import track
-
-server = make_server("127.0.0.1", 0, mlflow_server)
-Thread(target=server.serve_forever, daemon=True).start()
-os.environ["MLFLOW_TRACKING_URI"] = f"http://127.0.0.1:{server.port}"
-project = Project.find()
-sys.exit(not track(project, read_evidence(project)))
-"""
-
-
-def test_mlflow_prints_nothing_to_standard_output(released):
-    """With a server, it would print links whenever a run ends."""
-    environment = os.environ | {
-        "EVALGEN_PROJECT": str(released.root),
-        "_MLFLOW_SERVER_FILE_STORE": f"sqlite:///{released.state}/mlflow/mlflow.db",
-        "_MLFLOW_SERVER_ARTIFACT_ROOT": str(released.state / "artifacts"),
-    }
-    environment.pop("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", None)
-    script = [sys.executable, "-c", WITH_MLFLOW_SERVER]
-    result = subprocess.run(script, env=environment, capture_output=True, text=True)
-    assert (result.returncode, result.stdout) == (0, ""), result.stderr
 
 
 def test_dagster_storage_that_cannot_be_opened_is_named(released):

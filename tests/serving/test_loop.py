@@ -1,9 +1,9 @@
 import numpy as np
 import polars as pl
+from evalgen.releases.night import Night
 
 from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
-from evalgen.releases.night import Night
 from evalgen.simulation.truth import fresh_requests
 from harness.servers import write_project
 from tests.serving.helpers import WORLD, ids, served

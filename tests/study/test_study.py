@@ -11,18 +11,17 @@ import pytest
 from filelock import FileLock
 from typer.testing import CliRunner
 
+from assets.instance import opened
 from evalgen.errors import EvalgenError
 from evalgen.project import Project
 from evalgen.releases.record import Record
-from evalgen.releases.tracking import Tracker
+from evalgen.releases.tracking.connection import Tracker
 from evalgen.settings.training import EvaluatorName, GeneratorName
 from evalgen.simulation import POPULATIONS, World, simulate_logs
 from evalgen.simulation.logs import START
-from evalgen.study.comparison import Study
-from evalgen.study.lists import StudyLists
-from evalgen.study.report import study_report
+from evalgen.study import comparison
 from orchestration.cli import app
-from orchestration.execute import execute, home
+from orchestration.execute import execute
 from tests.pipeline.helpers import night
 
 MARKUP = "<script>$x^$</script>"
@@ -91,7 +90,7 @@ def test_the_page_holds_its_plots_and_keeps_names_as_text(studied):
 
 def test_the_plots_are_in_dagster_and_mlflow(studied):
     plots = {"ab_gains", "patterns", "positions"}
-    with dg.DagsterInstance.from_config(str(home(studied))) as instance:
+    with opened(studied) as instance:
         event = instance.get_latest_materialization_event(dg.AssetKey("study_report"))
     assert event.asset_materialization.metadata.keys() == plots
     tracker = Tracker(studied)
@@ -102,28 +101,28 @@ def test_the_plots_are_in_dagster_and_mlflow(studied):
 
 
 def test_a_second_study_trains_nothing_again(studied, capsys):
-    with StudyLists.open(studied) as lists:
-        again = json.loads(Study(lists).results().model_dump_json())
-    assert again | {"finished": None} == figures_of(studied) | {"finished": None}
+    first = figures_of(studied)
+    execute(studied, "study")
+    assert first | {"finished": None} == figures_of(studied) | {"finished": None}
     assert "Training" not in capsys.readouterr().err
 
 
 def test_a_night_runs_during_a_study_and_takes_nothing_from_it(studied, tmp_path, monkeypatch):
     project = Project(shutil.copytree(studied.root, tmp_path / "project"))
     (project.reports / "study.json").unlink()
-    results = Study.results
+    compare = comparison.compare_generators
 
-    def after_a_night(study):
+    def after_a_night(*given):
         FileLock(project.state / "run.lock").acquire(blocking=False).lock.release()
         with pytest.raises(EvalgenError, match="A study of this project is running"):
-            StudyLists.open(project).__enter__()
+            execute(project, "study")
         before = set(project.state.glob("datasets/*"))
         simulated(50, start=START + timedelta(1)).write_parquet(project.logs / "more.parquet")
         night(project, allow_unvalidated=False)
         assert not before & set(project.state.glob("datasets/*"))
-        return results(study)
+        return compare(*given)
 
-    monkeypatch.setattr(Study, "results", after_a_night)
+    monkeypatch.setattr(comparison, "compare_generators", after_a_night)
     execute(project, "study")
     assert figures_of(project)["evaluators"] == figures_of(studied)["evaluators"]
 
@@ -131,12 +130,11 @@ def test_a_night_runs_during_a_study_and_takes_nothing_from_it(studied, tmp_path
 def test_bare_scrolled_only_logs_leave_out_the_models_that_look_ahead(tmp_path):
     rows = simulated(500, population="feed", scrolled_only=True)
     project = project_of(tmp_path, rows.select("list_id", "position", "item_id", "click"), TINY)
-    with StudyLists.open(project) as lists:
-        study = Study(lists).results()
-    left_out = {name for name, found in study.evaluators.items() if found.not_trained}
+    execute(project, "study")
+    study, page = figures_of(project), (project.reports / "study.html").read_text()
+    left_out = {name for name, found in study["evaluators"].items() if found["not_trained"]}
     assert left_out == {"bigrnn", "transformer", "deep_dpp"}
-    assert study.selector == "grnn" and len(study.generators) == len(get_args(GeneratorName))
-    page = study_report(study).html
+    assert study["selector"] == "grnn" and len(study["generators"]) == len(get_args(GeneratorName))
     assert page.count("scrolled to") == 3 and "untested" in page
 
 

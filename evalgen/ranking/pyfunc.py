@@ -1,0 +1,42 @@
+"""A release as an MLflow pyfunc model. Logged models name this module, so it keeps its place."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from evalgen.ranking.deployment import Deployment
+from evalgen.ranking.ranker import Ranker
+from evalgen.ranking.request import Body, Fields
+from evalgen.ranking.spec import DeploymentSpec
+from evalgen.settings.serving import DefaultRules, ServingSettings
+
+REQUIREMENTS = ("numpy", "onnxruntime", "pydantic")
+SPEC = "deployment.json"
+
+
+class RankingModel:
+    def __init__(self, folder: Path) -> None:
+        spec = DeploymentSpec.model_validate_json((folder / SPEC).read_bytes())
+        self.deployment = Deployment(spec, folder)
+
+    def predict(self, requests: Any, params: object = None) -> Body | list[Body]:
+        """The response to one `/rank` body, or one for each in a list or a pandas frame."""
+        if isinstance(requests, Mapping):
+            return self.deployment.rank(requests)
+        if hasattr(requests, "convert_dtypes"):  # pandas turns whole numbers with gaps into floats
+            requests = requests.convert_dtypes().to_dict("records")
+        return [self.deployment.rank(request) for request in requests]
+
+
+def write_data(folder: Path, release: Path, rules: DefaultRules) -> None:
+    """Fill the folder that `RankingModel` is loaded from."""
+    ranker = Ranker.load(shutil.copytree(release, folder / release.name))
+    fields, settings = Fields.of(ranker.features, ranker.encoder), ServingSettings(rules=rules)
+    spec = DeploymentSpec(settings=settings, fields=fields, live=release.name)
+    (folder / SPEC).write_text(spec.model_dump_json(), encoding="utf-8")
+
+
+def _load_pyfunc(path: str) -> RankingModel:
+    """The name that MLflow's loader modules are asked to define."""
+    return RankingModel(Path(path))

@@ -1,0 +1,199 @@
+"""The promotion policy: every decision that holds a release, or lets it go live."""
+
+from typing import Literal
+
+from safetensors import SafetensorError
+
+from evalgen.datasets.shards import Dataset
+from evalgen.errors import EvalgenError
+from evalgen.evaluation import offline
+from evalgen.evaluation.history import History
+from evalgen.project import Project
+from evalgen.releases.artifacts import (
+    ABHistory,
+    Challenger,
+    DataHealth,
+    GateResult,
+    PromotedEvaluator,
+)
+from evalgen.releases.evaluators import StoredEvaluator
+from evalgen.releases.record import Champion, Record, Release
+from evalgen.schema.evidence import Check, Gate, ReleaseCheck, RunOutcome, Split, Verdict
+from evalgen.store import fingerprint
+
+MIN_TRAINING_LISTS = 200
+
+WayOn = Literal["release_unvalidated", "resume", "rollback"]
+
+
+class Held(EvalgenError):
+    """The run worked, and the evidence does not support a release."""
+
+    def __init__(self, reason: str, *ways_on: WayOn) -> None:
+        """`ways_on` are the commands that the reason names."""
+        super().__init__(reason)
+        self.ways_on = ways_on
+
+
+def require_enough_lists(split: Split) -> None:
+    sizes = (split.train, split.tune, split.gate)
+    if split.train.lists < MIN_TRAINING_LISTS or not all(0 < s.clicks < s.rows for s in sizes):
+        raise Held(
+            f"There is too little to learn from: {sum(s.lists for s in sizes):,} usable lists "
+            f"with {sum(s.clicks for s in sizes):,} clicks. Training needs at least "
+            f"{MIN_TRAINING_LISTS} lists, and the tuning and held-out lists (5% each) need "
+            "items with and without a click. Add logs."
+        )
+
+
+def challenge(
+    challenger: StoredEvaluator,
+    champion: StoredEvaluator,
+    verdict: Verdict,
+    dataset: Dataset,
+    history: History,
+) -> Check:
+    """Whether the challenger, whose gate gave `verdict`, may replace the champion.
+
+    A champion that could not be promoted today does not stand in the way.
+    """
+    if why := _incomparable(challenger, champion):
+        return _champion_yields(why)
+    new = champion.unseen(offline.score(challenger.model, dataset.gate))
+    if new.is_empty():
+        return _champion_yields("it trained on all of today's held-out lists")
+    old = offline.score(champion.model, dataset.gate)
+    old = old.join(new, "list_id", "semi", maintain_order="left")
+    check = offline.check_no_worse(new, old)
+    if check.passed:
+        return check
+    if not offline.check_calibration(old).passed:
+        return _champion_yields("it is no longer calibrated")
+    gate = history.gate(champion.model, champion.folds, offline.PositionBaseline.fit(dataset.train))
+    if gate.verdict == "failed" or (gate.verdict, verdict) == ("insufficient", "passed"):
+        return _champion_yields(f"its verdict at today's A/B gate is {gate.verdict}")
+    return check
+
+
+def promote(
+    project: Project,
+    challenger: Challenger,
+    result: GateResult,
+    tests: ABHistory,
+    days: DataHealth,
+    allow_unvalidated: bool,
+) -> PromotedEvaluator:
+    _require_unpaused(Record.read(project))
+    if tests.live_gain and tests.live_gain.clear_losses:
+        raise Held(
+            "Against users who keep the incoming order, the others are clearly losing: "
+            f"{'; '.join(tests.live_gain.clear_losses)}. Use `evalgen rollback`, or "
+            "`evalgen resume` to go on.",
+            "rollback",
+            "resume",
+        )
+    _require_evidence(result, allow_unvalidated or project.settings.gate.allow_unvalidated)
+    champion = Champion(
+        folder=challenger.folder.relative_to(project.root).as_posix(),
+        gate=result.assessment.gate.summary(),
+        measures=result.assessment.measures,
+        clicked_only=days.health.clicked_only,
+    )
+    version = fingerprint(champion.name, champion.validated)
+    return PromotedEvaluator(id=version, folder=challenger.folder, champion=champion)
+
+
+def require_no_worse(check: ReleaseCheck) -> None:
+    if not check.passed:
+        raise Held(
+            f"The release check failed. {check.reason} The next run with new logs or other "
+            "settings tries again."
+        )
+
+
+def publish(record: Record, release: Release) -> tuple[RunOutcome, str]:
+    """Make the release live in the record, and say what came of that."""
+    _require_unpaused(record)  # perhaps by a rollback during this run
+    if same := record.rolled_back(release.ranker):
+        raise Held(
+            f"This is the ranker of release {same.name}, which was rolled back. New logs or "
+            f"settings give another. To use it after all: `evalgen rollback {same.name}`.",
+            "rollback",
+        )
+    record.champion, live = release.champion, record.live_release
+    if live and live.name == release.name:
+        live.older_bentos = sorted({*live.older_bentos, live.bento} - {release.bento})
+        live.bento, live.champion = release.bento, release.champion
+        return "unchanged", "Nothing that bears on the live release has changed."
+    record.go_live(release)
+    gate = release.champion.gate
+    if release.champion.validated:
+        return "released", f"The A/B gate passed. {gate.reason}"
+    return "released", f"It is unvalidated: only the offline checks support it. {gate.reason}"
+
+
+def keep_unreleased(record: Record, promoted: Champion) -> None:
+    """An evaluator whose ranker fails the release check is still the one to forecast with."""
+    if not record.paused:
+        record.champion = promoted
+
+
+def demote_if_failed(record: Record, evaluator: str | None, gate: Gate) -> None:
+    """A champion that newer tests contradict gives no more forecasts."""
+    if record.champion and record.champion.name == evaluator and gate.verdict == "failed":
+        record.champion = None
+
+
+def _require_unpaused(record: Record) -> None:
+    if record.paused:
+        raise Held(
+            "Releases are paused since a rollback. Run `evalgen resume` to allow them again.",
+            "resume",
+        )
+
+
+def _require_evidence(result: GateResult, allow_unvalidated: bool) -> None:
+    gate, checks = result.assessment.gate, result.assessment.checks
+    faults = " ".join(check.detail for check in checks if not check.passed)
+    if gate.verdict == "failed":
+        raise Held(
+            f"The A/B gate failed. {gate.reason} Declare the features that those tests changed, "
+            "or name the tests that changed something other than the lists in gate.exclude."
+        )
+    if gate.verdict == "insufficient" and not allow_unvalidated:
+        if faults:
+            raise Held(f"{gate.reason} An offline check failed as well. {faults}")
+        raise Held(
+            f"{gate.reason} To release on offline checks alone, use "
+            "`evalgen run --allow-unvalidated`.",
+            "release_unvalidated",
+        )
+    if faults:
+        raise Held(
+            f"An offline check failed. {faults} See whether the latest logs are sound and the "
+            "features are declared; the next run with new logs tries again."
+        )
+    if result.champion_check and not result.champion_check.passed:
+        raise Held(
+            f"The champion stays. {result.champion_check.detail} The next run with new logs or "
+            "other settings tries again."
+        )
+
+
+def _incomparable(challenger: StoredEvaluator, champion: StoredEvaluator) -> str | None:
+    try:
+        old = champion.model
+    except (EvalgenError, OSError, ValueError, RuntimeError, SafetensorError):
+        return "it is damaged, or was saved by another version of evalgen"
+    new = challenger.model
+    if not new.features.include(old.features):
+        return "it needs features that are no longer declared"
+    if not old.encoder.surfaces:
+        return "it takes no account of the incoming order"
+    if new.scrolled_only and not old.scrolled_only:
+        return "it reads list length, which gives the outcome away in these logs"
+    return None
+
+
+def _champion_yields(why: str) -> Check:
+    return Check(name="no_worse_than_champion", passed=True, detail=f"The champion yields: {why}.")

@@ -1,0 +1,117 @@
+"""MLflow's registry: `<project>-evaluator@champion`, and `<project>-release@live`, which ranks."""
+
+import shutil
+from collections.abc import Callable
+from importlib.metadata import version as installed
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal
+
+from evalgen.errors import EvalgenError
+from evalgen.project import Project
+from evalgen.ranking import pyfunc
+from evalgen.releases.record import Release
+from evalgen.releases.tracking.connection import Tracker
+from evalgen.settings.serving import DefaultRules
+from evalgen.store import fingerprint
+
+Kind = Literal["evaluator", "release"]
+
+
+def model_name(tracker: Tracker, kind: Kind) -> str:
+    return f"{tracker.record.name}-{kind}"
+
+
+def default_rules(project: Project) -> DefaultRules | None:
+    """None if the settings cannot be read, which must not keep a rollback from MLflow."""
+    try:
+        return project.settings.serving.rules
+    except EvalgenError:
+        return None
+
+
+def mirror(tracker: Tracker) -> None:
+    """Make the registry say what the record says."""
+    champion, live = tracker.record.champion, tracker.record.live_release
+    _point(tracker, "release", "live", _release_version(tracker, live) if live else None)
+    promoted = evaluator_version(tracker, champion.name) if champion else None
+    _point(tracker, "evaluator", "champion", promoted)
+    if tracker.artifacts:
+        _prune(tracker, "evaluator", tracker.artifacts)
+        _prune(tracker, "release", tracker.artifacts)
+
+
+def evaluator_version(tracker: Tracker, name: str) -> str | None:
+    """None if the evaluator was pruned before MLflow heard of it."""
+    folder = tracker.project.state / "evaluators" / name / "model"
+    if not folder.exists():
+        return None
+    run = _run_of(tracker, {"evaluator": name})
+    return _version(tracker, "evaluator", {"id": name}, run, lambda _: folder)
+
+
+def _release_version(tracker: Tracker, release: Release) -> str:
+    """It ranks within `[serving.rules]`, so other rules make another version."""
+    project, rules = tracker.project, default_rules(tracker.project)
+
+    def as_pyfunc(scratch: Path) -> Path:
+        import mlflow.pyfunc
+
+        rules = project.settings.serving.rules
+        pyfunc.write_data(scratch / "release", project.root / release.folder, rules)
+        mlflow.pyfunc.save_model(
+            str(scratch / "model"),
+            loader_module=pyfunc.__name__,
+            data_path=str(scratch / "release"),
+            pip_requirements=[f"{each}=={installed(each)}" for each in pyfunc.REQUIREMENTS],
+        )
+        return scratch / "model"
+
+    tags = {"id": release.name} | ({"rules": fingerprint(rules)} if rules else {})
+    run = _run_of(tracker, {"release": release.name, "evaluator": release.champion.name})
+    return _version(tracker, "release", tags, run, as_pyfunc)
+
+
+def _run_of(tracker: Tracker, tags: dict[str, str]) -> str:
+    """The first run with one of these tags. An MLflow that missed that night gets a bare one."""
+    for tag, value in tags.items():
+        if found := tracker.first_run(tag, value):
+            return found
+    run = tracker.client.create_run(tracker.experiment, None, tags, next(iter(tags.values())))
+    tracker.client.set_terminated(run.info.run_id)
+    return str(run.info.run_id)
+
+
+def _version(
+    tracker: Tracker, kind: Kind, tags: dict[str, str], run: str, files: Callable[[Path], Path]
+) -> str:
+    """The latest version with these tags. If there is none, `files` gives the folder to upload."""
+    client, model = tracker.client, model_name(tracker, kind)
+    wanted = " AND ".join([f"name = '{model}'", *(f"tags.{k} = '{v}'" for k, v in tags.items())])
+    if found := client.search_model_versions(wanted, order_by=["version_number DESC"]):
+        return str(found[0].version)
+    if not client.search_registered_models(f"name = '{model}'"):
+        client.create_registered_model(model)
+    path = "-".join([kind, *tags.values()])
+    with TemporaryDirectory() as scratch:
+        client.log_artifacts(run, str(files(Path(scratch))), path)
+    source = f"{client.get_run(run).info.artifact_uri}/{path}"
+    return str(client.create_model_version(model, source, run, tags).version)
+
+
+def _point(tracker: Tracker, kind: Kind, alias: str, version: str | None) -> None:
+    client, model = tracker.client, model_name(tracker, kind)
+    if version:
+        client.set_registered_model_alias(model, alias, version)
+    elif client.search_registered_models(f"name = '{model}'"):
+        client.delete_registered_model_alias(model, alias)
+
+
+def _prune(tracker: Tracker, kind: Kind, artifacts: Path) -> None:
+    """Runs and their figures stay for good; the copies of pruned models go."""
+    kept = tracker.project.state / f"{kind}s"
+    for version in tracker.client.search_model_versions(f"name = '{model_name(tracker, kind)}'"):
+        if (name := version.tags.get("id")) and not (kept / name).exists():
+            for copy in artifacts.glob(f"*/artifacts/{kind}-{name}*"):
+                shutil.rmtree(copy)
+            tracker.client.delete_model_version(version.name, version.version)

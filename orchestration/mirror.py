@@ -1,0 +1,56 @@
+"""Telling Dagster what happened outside its runs, so that it says what `status` says."""
+
+import dagster as dg
+
+from assets.instance import fail_run, opened
+from assets.releases import live_figures
+from evalgen.progress import say
+from evalgen.project import Project
+from evalgen.releases.record import Record
+from evalgen.releases.runs import KILLED, markers, note_failure
+from evalgen.releases.tracking import track
+
+LIVE, BENTO = dg.AssetKey("live_release"), dg.AssetKey("bento")
+
+
+def mirror_everywhere(project: Project) -> None:
+    """In Dagster and MLflow, after a command has changed the record. Neither can undo that."""
+    try:
+        if (project.state / "dagster").exists():
+            with opened(project) as instance:
+                fail_killed_runs(project, instance)
+                show_live_release(project, instance)
+    except Exception as error:  # each kind of storage has errors of its own
+        say(f"Warning: Dagster was not updated; `evalgen ui` will try again. {error}")
+    track(project)
+
+
+def fail_killed_runs(project: Project, instance: dg.DagsterInstance) -> None:
+    for marker in (marker for marker in markers(project) if not marker.alive):
+        fail_run(instance, marker.run_id, KILLED)
+        if marker.failure:
+            note_failure(project, marker.failure)
+        marker.file.unlink(missing_ok=True)
+
+
+def show_live_release(project: Project, instance: dg.DagsterInstance) -> None:
+    """Materialise `live_release` without a run, if the record says something else."""
+    record, shown = Record.read(project), _figures(instance, LIVE)
+    figures = live_figures(record)
+    if not (shown or record.releases or record.paused) or figures.items() <= shown.items():
+        return
+    reason = "Releases are paused since a rollback." if record.paused else "Releases are allowed."
+    tags = {"dagster/data_version": figures["id"]}
+    instance.report_runless_asset_event(
+        dg.AssetMaterialization(LIVE, reason, figures | {"reason": reason}, tags=tags)
+    )
+    packed = _figures(instance, BENTO).get("release")
+    if any(release.rolled_back for release in record.releases if release.name == packed):
+        note = {"rolled_back": packed, "live_bento": figures["bento"]}
+        instance.report_runless_asset_event(dg.AssetObservation(BENTO, metadata=note))
+
+
+def _figures(instance: dg.DagsterInstance, asset: dg.AssetKey) -> dict[str, object]:
+    event = instance.get_latest_materialization_event(asset)
+    metadata = event.asset_materialization.metadata if event and event.asset_materialization else {}
+    return {name: value.value for name, value in metadata.items()}
