@@ -10,7 +10,7 @@ from sqlalchemy.exc import OperationalError
 from assets.instance import opened
 from evalgen.errors import EvalgenError
 from evalgen.project import Project
-from evalgen.releases.runs import reporting_failure
+from evalgen.releases.runs import STOPPED, reporting_failure
 from orchestration.jobs import definitions
 
 
@@ -21,6 +21,8 @@ def execute(project: Project, job: str, *, allow_unvalidated: bool = False) -> N
                 stack.enter_context(project.locked())
                 stack.enter_context(reporting_failure(project))
             _execute(project, job, allow_unvalidated)
+    except dg.DagsterExecutionInterruptedError:
+        raise EvalgenError(STOPPED) from None
     except Exception as error:
         if not _is_storage_error(error):
             raise

@@ -12,12 +12,11 @@ from evalgen.errors import EvalgenError
 from evalgen.project import Project
 from evalgen.releases import lineage
 from evalgen.releases.record import Failure, now
-from evalgen.releases.runs import Run, marked, note_failure
+from evalgen.releases.runs import STOPPED, Run, marked, note_failure
 from evalgen.releases.tracking import track
 from orchestration.mirror import fail_killed_runs
 
 PROJECT = "The project folder. Default: EVALGEN_PROJECT, else the current folder."
-STOPPED = "The run was stopped before it ended. Run it again."
 
 
 class NightResource(dg.ConfigurableResource[Run]):

@@ -15,6 +15,7 @@ from evalgen.releases.record import Failure, Record, now
 from evalgen.store import written_aside
 
 REPORTED = "`evalgen status` shows this failure until a run finishes."
+STOPPED = "The run was stopped before it ended. Run it again."
 KILLED = "The run was killed before it ended, perhaps for want of memory. Run it again."
 Job = Literal["night", "study"]
 

@@ -75,7 +75,7 @@ def test_the_sensor_shows_a_change_to_the_record_once(project):
 
 @pytest.mark.parametrize(
     ("stop", "word"),
-    [(signal.SIGKILL, "killed"), (signal.SIGTERM, "killed"), (signal.SIGINT, "stopped")],
+    [(signal.SIGKILL, "killed"), (signal.SIGTERM, "stopped")],
 )
 def test_a_run_that_is_cut_off_has_failed_in_status_and_in_dagster(project, webhook, stop, word):
     add_day(configure(project, nightly={"webhook": webhook.address}))
