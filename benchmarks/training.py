@@ -69,12 +69,12 @@ def input_overhead(workload: Workload, epochs: int = 2) -> float:
     settings = EvaluatorSettings(epochs=epochs)
     with shards_of(workload) as (train, _, _):
         card = untrained_evaluator(train, workload.features, settings).card
-        encoder = card.data_info.encoder
-        ready, none = InMemory(train, encoder), Lists([], encoder)
+        info = card.data_info
+        ready, none = InMemory(train, info), Lists([], info)
 
         def seconds(lists: Lists | None) -> float:
             ensemble, start = Evaluator(card).ensemble, time.process_time()
-            fit(ensemble, lists or Lists(train, encoder), none, settings, seed=0)
+            fit(ensemble, lists or Lists(train, info), none, settings, seed=0)
             return time.process_time() - start
 
         seconds(ready)
@@ -95,7 +95,7 @@ def table_overhead(name: str, steps: int = 300) -> float:
 
         def seconds(card: dict) -> float:
             evaluator = Evaluator(EvaluatorCard(**card))
-            lists = Lists(train, evaluator.encoder)
+            lists = Lists(train, evaluator.card.data_info)
             fitting = start_fitting(evaluator.ensemble, lists)
             list(descend(fitting, lists, settings, seed=0, last=steps))  # Time the later steps.
             start = time.process_time()
@@ -171,7 +171,7 @@ def default_seconds(workload: Workload, shards: Shards, loss: float) -> float:
     settings, start = EvaluatorSettings(), time.process_time()
     torch.manual_seed(0)
     evaluator = untrained_evaluator(shards.train, workload.features, settings)
-    train = Lists(shards.train, evaluator.encoder)
+    train = Lists(shards.train, evaluator.card.data_info)
     fitting = start_fitting(evaluator.ensemble, train)
     for step, _ in descend(fitting, train, settings, seed=0, last=MOST_STEPS):
         if step % TESTED_EVERY == 0:

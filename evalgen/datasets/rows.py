@@ -13,6 +13,7 @@ from evalgen.features.arrays import MISSING, Array, Encoded, Per
 from evalgen.features.base import Feature
 from evalgen.features.encoder import EncodeColumn, Encoder
 from evalgen.ranking.ranker import Ranker
+from evalgen.schema.outcomes import Outcomes
 
 PREDICTED_ROWS = 4096
 """Rows in a batch that is only predicted: few enough to stay in the processor's cache."""
@@ -61,6 +62,12 @@ class EncodedLists(NamedTuple):
 
 def list_lengths(rows: pl.DataFrame) -> Array:
     return rows["list_id"].rle().struct.field("len").to_numpy().astype(np.int64)
+
+
+def labels_of(rows: pl.DataFrame | pl.LazyFrame, outcomes: Outcomes) -> Array:
+    """[rows, outcomes]. One that is not logged did not happen."""
+    columns = pl.col([outcome.name for outcome in outcomes]).cast(pl.Float32).fill_null(0)
+    return rows.lazy().select(columns).collect().to_numpy(order="c")
 
 
 def encode_lists(rows: pl.DataFrame, encoder: Encoder) -> EncodedLists:

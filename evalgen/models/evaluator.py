@@ -1,4 +1,4 @@
-"""An evaluator: an encoder and an ensemble that predict the clicks of an ordered list."""
+"""An evaluator: an encoder and an ensemble that predict the outcomes of an ordered list."""
 
 import polars as pl
 import torch
@@ -15,6 +15,7 @@ from evalgen.models.registry import build_ensemble
 from evalgen.models.saving import Card, Model
 from evalgen.ranking.decoding import EMPTY
 from evalgen.schema.columns import Features
+from evalgen.schema.outcomes import CLICK, Outcomes
 from evalgen.settings.training import EvaluatorSettings
 
 
@@ -41,6 +42,10 @@ class Evaluator(Model[EvaluatorCard]):
         return self.encoder.features
 
     @property
+    def outcomes(self) -> Outcomes:
+        return self.card.data_info.outcomes
+
+    @property
     def members(self) -> int:
         return self.card.settings.members
 
@@ -56,21 +61,25 @@ class Evaluator(Model[EvaluatorCard]):
         """The same without list effects: each row in its own slot, with no other item."""
         return _of_member(self.predict_by_member(rows, alone=True), member)
 
+    def predict_by_member(self, rows: pl.DataFrame, alone: bool = False) -> Array:
+        """Click probabilities [rows, members]."""
+        return self.predict_outcomes(rows, alone)[..., CLICK]
+
     @one_thread()
     @torch.inference_mode()
-    def predict_by_member(self, rows: pl.DataFrame, alone: bool = False) -> Array:
-        """[rows, members]"""
+    def predict_outcomes(self, rows: pl.DataFrame, alone: bool = False) -> Array:
+        """[rows, members, outcomes]"""
         read = self.ensemble.read_alone if alone else self.ensemble.read
 
-        def clicks(encoded: Encoded[Array]) -> Array:
+        def predict(encoded: Encoded[Array]) -> Array:
             features = tensors(encoded, self)
             by_member = read(self.ensemble.embed(features), real_items(features), features.slots)
-            return by_member.movedim(0, -1).cpu().numpy()
+            return by_member.movedim(0, -2).cpu().numpy()
 
-        return predict_rows(rows, self.encoder, clicks, self.members)
+        return predict_rows(rows, self.encoder, predict, self.members, len(self.outcomes))
 
     def evaluate(self, rows: Tensor, order: Tensor, slots: Tensor) -> Tensor:
-        """Click probabilities of proposed lists [batch, lists, slots] over embedded candidates.
+        """Probabilities [batch, lists, slots, outcomes] for proposed lists of embedded candidates.
 
         Unlike a logged row, a proposed slot may never be scrolled to.
         """
@@ -79,9 +88,10 @@ class Evaluator(Model[EvaluatorCard]):
         real = (order != EMPTY).flatten(0, 1)
         listed = rows.flatten(1, 2).index_select(1, picks)
         listed = listed.view(self.members, -1, order.shape[2], rows.shape[3])
-        clicks = self.ensemble.read(listed, real, slots[:, None].expand_as(order).flatten(0, 1))
-        reach = self.reach.at(slots).transpose(1, 2)
-        return (clicks.mean(0) * real).view_as(order) * (reach / reach[..., :1])
+        shown = slots[:, None].expand_as(order).flatten(0, 1)
+        predicted = self.ensemble.read(listed, real, shown).mean(0) * real[..., None]
+        reach = self.reach.at(slots)[:, None]
+        return predicted.view(*order.shape, len(self.outcomes)) * (reach / reach[:, :, :1])
 
     def observation(self, features: Encoded[Tensor], rows: Tensor, wanted: Tensor) -> Observation:
         ensemble = self.ensemble

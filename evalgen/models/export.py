@@ -30,7 +30,7 @@ def export_release(
     folder: Path, evaluator: Evaluator, generator: Generator, shards: Sequence[Path]
 ) -> None:
     graphs = export_graphs(evaluator, generator)
-    check_agreement(Networks(graphs), evaluator, generator)
+    check_agreement(Networks(graphs, evaluator.outcomes), evaluator, generator)
     files = {f"{name}.onnx": graph for name, graph in graphs.items()}
     files[ENCODER] = evaluator.encoder.model_dump_json().encode()
     files[CATALOGUE] = build_catalogue(shards, evaluator.features).model_dump_json().encode()
@@ -38,6 +38,7 @@ def export_release(
         evaluator=evaluator.card.settings.name,
         generator=generator.card.settings.name,
         features=evaluator.features,
+        outcomes=evaluator.outcomes,
         usual_length=evaluator.encoder.surface(None).usual_length,
         usual_lengths={s.name: s.usual_length for s in evaluator.encoder.surfaces if s.name},
         search=generator.search,

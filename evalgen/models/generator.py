@@ -95,7 +95,7 @@ def prepared(
     arrays = map(
         _array, (free, lengths, features.item_codes, features.places, observation.relevance)
     )
-    return Prepared._make((*arrays, steps, evaluate))
+    return Prepared._make((*arrays, steps, evaluate, evaluator.outcomes))
 
 
 def _array(values: Tensor) -> Array:

@@ -43,7 +43,7 @@ class Row(NamedTuple):
     numbers: Tensor
     codes: Tensor
     directions: Tensor  # a unit vector for each tags or vector feature
-    place: Tensor
+    common: Tensor  # the ensemble's, of which the last is the incoming place
 
 
 class Relational(Ensemble):
@@ -74,7 +74,7 @@ class Relational(Ensemble):
             len(numbers),
             len(categories),
             sum(self.directions.sizes),
-            1,
+            self.outcomes,
         ]
         self.paired = [n for n, c in enumerate(categories) if 1 < c.distinct <= MOST_PAIRED]
         self.pairs = nn.ModuleList(
@@ -114,21 +114,18 @@ class Relational(Ensemble):
         if self.steps and self.steps.used.any():
             relevance = relevance + self.steps(numbers)
         stated = [numbers[..., self.numbers], codes[..., self.codes].float()]
-        stated += [
-            *self.directions(codes, numbers),
-            self.places.codes(features).T[..., None].float(),
-        ]
-        shared = torch.cat(stated, dim=-1).permute(2, 0, 1)
+        shared = torch.cat([*stated, *self.directions(codes, numbers)], dim=-1).permute(2, 0, 1)
         attention = self.to_attention(context, self.depths(features, counted)).float()[:, :, None]
         row = [
             relevance + 0.3 * linear,
             traits,
             attention.expand(-1, -1, relevance.shape[2], -1),
             shared.expand(self.size, -1, -1, -1),
+            self.common_columns(features).transpose(1, 3),
         ]
         return torch.cat(row, dim=1).transpose(1, 3)
 
-    def read(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
+    def read_clicks(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
         row, filled = self._parts(rows), real.T.float().contiguous()
         weights, likeness = self.around.weights(real), self._likeness(row)
         # First how each item fares among its neighbours, then what that does to the others.
@@ -142,7 +139,7 @@ class Relational(Ensemble):
         neighbours = [itself, over_windows(weights, itself), rivalry(likeness, weights, attraction)]
         stated = self.around(likeness, weights, filled)
         described = self.first(torch.cat(neighbours, dim=1), stated[None])
-        moves = self.places.displacement(row.place[0, 0].T.long(), slots)
+        moves = self.places.displacement(row.common[0, -1].detach().T.long(), slots)
         if self.training and ((slots == slots[:1]) | ~real).all() and real[0].all():
             slots = slots[:1]  # The usual case, whose gradient is much cheaper.
         by_slot = self.positions.at(slots).permute(2, 1, 0)
@@ -166,13 +163,14 @@ class Relational(Ensemble):
             misses = steps.used.new_zeros(2, len(steps.used))
             for batch in batches:
                 real = real_items(batch.features)
-                predicted = self.read(self.embed(batch.features, batch), real, batch.features.slots)
+                rows = self.embed(batch.features, batch)
+                predicted = self.read_clicks(rows, real, batch.features.slots)
                 counts = real * batch.shares(self.size)[..., None]
                 numbers = batch.features.item_numbers.transpose(0, 1)
                 misses += steps.misses(numbers, (batch.clicks * counts).mT, (predicted * counts).mT)
             steps.use_clear(add_up(misses))
         own = (self.context, self.item, self.from_context, self.from_item, self.to_appeal)
-        nn.ModuleList([*own, self.to_attention]).requires_grad_(False)
+        nn.ModuleList([*own, self.to_attention, *filter(None, [self.others])]).requires_grad_(False)
         self.lasso = LASSO / 5  # The relations that are left have shown their worth.
         return True
 

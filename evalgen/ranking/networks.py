@@ -8,6 +8,8 @@ import onnxruntime
 from evalgen.features.arrays import MISSING, Array, Encoded, T
 from evalgen.ranking.decoding import EMPTY, Steps
 from evalgen.ranking.search import Prepared
+from evalgen.ranking.worth import list_worth
+from evalgen.schema.outcomes import CLICK, Outcomes
 
 onnxruntime.disable_telemetry_events()
 
@@ -44,7 +46,8 @@ class Graph:
 
 
 class Networks:
-    def __init__(self, models: Mapping[str, bytes]) -> None:
+    def __init__(self, models: Mapping[str, bytes], outcomes: Outcomes) -> None:
+        self.outcomes = outcomes
         self.embed, self.plan, self.step, self.evaluate = (
             Graph(name, models[name]) for name in ("embed", "plan", "step", "evaluate")
         )
@@ -52,16 +55,17 @@ class Networks:
     def clicks(self, lists: Encoded[Array]) -> Array:
         """Click probabilities [batch, slots] of lists in the order given."""
         real = lists.item_codes[:, None, :, 0] != MISSING
-        return self._clicks(lists, np.where(real, np.arange(real.shape[-1]), EMPTY))[:, 0]
+        order = np.where(real, np.arange(real.shape[-1]), EMPTY)
+        return self._predict(self._rows(lists), order, lists.slots)[:, 0, :, CLICK]
 
-    def clicks_alone(self, requests: Encoded[Array]) -> Array:
+    def worth_alone(self, requests: Encoded[Array]) -> Array:
         """Of each candidate [batch, candidates], by itself in the first slot."""
-        return self._clicks(requests, np.indices(requests.places.shape)[1, ..., None])[..., 0]
+        alone = np.indices(requests.places.shape)[1, ..., None]
+        return list_worth(self._predict(self._rows(requests), alone, requests.slots), self.outcomes)
 
     def prepare(self, requests: Encoded[Array], lengths: Array) -> Prepared:
         requests = requests.first_slots(lengths.max())
-        (rows,) = self.embed(**requests)
-        wanted = np.arange(lengths.max()) < lengths[:, None]
+        rows, wanted = self._rows(requests), np.arange(lengths.max()) < lengths[:, None]
         relevance, scores, state, slots, *rest = self.plan(**requests, rows=rows, wanted=wanted)
         tables = named_tables(rest)
 
@@ -75,15 +79,21 @@ class Networks:
             )
             return scores, state
 
-        def evaluate(order: Array) -> Array:
-            return self.evaluate(rows=rows, order=order, slots=requests.slots)[0]
-
-        free = requests.item_codes[..., 0] != MISSING
-        steps = Steps(scores, state, step)
         return Prepared(
-            free, lengths, requests.item_codes, requests.places, relevance, steps, evaluate
+            free=requests.item_codes[..., 0] != MISSING,
+            lengths=lengths,
+            codes=requests.item_codes,
+            places=requests.places,
+            relevance=relevance,
+            steps=Steps(scores, state, step),
+            evaluate=lambda order: self._predict(rows, order, requests.slots),
+            outcomes=self.outcomes,
         )
 
-    def _clicks(self, requests: Encoded[Array], order: Array) -> Array:
-        (rows,) = self.embed(**requests)
-        return self.evaluate(rows=rows, order=order, slots=requests.slots[:, : order.shape[-1]])[0]
+    def _rows(self, requests: Encoded[Array]) -> Array:
+        return self.embed(**requests)[0]
+
+    def _predict(self, rows: Array, order: Array, slots: Array) -> Array:
+        """[batch, lists, slots, outcomes], also from a graph of format 1, which lacks the last."""
+        (predicted,) = self.evaluate(rows=rows, order=order, slots=slots[:, : order.shape[-1]])
+        return predicted.reshape(*order.shape, len(self.outcomes))

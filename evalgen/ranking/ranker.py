@@ -20,6 +20,7 @@ from evalgen.ranking.networks import Networks
 from evalgen.ranking.release import CATALOGUE, ENCODER, GRAPHS, Catalogue, Manifest
 from evalgen.ranking.search import Prepared, Search, propose, select
 from evalgen.ranking.task import Ranking, RankingTask
+from evalgen.schema.outcomes import CLICK
 
 NOTHING = Ranking([], [], [])
 
@@ -34,7 +35,7 @@ class Ranker:
         self.encoder = Encoder.model_validate_json(manifest.verified(folder, ENCODER))
         self.catalogue = Catalogue.model_validate_json(manifest.verified(folder, CATALOGUE))
         graphs = {name: manifest.verified(folder, f"{name}.onnx") for name in GRAPHS}
-        self.networks = Networks(graphs)
+        self.networks = Networks(graphs, manifest.outcomes)
 
     @classmethod
     def load(cls, folder: Path | str) -> Self:
@@ -84,7 +85,7 @@ class Ranker:
         size = max(search.shortlist or count, 2 * task.length)
         if count <= size:
             return task, encoded
-        alone = self.networks.clicks_alone(encoded)[0]
+        alone = self.networks.worth_alone(encoded)[0]
         kept = task.shortlist(alone, size, incoming=search.incoming_margin is not None)
         return task.among(kept), encoded.select(Per.CANDIDATE, kept)
 
@@ -106,8 +107,8 @@ class Ranker:
 def _best(
     task: RankingTask, prepared: Prepared, pool: Array, search: Search | None = None
 ) -> Ranking:
-    order, clicks = select(prepared, pool, search)
-    return task.ranking(order[order != EMPTY], clicks[order != EMPTY])
+    order, predicted = select(prepared, pool, search)
+    return task.ranking(order[order != EMPTY], predicted[order != EMPTY, CLICK])
 
 
 def _seed(request: Encoded[Array]) -> int:

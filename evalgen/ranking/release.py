@@ -9,6 +9,7 @@ from typing import Any, Self
 from evalgen.errors import EvalgenError
 from evalgen.ranking.search import Search
 from evalgen.schema.columns import Features, Strict
+from evalgen.schema.outcomes import OUTCOMES, Outcomes
 from evalgen.store import refuse_newer
 
 FORMAT = 2
@@ -21,6 +22,7 @@ class Manifest(Strict):
     evaluator: str
     generator: str
     features: Features
+    outcomes: Outcomes = OUTCOMES
     usual_length: int
     usual_lengths: dict[str, int] = {}
     """Of the surfaces that have their own."""

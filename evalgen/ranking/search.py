@@ -18,7 +18,9 @@ from evalgen.ranking.decoding import (
     greedy,
     sampling,
 )
+from evalgen.ranking.worth import list_worth
 from evalgen.schema.columns import Strict
+from evalgen.schema.outcomes import Outcomes
 
 
 class Cap(NamedTuple):
@@ -70,7 +72,12 @@ class Prepared(NamedTuple):
     relevance: Array  # [batch, candidates], the evaluator's log-odds for each on its own
     steps: Steps
     evaluate: Callable[[Array], Array]
-    """Click probabilities for lists [batch, lists, slots]; zero in empty slots."""
+    """Probabilities [batch, lists, slots, outcomes] for lists; zero in empty slots."""
+    outcomes: Outcomes
+
+    def worth(self, lists: Array) -> Array:
+        """[batch, lists]"""
+        return list_worth(self.evaluate(lists), self.outcomes)
 
 
 def propose(
@@ -118,17 +125,17 @@ def _sorted(prepared: Prepared, preference: Array, allow: Allow | None) -> Array
 
 
 def select(prepared: Prepared, pool: Array, search: Search | None = None) -> tuple[Array, Array]:
-    """The best of each request's longest lists [batch, slots], and its click probabilities.
+    """The best of each request's longest lists [batch, slots], and its predicted outcomes.
 
     Given the `search` that proposed the pool, its plain lists get their margin.
     """
-    clicks = prepared.evaluate(pool)
-    worth, lengths = clicks.sum(axis=-1), (pool != EMPTY).sum(axis=-1)
+    predicted = prepared.evaluate(pool)
+    worth, lengths = list_worth(predicted, prepared.outcomes), (pool != EMPTY).sum(axis=-1)
     if search:
         worth[:, : len(search.margins)] *= 1 + search.margins
-    best = np.where(lengths == lengths.max(axis=1, keepdims=True), worth, -1).argmax(axis=1)
+    best = np.where(lengths == lengths.max(axis=1, keepdims=True), worth, -np.inf).argmax(axis=1)
     requests = np.arange(len(pool))
-    return pool[requests, best], clicks[requests, best]
+    return pool[requests, best], predicted[requests, best]
 
 
 def best_lists(prepared: Prepared, search: Search, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from evalgen.features.arrays import Array
-from evalgen.features.encoder import Encoder
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator
 from evalgen.models.hardware import one_thread
 from evalgen.models.layers import tensors
 from evalgen.ranking.decoding import EMPTY
 from evalgen.ranking.search import propose
+from evalgen.ranking.worth import list_worth
 from evalgen.study.results import Clicks, GeneratorResult, Logged, Patterns, Variety
 from evalgen.study.variety import variety_of
 from evalgen.training.batches import MOST_SLOTS, Lists, RequestBatch
@@ -29,26 +29,23 @@ class HeldOutRequests:
 
     def __init__(self, shards: Sequence[Path], judge: Evaluator, patterns: Patterns | None) -> None:
         self.shards, self.judge, self.patterns = shards[:1], judge, patterns
-        self.request_batches = self._request_batches(judge.encoder)
+        self.request_batches = self._request_batches(judge)
         self.requests = sum(len(requests.lengths) for requests in self.request_batches)
 
     @one_thread()
     def run(self, generator: Generator, selector: Evaluator) -> GeneratorResult:
         search = generator.search.model_copy(update={"method": "sampling", "lists": 40})
-        rng, request_batches, chosen = (
-            np.random.default_rng(0),
-            self._request_batches(selector.encoder),
-            [],
-        )
+        rng, request_batches = np.random.default_rng(0), self._request_batches(selector)
+        chosen = []
         for requests in request_batches:
             ready = generator.prepare(selector, requests.encoded, requests.lengths)
             pool = propose(ready, search, rng)
-            clicks = ready.evaluate(pool).sum(axis=-1)
-            best = np.stack([clicks[:, :n].argmax(axis=1) for n in SAMPLES.values()], axis=1)
+            worth = ready.worth(pool)
+            best = np.stack([worth[:, :n].argmax(axis=1) for n in SAMPLES.values()], axis=1)
             chosen.append(np.take_along_axis(pool, best[..., None], axis=1))
         own, judged = (
-            _clicks(selector, request_batches, chosen),
-            _clicks(self.judge, self.request_batches, chosen),
+            _worth(selector, request_batches, chosen),
+            _worth(self.judge, self.request_batches, chosen),
         )
         return GeneratorResult(
             generator=generator.card.settings.name,
@@ -63,16 +60,16 @@ class HeldOutRequests:
         pools = [order[:, None] for order in orders]
         return Logged(
             own={
-                s.card.settings.name: _clicks(s, self._request_batches(s.encoder), pools)[0]
+                s.card.settings.name: _worth(s, self._request_batches(s), pools)[0]
                 for s in selectors
             },
-            judged=_clicks(self.judge, self.request_batches, pools)[0],
+            judged=_worth(self.judge, self.request_batches, pools)[0],
             variety=self._variety(orders),
         )
 
-    def _request_batches(self, encoder: Encoder) -> list[RequestBatch]:
-        """The seed is fixed, so that each encoder gets the same requests."""
-        lists = Lists(self.shards, encoder)
+    def _request_batches(self, evaluator: Evaluator) -> list[RequestBatch]:
+        """The seed is fixed, so that each evaluator gets the same requests."""
+        lists = Lists(self.shards, evaluator.card.data_info)
         request_batches = lists.request_batches(BATCH_SLOTS, np.random.default_rng(0))
         in_one_pass = lists.lists // lists.requests_for(BATCH_SLOTS)
         return [next(request_batches) for _ in range(np.clip(in_one_pass, 1, BATCHES))]
@@ -88,13 +85,14 @@ class HeldOutRequests:
 
 
 @torch.no_grad()
-def _clicks(
+def _worth(
     evaluator: Evaluator, request_batches: Sequence[RequestBatch], pools: Sequence[Array]
 ) -> list[float]:
-    """The mean expected clicks of each request's first list, of its second, and so on."""
+    """The mean worth of each request's first list, of its second, and so on."""
     totals = []
     for requests, pool in zip(request_batches, pools, strict=True):
         features = tensors(requests.encoded, evaluator)
         rows = evaluator.ensemble.embed(features)
-        totals.append(evaluator.evaluate(rows, torch.as_tensor(pool), features.slots).sum(-1))
-    return torch.cat(totals).mean(0).tolist()
+        predicted = evaluator.evaluate(rows, torch.as_tensor(pool), features.slots)
+        totals.append(list_worth(predicted.numpy(), evaluator.outcomes))
+    return [float(mean) for mean in np.concatenate(totals).mean(axis=0)]

@@ -10,9 +10,10 @@ import numpy as np
 import polars as pl
 import torch
 
-from evalgen.datasets.rows import EncodedLists, encode_lists
+from evalgen.datasets.rows import EncodedLists, encode_lists, labels_of
 from evalgen.features.arrays import CODE_LIMIT, MISSING, Array, Encoded
-from evalgen.features.encoder import TREATED, Encoder
+from evalgen.features.encoder import TREATED
+from evalgen.models.data_info import DataInfo
 from evalgen.models.network import Batch
 from evalgen.training.workers import ALONE, Workers
 
@@ -24,7 +25,7 @@ CANDIDATES_PER_SLOT = 3
 
 class Shard(NamedTuple):
     lists: EncodedLists
-    clicks: Array  # [rows]
+    labels: Array  # [rows, outcomes]
     shown: Array  # [lists]: how many of its rows. Any others are candidates that were not.
     folds: Array
     cold_start: Array
@@ -32,7 +33,7 @@ class Shard(NamedTuple):
     def batch(self, lists: Array) -> Batch:
         rows, real = self.lists.rows_of(lists)
         features = self.lists.padded(lists, rows, real).map(torch.from_numpy)
-        parts = self.clicks[rows] * real, self.folds[lists], self.cold_start[lists]
+        parts = self.labels[rows] * real[..., None], self.folds[lists], self.cold_start[lists]
         return Batch(features, *map(torch.from_numpy, parts))
 
     def requests(
@@ -48,15 +49,15 @@ class Shard(NamedTuple):
         sizes = np.where(is_whole, kept, 2 * lengths)
         columns = np.arange(sizes.max())
         own = columns < kept[:, None]
-        others = rng.integers(len(self.clicks), size=own.shape)
+        others = rng.integers(len(self.labels), size=own.shape)
         rows = np.where(own, self.lists.starts[lists, None] + columns, others)
         encoded = self.lists.padded(lists, rows, columns < sizes[:, None])
         lasts = self.lists.starts[lists, None] + np.minimum(columns, kept[:, None] - 1)
         encoded.item_numbers[..., scores] = self.lists.inputs.item_numbers[lasts][..., scores]
         encoded["places"] = _with_free_places(encoded.places, own)
         longest = lengths.max()
-        clicks = (self.clicks[rows] * (columns < lengths[:, None]))[:, :longest]
-        return RequestBatch(encoded.first_slots(longest), lengths, clicks)
+        labels = (self.labels[rows] * (columns < lengths[:, None])[..., None])[:, :longest]
+        return RequestBatch(encoded.first_slots(longest), lengths, labels)
 
     def anonymise(self, share: float, rng: np.random.Generator) -> None:
         users, drawn = self.lists.inputs.context_codes[:, 0], rng.random(len(self.folds))
@@ -69,7 +70,7 @@ class RequestBatch(NamedTuple):
 
     encoded: Encoded[Array]
     lengths: Array
-    clicks: Array  # [batch, slots]
+    labels: Array  # [batch, slots, outcomes]
 
 
 class Lists:
@@ -81,10 +82,11 @@ class Lists:
     def __init__(
         self,
         shards: Sequence[Path],
-        encoder: Encoder,
+        data_info: DataInfo,
         workers: Workers = ALONE,
         scores: Collection[str] = (),
     ) -> None:
+        encoder = data_info.encoder
         beside = shards[0].parent if shards else None  # The usual /tmp may be held in memory.
         self.file = tempfile.TemporaryFile(dir=beside)  # noqa: SIM115
         weakref.finalize(self, self.file.close)
@@ -99,7 +101,7 @@ class Lists:
         """The longest list to make a request of. The few that are longer are cut."""
         for rows in workers.own_rows(shards):
             if rows.height:
-                self._append(rows, encoder)
+                self._append(rows, data_info)
         self.own_lists = self.lists
         self.lists, self.rows = int(workers.total(self.lists)), int(workers.total(self.rows))
 
@@ -143,18 +145,18 @@ class Lists:
 
     def _read(self, offset: int) -> Shard:
         self.file.seek(offset)
-        lengths, starts, clicks, shown, folds = (np.load(self.file) for _ in range(5))
+        lengths, starts, labels, shown, folds = (np.load(self.file) for _ in range(5))
         inputs = Encoded({name: np.load(self.file) for name in np.load(self.file).tolist()})
         lists = EncodedLists(lengths, starts, inputs)
-        return Shard(lists, clicks, shown, folds, np.zeros(len(lengths), bool))
+        return Shard(lists, labels, shown, folds, np.zeros(len(lengths), bool))
 
-    def _append(self, rows: pl.DataFrame, encoder: Encoder) -> None:
-        lists = encode_lists(rows, encoder)
+    def _append(self, rows: pl.DataFrame, data_info: DataInfo) -> None:
+        lists = encode_lists(rows, data_info.encoder)
         folds = rows["_fold"].to_numpy() if "_fold" in rows.columns else np.full(rows.height, -1)
         self.offsets.append(self.file.tell())
         shown = np.add.reduceat(rows["position"].is_not_null().to_numpy(), lists.starts)
-        clicks = rows["click"].cast(pl.Float32).to_numpy()
-        for array in (lists.lengths, lists.starts, clicks, shown, folds[lists.starts]):
+        labels = labels_of(rows, data_info.outcomes)
+        for array in (lists.lengths, lists.starts, labels, shown, folds[lists.starts]):
             np.save(self.file, array)
         for array in (np.array([*lists.inputs]), *lists.inputs.values()):
             np.save(self.file, array)

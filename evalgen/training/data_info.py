@@ -8,13 +8,14 @@ import numpy as np
 import polars as pl
 
 from evalgen.datasets.catalogue import is_property
-from evalgen.datasets.rows import list_lengths
+from evalgen.datasets.rows import labels_of, list_lengths
 from evalgen.datasets.slots import laid_out, locate, treated
 from evalgen.errors import EvalgenError
 from evalgen.features.encoder import TREATED, Encoder, FeatureGroup
 from evalgen.features.kinds import Category
 from evalgen.models.data_info import DataInfo
 from evalgen.schema.columns import Features
+from evalgen.schema.outcomes import OUTCOMES, Outcomes
 from evalgen.settings.gate import CONTROL
 from evalgen.training.features import fit_features
 from evalgen.training.places import agreement, place_priors
@@ -33,6 +34,7 @@ def fit_data_info(
     features: Features,
     scrolled_only: bool | None = None,
     control: str = CONTROL,
+    outcomes: Outcomes = OUTCOMES,
 ) -> DataInfo:
     scan = pl.scan_parquet(list(shards), glob=False)
     total = scan.select(pl.len()).collect().item() if shards else 0
@@ -69,6 +71,8 @@ def fit_data_info(
     return DataInfo(
         encoder=encoder,
         rows=total,
+        outcomes=outcomes,
+        outcome_rates=labels_of(sample, outcomes).mean(axis=0).tolist(),
         click_rates=click_rates(slots, rows["click"].to_numpy()).tolist(),
         usual_length=usual,
         even_lengths=bool(np.abs(list_lengths(head) - usual).mean() < usual / 10),

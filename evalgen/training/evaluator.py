@@ -5,14 +5,17 @@ from pathlib import Path
 
 import torch
 
+from evalgen.errors import EvalgenError
 from evalgen.models.evaluator import Evaluator, EvaluatorCard
 from evalgen.models.hardware import best_device
 from evalgen.schema.columns import Features
+from evalgen.schema.outcomes import OUTCOMES, Outcomes
 from evalgen.settings.gate import CONTROL
 from evalgen.settings.training import EvaluatorSettings, TrainingSettings
 from evalgen.training.batches import Lists
 from evalgen.training.data_info import fit_data_info
 from evalgen.training.supervised import fit
+from evalgen.training.workers import ALONE, Workers
 
 
 def train_evaluator(
@@ -25,14 +28,35 @@ def train_evaluator(
     """Member `m` neither trains nor tunes on fold `m`, unless it is the only member."""
     torch.manual_seed(settings.seed)
     evaluator = untrained_evaluator(train, features, settings.evaluator, control)
-    lists = Lists(train, evaluator.encoder), Lists(tune, evaluator.encoder)
-    ensemble = evaluator.ensemble.to(best_device())
-    evaluator.curves = fit(ensemble, *lists, settings.evaluator, settings.seed)
-    return evaluator.cpu()
+    fit_evaluator(evaluator, train, tune, settings.seed)
+    return evaluator
 
 
 def untrained_evaluator(
-    train: Sequence[Path], features: Features, settings: EvaluatorSettings, control: str = CONTROL
+    train: Sequence[Path],
+    features: Features,
+    settings: EvaluatorSettings,
+    control: str = CONTROL,
+    outcomes: Outcomes = OUTCOMES,
 ) -> Evaluator:
-    data_info = fit_data_info(train, features, settings.scrolled_only, control)
+    data_info = fit_data_info(train, features, settings.scrolled_only, control, outcomes)
     return Evaluator(EvaluatorCard(data_info=data_info, settings=settings))
+
+
+def fit_evaluator(
+    evaluator: Evaluator,
+    train: Sequence[Path],
+    tune: Sequence[Path],
+    seed: int,
+    workers: Workers = ALONE,
+    checkpoint: Path | None = None,
+) -> None:
+    """In this process alone, or as one of several `workers`."""
+    training, tuning = (Lists(s, evaluator.card.data_info, workers) for s in (train, tune))
+    if not training.own_lists:
+        raise EvalgenError(
+            f"{training.lists} lists are too few for {workers.size} workers. Use fewer."
+        )
+    ensemble = evaluator.ensemble.to(best_device())
+    evaluator.curves = fit(ensemble, training, tuning, evaluator.card.settings, seed, checkpoint)
+    evaluator.cpu()

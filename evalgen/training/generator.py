@@ -30,13 +30,13 @@ def train_generator(
     settings: TrainingSettings,
     candidates: Sequence[Path] = (),
 ) -> Generator:
-    """It practises on the whole sets of `candidates`, if the logs hold enough of those."""
+    """It trains on the whole sets of `candidates`, if the logs hold enough of those."""
     torch.manual_seed(settings.seed)
     rng = np.random.default_rng(settings.seed)
     generator = Generator.untrained(evaluator, settings.generator).to(best_device())
     evaluator.to(best_device())
     data_info = evaluator.card.data_info
-    lists_of = partial(Lists, encoder=evaluator.encoder, scores=data_info.upstream_scores)
+    lists_of = partial(Lists, data_info=data_info, scores=data_info.upstream_scores)
     policy, tuning = generator.policy, lists_of(tune)
     name, steps = settings.generator.name, settings.generator.steps
     from_clicks = name in FROM_LOGGED_CLICKS

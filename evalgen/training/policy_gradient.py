@@ -35,8 +35,8 @@ def reinforce(
         ready = prepared(evaluator, observation, policy, plan)
         free = ready.free[:, None].repeat(SAMPLES, axis=1)
         lists = decode(ready.steps, sampling("logits", 1, rng), free, ready.lengths)
-        clicks = ready.evaluate(lists).sum(axis=-1)
-        ahead = (clicks - clicks.mean(axis=1, keepdims=True)) / clicks.mean()
+        worth = ready.worth(lists)
+        ahead = (worth - worth.mean(axis=1, keepdims=True)) / worth.mean()
         order, advantage = (torch.as_tensor(a, device=plan.state.device) for a in (lists, ahead))
         free_then = still_free(order, real_items(observation.features))
         log_chances = policy.replay(plan, order).masked_fill(~free_then, -1e4).log_softmax(-1)
@@ -46,7 +46,7 @@ def reinforce(
         gain = advantage / (advantage.std() + 1e-6) * log_chance.sum(-1) + ENTROPY * entropy.sum(-1)
         optimiser.step(-gain.mean(), pace=min(1, (step + 1) / 10, 2 * (1 - step / steps)))
         by_slot = float(entropy.detach()[filled].mean())
-        measures.append({"reward": float(clicks.mean()), "entropy": by_slot})
+        measures.append({"reward": float(worth.mean()), "entropy": by_slot})
     return curves_of(measures)
 
 

@@ -1,4 +1,4 @@
-"""Q-learning for the paper's generators: a score is the clicks still to come, undiscounted."""
+"""Q-learning for the paper's generators: a score is the worth still to come, undiscounted."""
 
 import copy
 from collections import deque
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from evalgen.features.arrays import Array
 from evalgen.models.curves import Curves, curves_of
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import observe, prepared
@@ -16,6 +17,8 @@ from evalgen.models.layers import real_items
 from evalgen.models.network import Learning, Observation, Policy
 from evalgen.progress import progress
 from evalgen.ranking.decoding import EMPTY, decode, epsilon_greedy
+from evalgen.ranking.worth import list_worth
+from evalgen.schema.outcomes import Outcomes
 from evalgen.training.batches import Lists, RequestBatch
 from evalgen.training.optimiser import Optimiser
 from evalgen.training.policy_gradient import still_free
@@ -77,24 +80,28 @@ def simulated(
             ready = prepared(evaluator, observation, policy, policy.plan(observation))
         explore = epsilon_greedy(EPSILON, rng)
         order = decode(ready.steps, explore, ready.free[:, None], ready.lengths)
-        memory.append(_episodes(observation, order, ready.evaluate(order)))
+        memory.append(_episodes(observation, order, ready.evaluate(order), evaluator.outcomes))
         yield memory[rng.integers(len(memory))]
 
 
 def logged(evaluator: Evaluator, train: Lists, rng: np.random.Generator) -> Iterator[Episodes]:
-    """The logged lists with their real clicks. The log itself is the replay memory."""
+    """The logged lists with their real outcomes. The log itself is the replay memory."""
     for requests in train.request_batches(SLOTS, rng):
         observation = observe(evaluator, requests.encoded, requests.lengths)
-        yield _episodes(observation, logged_order(requests)[:, None], requests.clicks[:, None])
+        order, labels = logged_order(requests)[:, None], requests.labels[:, None]
+        yield _episodes(observation, order, labels, evaluator.outcomes)
 
 
-def logged_order(requests: RequestBatch) -> np.ndarray:
-    slots = np.arange(requests.clicks.shape[1])
+def logged_order(requests: RequestBatch) -> Array:
+    slots = np.arange(requests.labels.shape[1])
     return np.where(slots < requests.lengths[:, None], slots, EMPTY)
 
 
-def _episodes(observation: Observation, order: np.ndarray, rewards: np.ndarray) -> Episodes:
+def _episodes(
+    observation: Observation, order: Array, by_slot: Array, outcomes: Outcomes
+) -> Episodes:
     """The evaluator's view of the candidates is large and unread here, so it is not kept."""
+    rewards = list_worth(by_slot[..., None, :], outcomes)  # each slot as a list of its own
     unread = torch.empty(0)
     return Episodes(
         observation._replace(rows=unread, relevance=unread, relations=unread),

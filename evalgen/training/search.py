@@ -10,6 +10,7 @@ from evalgen.models.data_info import DataInfo
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator
 from evalgen.ranking.search import Cap, Prepared, Search, best_lists, incoming_lists, plain_lists
+from evalgen.ranking.worth import list_worth
 from evalgen.training.batches import Lists
 from evalgen.training.policy_gradient import SLOTS
 
@@ -23,7 +24,7 @@ POINTER = Search(meaning="logits", method="beam", lists=12, temperature=0, short
 PAPER = Search(meaning="clicks", method="sampling", lists=20, temperature=0)
 
 
-def choose_search(generator: Generator, evaluator: Evaluator, practice: Lists) -> Search:
+def choose_search(generator: Generator, evaluator: Evaluator, held_out: Lists) -> Search:
     """The search of the settings, with a temperature, caps and margins to suit the evaluator."""
     settings, meaning = generator.card.settings, generator.policy.meaning
     usual = POINTER if settings.name == "default" else PAPER
@@ -33,14 +34,14 @@ def choose_search(generator: Generator, evaluator: Evaluator, practice: Lists) -
     # The evaluator's error, and so the lead that it can lend, shrinks as its evidence grows.
     margin = min(0.1, 4 / (data_info.rows * data_info.click_rate) ** 0.5)
     search = usual.model_copy(update={"meaning": meaning, "method": method, "lists": lists})
-    request_batches = practice.request_batches(SLOTS, np.random.default_rng(0))
+    request_batches = held_out.request_batches(SLOTS, np.random.default_rng(0))
     requests = [
-        generator.prepare(evaluator, o.encoded, o.lengths) for o in islice(request_batches, BATCHES)
+        generator.prepare(evaluator, r.encoded, r.lengths) for r in islice(request_batches, BATCHES)
     ]
     if method == "sampling":
         temperatures = POLICY_TEMPERATURES if meaning == "logits" else VALUE_TEMPERATURES
         options = [search.model_copy(update={"temperature": t}) for t in temperatures]
-        search = max(options, key=lambda option: _clicks(requests, option).sum())
+        search = max(options, key=lambda option: _best_worth(requests, option).sum())
     search = search.model_copy(update={"margin": margin})
     if usual is POINTER:
         search = _with_caps(search, requests, data_info)
@@ -58,13 +59,12 @@ def _incoming_margin(search: Search, requests: list[Prepared], evaluator: Evalua
     rng = np.random.default_rng(0)
     pairs = [np.stack([best_lists(r, search, rng)[0], incoming_lists(r)], axis=1) for r in requests]
 
-    def clicks() -> Array:
-        by_request = (r.evaluate(pair) for r, pair in zip(requests, pairs, strict=True))
-        return np.transpose(np.concatenate(list(by_request)).sum(axis=-1))
+    def worth() -> Array:
+        return np.concatenate([r.worth(pair) for r, pair in zip(requests, pairs, strict=True)]).T
 
-    best, incoming = clicks()
+    best, incoming = worth()
     with evaluator.ensemble.places.doubting():
-        at_worst = np.subtract(*clicks())
+        at_worst = np.subtract(*worth())
     prior = evaluator.card.data_info.place_priors[0]
     error = max(search.margin, PRIOR_ERROR * prior.beyond_score * prior.doubt[1])
     margin = 3 * error if best.sum() < (1 + error) * incoming.sum() else search.margin
@@ -75,8 +75,8 @@ def _incoming_margin(search: Search, requests: list[Prepared], evaluator: Evalua
 
 def _with_caps(search: Search, requests: list[Prepared], data_info: DataInfo) -> Search:
     """Add the plain lists that earn their cost, the most useful first."""
-    options, best = _caps(data_info), _clicks(requests, search)
-    plain = np.concatenate([r.evaluate(plain_lists(r, options)).sum(axis=-1) for r in requests])
+    options, best = _caps(data_info), _best_worth(requests, search)
+    plain = np.concatenate([r.worth(plain_lists(r, options)) for r in requests])
     plain, caps = plain * (1 + search.margin), []
     for _ in range(MOST_CAPS):
         gains = (plain - best[:, None]).clip(min=0).sum(axis=0)
@@ -94,6 +94,6 @@ def _caps(data_info: DataInfo) -> list[Cap]:
     return [Cap(0, 1.0), *(Cap(column, size / length) for column in columns for size in sizes)]
 
 
-def _clicks(requests: list[Prepared], search: Search) -> Array:
+def _best_worth(requests: list[Prepared], search: Search) -> Array:
     rng = np.random.default_rng(0)
-    return np.concatenate([best_lists(r, search, rng)[1].sum(axis=-1) for r in requests])
+    return np.concatenate([list_worth(best_lists(r, search, rng)[1], r.outcomes) for r in requests])

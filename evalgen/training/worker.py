@@ -12,11 +12,9 @@ from torch.distributed.elastic.multiprocessing.errors import record
 
 from evalgen.errors import EvalgenError
 from evalgen.models.evaluator import Evaluator
-from evalgen.models.hardware import best_device
-from evalgen.training.batches import Lists
+from evalgen.training.evaluator import fit_evaluator
 from evalgen.training.job import CHECKPOINT, MODEL, Job
 from evalgen.training.node import end_with_the_run
-from evalgen.training.supervised import fit
 from evalgen.training.workers import Workers
 
 
@@ -30,18 +28,12 @@ def work(folder: Path) -> None:
     workers = Workers(distributed.get_rank(), distributed.get_world_size())
     torch.manual_seed(job.seed)
     evaluator = Evaluator(job.card)
-    train, tune = (Lists(shards, evaluator.encoder, workers) for shards in (job.train, job.tune))
-    if not train.own_lists:
-        raise EvalgenError(
-            f"{train.lists} lists are too few for {workers.size} workers. Use fewer."
-        )
-    ensemble = evaluator.ensemble.to(best_device())
-    evaluator.curves = fit(ensemble, train, tune, job.card.settings, job.seed, folder / CHECKPOINT)
-    checksum = sum(float(weight.detach().double().abs().sum()) for weight in ensemble.parameters())
+    fit_evaluator(evaluator, job.train, job.tune, job.seed, workers, folder / CHECKPOINT)
+    checksum = sum(float(weight.detach().double().abs().sum()) for weight in evaluator.parameters())
     if not math.isclose(workers.total(checksum), workers.size * checksum, rel_tol=1e-5):
         raise EvalgenError("The workers' weights differ. Install the same packages on every node.")
     if workers.rank == 0:
-        evaluator.cpu().save(folder / MODEL)
+        evaluator.save(folder / MODEL)
     distributed.destroy_process_group()
 
 

@@ -10,11 +10,9 @@ from evalgen.schema.columns import Features
 from evalgen.settings.distributed import DistributedSettings
 from evalgen.settings.training import TrainingSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs
-from evalgen.training.batches import Lists
 from evalgen.training.distributed import train_on_workers
-from evalgen.training.evaluator import untrained_evaluator
+from evalgen.training.evaluator import fit_evaluator, untrained_evaluator
 from evalgen.training.fitting import saved_step
-from evalgen.training.supervised import fit
 from evalgen.training.workers import Workers
 from harness.nodes import Comparison, kill_second_worker
 
@@ -65,9 +63,8 @@ def test_resuming_gives_the_weights_and_curves_of_an_unbroken_run(trial, tmp_pat
         model = untrained_evaluator(train, features, shorter)
         # A real run resumes with its own seed, which gives it the same fixed projections.
         model.ensemble.directions.basis.normal_(generator=torch.Generator().manual_seed(0))
-        lists = Lists(train[1:], model.encoder), Lists(tune, model.encoder)
-        curves = fit(model.ensemble, *lists, shorter, 0, checkpoint)
-        return dict(model.named_parameters()), curves
+        fit_evaluator(model, train[1:], tune, 0, checkpoint=checkpoint)
+        return dict(model.named_parameters()), model.curves
 
     fitted(0, 5, checkpoint)
     assert saved_step(checkpoint) == 40

@@ -9,7 +9,7 @@ from evalgen.models.network import Batch, list_losses
 def test_padding_adds_nothing_to_a_loss(loss):
     def loss_of(slots):
         codes = torch.tensor([[[5], [6], [MISSING]]])[:, :slots]
-        clicks, predicted = torch.tensor([[[1.0, 0.0, 0.0]], [[0.4, 0.2, 0.9]]])[..., :slots]
+        clicks, predicted = torch.tensor([[[1.0, 0.0, 0.0]], [[0.4, 0.2, 0.9]]])[..., :slots, None]
         batch = Batch(
             Encoded(item_codes=codes),
             clicks,

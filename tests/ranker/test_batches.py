@@ -32,7 +32,7 @@ def shards(rows, tmp_path):
 def untrained(shards, members=3):
     settings = EvaluatorSettings(members=members, scrolled_only=False)
     evaluator = untrained_evaluator(shards, RAGGED.features, settings)
-    return evaluator, Lists(shards, evaluator.encoder)
+    return evaluator, Lists(shards, evaluator.card.data_info)
 
 
 def test_a_few_long_lists_do_not_pad_all_the_others(rows, shards):
@@ -82,7 +82,7 @@ def test_a_strangers_counts_do_not_give_its_clicks_away(shards):
     counts, lists.new_users = evaluator.ensemble.counts, 1.0
     counts.totals += 50
     batch, *_ = next(lists.batches(100, CPU, np.random.default_rng(0)))
-    clicked = batch._replace(clicks=real_items(batch.features).float())
+    clicked = batch._replace(labels=real_items(batch.features).float()[..., None])
     differs = counts(batch.features, batch) != counts(batch.features, clicked)
     by_key = differs.view(-1, counts.keys.size, differs.shape[-1]).any(0).any(-1)
     assert by_key.tolist() == [not of_user for of_user in counts.keys.of_user]

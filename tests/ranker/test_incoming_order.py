@@ -108,21 +108,23 @@ def test_a_declared_incoming_position_is_only_a_feature():
     with as_shards(rows) as (train, _):
         features = Features(item={"incoming_position": "number"})
         model = untrained_evaluator(train, features, settings().evaluator)
-        requests = next(Lists(train, model.encoder).request_batches(40, np.random.default_rng(0)))
+        requests = next(
+            Lists(train, model.card.data_info).request_batches(40, np.random.default_rng(0))
+        )
     assert (requests.encoded.places == np.arange(20)).all()
 
 
-def test_the_generator_practises_on_the_real_candidates_in_their_places(tmp_path):
+def test_the_generator_trains_on_the_real_candidates_in_their_places(tmp_path):
     world = World(POPULATIONS["shelf"], items=60, upstream=UPSTREAMS["strong"])
     requests = fresh_requests(world, 1)
     rows = with_unshown(world, requests, np.array([[3, 20, 0, 1, 2, 5]]))
     rows.write_parquet(whole := tmp_path / "whole.parquet")
     with as_shards(simulate_logs(world, 1000)) as (train, _):
-        encoder = untrained_evaluator(train, world.features, settings().evaluator).encoder
-    encoded, lengths, _ = next(Lists([whole], encoder).request_batches(6, np.random.default_rng(0)))
+        info = untrained_evaluator(train, world.features, settings().evaluator).card.data_info
+    encoded, lengths, _ = next(Lists([whole], info).request_batches(6, np.random.default_rng(0)))
     places = [3, 20, 0, 1, 2, 5, 4, *range(6, 17)]
     assert (lengths.tolist(), encoded.places[0].tolist()) == ([6], places)
-    offered = encoder.item.coded[0].codes([f"i{item}" for item in requests.items[0, places]])
+    offered = info.encoder.item.coded[0].codes([f"i{item}" for item in requests.items[0, places]])
     assert encoded.item_codes[0, :, 0].tolist() == offered
 
 

@@ -117,7 +117,7 @@ def test_on_scrolled_logs_a_slot_ignores_what_follows_it():
 def test_an_export_that_differs_from_torch_is_refused():
     evaluator = train(simulate_logs(FEED, 200))
     generator = Generator.untrained(evaluator, GeneratorSettings())
-    networks = Networks(export_graphs(evaluator, generator))
+    networks = Networks(export_graphs(evaluator, generator), evaluator.outcomes)
     check_agreement(networks, evaluator, generator)
     for changed in (generator.policy.from_taken.weight, evaluator.ensemble.last.bias):
         with torch.no_grad():
@@ -146,7 +146,7 @@ def test_a_model_of_a_later_format_is_refused(tmp_path):
         Evaluator.load(tmp_path)
 
 
-def test_appeal_keeps_its_precision_where_an_item_is_nearly_sure_to_be_liked():
+def test_relevance_keeps_its_precision_where_an_item_is_nearly_sure_to_be_liked():
     """A rounded one made exports disagree with torch."""
     ensemble = train(simulate_logs(FEED, 200)).ensemble
     rows = torch.zeros(ensemble.size, 1, 3, sum(ensemble.sizes))

@@ -5,8 +5,9 @@ from evalgen.datasets.catalogue import build_catalogue
 from evalgen.ranking.decoding import EMPTY, Steps, beam, decode, fixed, greedy
 from evalgen.ranking.search import Cap, Prepared, Search, best_lists, plain_lists
 from evalgen.schema.columns import Features
+from evalgen.schema.outcomes import OUTCOMES
 
-APPEAL = np.array([[5.0, 4, 3, 2, 1]])
+RELEVANCE = np.array([[5.0, 4, 3, 2, 1]])
 PLACES = np.array([[2, 0, 4, 1, 3]])
 
 
@@ -14,10 +15,12 @@ def request(categories, worth=lambda order: 1.0, length=3):
     codes = np.stack([np.arange(1, 6), categories], axis=-1)[None]
 
     def evaluate(pool):
-        return np.array([[[worth(order.tolist()) / length] * length for order in pool[0]]])
+        return np.array([[[[worth(order.tolist()) / length]] * length for order in pool[0]]])
 
     free = np.ones((1, 5), bool)
-    return Prepared(free, np.array([length]), codes, PLACES, APPEAL, fixed(-APPEAL), evaluate)
+    return Prepared(
+        free, np.array([length]), codes, PLACES, RELEVANCE, fixed(-RELEVANCE), evaluate, OUTCOMES
+    )
 
 
 def test_a_cap_passes_over_a_value_that_has_had_its_share():
@@ -62,7 +65,7 @@ def test_a_beam_finds_the_list_that_greedy_misses():
 
 def test_a_list_ends_when_the_candidates_do():
     free = np.array([[[False, True, False, True, False]]])
-    assert decode(fixed(APPEAL), greedy, free, np.array([3])).tolist() == [[[1, 3, EMPTY]]]
+    assert decode(fixed(RELEVANCE), greedy, free, np.array([3])).tolist() == [[[1, 3, EMPTY]]]
 
 
 def test_the_catalogue_keeps_the_last_price_and_no_score(tmp_path):
