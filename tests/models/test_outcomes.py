@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from evalgen.datasets.rows import predict
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.export import export_release
+from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
 from evalgen.ranking.worth import list_worth
 from evalgen.schema.columns import Features
@@ -88,7 +89,8 @@ def test_a_release_ranks_by_worth_and_answers_with_clicks(shards, trained, tmp_p
     ranker = Ranker.load(tmp_path)
     assert ranker.manifest.outcomes == OUTCOMES
     assert_allclose(predict(rows, ranker), evaluator.predict(rows), atol=1e-4)
-    ranking = ranker.rank({"candidates": [{"item_id": item} for item in ITEMS], "k": SLOTS})
+    request = {"candidates": [{"item_id": item} for item in ITEMS], "k": SLOTS}
+    ranking = Deployment.of(ranker).ranking(request)
     assert sorted(ranking.item_ids) == ITEMS[4:]
     assert max(ranking.click_probabilities) < 0.3
 
