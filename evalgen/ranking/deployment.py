@@ -13,7 +13,6 @@ import numpy as np
 from evalgen.errors import EvalgenError
 from evalgen.features.arrays import Array
 from evalgen.ranking.decision import Decision
-from evalgen.ranking.first_fit import first_fit
 from evalgen.ranking.ranker import Ranker
 from evalgen.ranking.release import CATALOGUE, Catalogue, Manifest
 from evalgen.ranking.request import Body, Fields, Parser
@@ -91,18 +90,10 @@ class Deployment:
         catalogue = self._adapt(request, ranker)
         task = task_to_rank(request, catalogue, self.usual_length, self.settings.rules)
         task = task.spaced(policy).until(deadline + GRACE)
-        try:
-            if ranker and treatment.traffic == "explore":
-                ranking = ranker.explore(task, _chance(list_id), deadline)
-            elif ranker and policy.order == "ranked":
-                ranking = ranker.search(task, deadline)
-            else:
-                wanted = preference(policy, task.items, _chance(list_id))
-                ranking = _predicted(ranker, task, task.arranged(wanted))
-        except OutOfTime:
-            assert task.rules
+        ranking = _searched(ranker, task, treatment, list_id, deadline) if ranker else None
+        if ranking is None:
             wanted = preference(policy, task.items, _chance(list_id))
-            ranking = _predicted(ranker, task, first_fit(task.rules, wanted))
+            ranking = _predicted(ranker, task, task.arranged(wanted))
         late, source = time.monotonic() > deadline, ranker.release if ranker else self.spec.previous
         return Decision(list_id, request, ranker, treatment, task, ranking, late, source)
 
@@ -129,6 +120,18 @@ class Deployment:
 
 def _every_candidate(surface: str | None) -> int:
     return MAX_SLOTS
+
+
+def _searched(
+    ranker: Ranker, task: RankingTask, treatment: Treatment, list_id: str, deadline: float
+) -> Ranking | None:
+    """The release's own list, unless the treatment orders by a rule or the rules take too long."""
+    with suppress(OutOfTime):
+        if treatment.traffic == "explore":
+            return ranker.explore(task, _chance(list_id), deadline)
+        if treatment.policy.order == "ranked":
+            return ranker.search(task, deadline)
+    return None
 
 
 def _predicted(ranker: Ranker | None, task: RankingTask, chosen: Array) -> Ranking:

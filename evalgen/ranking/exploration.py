@@ -32,6 +32,6 @@ def explore(
         chances.append(float(odds[taken]))
         return None, np.array([[taken]])
 
-    free, allow = np.ones((1, 1, len(places)), bool), task.rules.allow if task.rules else None
+    free, allow = np.ones((1, 1, len(places)), bool), task.allow()
     [[order]] = decode(fixed(preference[None]), choose, free, np.array([len(best)]), allow)
     return None if EMPTY in order else (order, chances)

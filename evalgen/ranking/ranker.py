@@ -19,6 +19,7 @@ from evalgen.ranking.exploration import explore
 from evalgen.ranking.networks import Networks
 from evalgen.ranking.release import CATALOGUE, ENCODER, GRAPHS, Catalogue, Manifest
 from evalgen.ranking.search import Prepared, Search, propose, select
+from evalgen.ranking.solver import solve
 from evalgen.ranking.task import Ranking, RankingTask
 from evalgen.schema.outcomes import CLICK
 
@@ -94,14 +95,16 @@ class Ranker:
     ) -> tuple[Prepared, Array]:
         """Lists to choose from. The longest of them keep every rule."""
         prepared = self.networks.prepare(encoded, np.array([task.length]))
-        pool = make(prepared, task.rules.allow if task.rules else None)
+        pool = make(prepared, task.allow())
         if task.rules is None or (pool[..., -1] != EMPTY).any():
             return prepared, pool
-        rules, fallbacks = task.rules.fit(prepared.relevance[0])
+        rules, lists = solve(task.rules, prepared.relevance[0])
+        rules.stop_if_late()
         if rules is not task.rules:
             prepared = self.networks.prepare(encoded, np.array([rules.length]))
-            pool = make(prepared, rules.allow)
-        return prepared, np.concatenate([pool, fallbacks], axis=1)
+            pool = make(prepared, rules.for_search())
+        padded = [each + [EMPTY] * (rules.length - len(each)) for each in lists]
+        return prepared, np.concatenate([pool, np.array([padded])], axis=1)
 
 
 def _best(

@@ -1,28 +1,29 @@
-"""Pins, caps and gaps over candidate indices: a mask for each slot, and lists that keep them."""
+"""Pins, caps and gaps over candidate indices: which candidates may fill a slot of a list."""
 
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from copy import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from evalgen.features.arrays import Array
-from evalgen.ranking.decoding import EMPTY, Choice, decode, fixed, greedy
+from evalgen.ranking.decoding import EMPTY, Allow
 
-FALLBACKS = 6
-"""How many lists are made without a model, when the proposed ones came out short."""
 EVERYWHERE = 2**31
+
+Bits = int
+"""A set of candidates, with a bit for each. It keeps thousands of them with many tags cheap."""
 
 
 class OutOfTime(Exception):
     """A search under rules ran past their deadline."""
 
 
+@dataclass(frozen=True)
 class Spacing:
     """At most `limit` items within `reach` slots of each other may share a value.
 
@@ -30,52 +31,55 @@ class Spacing:
     each of an item's tags counts as a value.
     """
 
-    def __init__(self, name: str, values: Sequence[Any], limit: int, reach: int) -> None:
-        self.name, self.limit, self.reach = name, limit, reach
+    name: str
+    limit: int
+    reach: int
+    codes: list[list[int]]
+    """Each candidate's values, numbered from 1, less those too rare to break the rule."""
+
+    @classmethod
+    def of(cls, name: str, limit: int, reach: int, values: Sequence[Any]) -> Self:
         owned = [{*value} if isinstance(value, list) else {value} - {None} for value in values]
         counts = Counter(value for mine in owned for value in mine)
         crowded = [value for value, count in counts.items() if count > limit]
         code = {value: number for number, value in enumerate(crowded, 1)}
-        rows = [[code[value] for value in mine if value in code] for mine in owned]
-        width = max([1, *map(len, rows)])
-        self.values = len(code) + 1
-        self.codes = np.array([row + [0] * (width - len(row)) for row in [*rows, []]])
-        """[candidates + 1, width]. Zero matches nothing, and the last row stands for `EMPTY`."""
+        return cls(name, limit, reach, [[code[v] for v in mine if v in code] for mine in owned])
 
-    def among(self, kept: Array) -> "Spacing":
-        fewer = copy(self)
-        fewer.codes = self.codes[[*kept, EMPTY]]
-        return fewer
+    @cached_property
+    def padded_codes(self) -> Array:
+        width = max([1, *map(len, self.codes)])
+        return np.array([codes + [0] * (width - len(codes)) for codes in self.codes])
 
-    def alike(self, candidate: int, others: Array) -> Array:
-        """Which of the `others` share a value with the candidate."""
-        mine = np.zeros(self.values, bool)
-        mine[self.codes[candidate]] = True
-        mine[0] = False
-        return np.asarray(mine[self.codes[others]].any(axis=-1))
+    @cached_property
+    def holders(self) -> dict[int, Bits]:
+        """The candidates that have each value."""
+        holders: dict[int, Bits] = {}
+        for candidate, codes in enumerate(self.codes):
+            bit = 1 << candidate
+            for code in codes:
+                holders[code] = holders.get(code, 0) | bit
+        return holders
 
-    def sharing(self, items: Array) -> Array:
-        """For each candidate [lists, candidates], how many of `items` [lists, n] share a value."""
-        offsets = np.arange(0, len(items) * self.values, self.values)[:, None, None]
-        counts = np.bincount((self.codes[items] + offsets).ravel(), None, len(items) * self.values)
-        counts = counts.reshape(len(items), -1)
-        counts[:, 0] = 0
-        shared: Array = counts[:, self.codes[:-1]].max(axis=-1)
-        return shared
+    def used_up(self, candidate: int, placed: Bits) -> Bits:
+        """The holders of those of the candidate's values that are at their limit in `placed`."""
+        barred = 0
+        for code in self.codes[candidate]:
+            if ((holders := self.holders[code]) & placed).bit_count() >= self.limit:
+                barred |= holders
+        return barred
 
-    def allow(self, lists: Array, slot: int) -> Array:
-        return (
-            self.sharing(lists[:, max(slot - self.reach, 0) : slot + self.reach + 1]) < self.limit
-        )
+    def admits(self, slots: dict[int, int]) -> bool:
+        """Whether some candidates keep the rule in the slots given for them."""
 
-    def holds(self, items: Array, slots: Array) -> Array:
-        """Whether `items` [..., n], standing in `slots` [n], keep the rule."""
-        stride = 4 * EVERYWHERE  # Sorts by value, then slot, with values out of each other's reach.
-        keys = self.codes[items] * stride + slots[:, None]
-        keys = np.sort(keys.reshape(*items.shape[:-1], -1))
-        first, last = keys[..., : -self.limit], keys[..., self.limit :]
-        kept: Array = ~((first >= stride) & (last - first <= self.reach)).any(axis=-1)
-        return kept
+        def near(candidate: int) -> Bits:
+            others = slots.keys() - {candidate}
+            return sum(1 << o for o in others if abs(slots[o] - slots[candidate]) <= self.reach)
+
+        return not any(self.used_up(candidate, near(candidate)) for candidate in slots)
+
+
+Draft = tuple[Bits, list[Bits]]
+"""Of an unfinished list: the candidates placed, and by slot those that no rule bars yet."""
 
 
 @dataclass(frozen=True)
@@ -87,88 +91,83 @@ class Rules:
     length: int
     candidates: int
     deadline: float = math.inf
-    """A `time.monotonic()`. Every search asks `allow` at each slot, so that is where it ends."""
+    """A `time.monotonic()`."""
+
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() > self.deadline
+
+    def stop_if_late(self) -> None:
+        if self.is_late:
+            raise OutOfTime
 
     @cached_property
-    def pins(self) -> Array:
-        """The candidate pinned to each slot. A pin past the end takes the last slot that it may."""
-        pins = np.full(self.length, EMPTY)
-        for candidate, slot in self.wanted.items():
-            if slot < self.length:
-                pins[slot] = candidate
-        late = [candidate for candidate, slot in self.wanted.items() if slot >= self.length]
-        for candidate in sorted(late, key=self.wanted.__getitem__, reverse=True):
-            free, taken = np.flatnonzero(pins == EMPTY), np.flatnonzero(pins != EMPTY)
-            for spacing in self.spacings:
-                if spacing.reach < EVERYWHERE:
-                    rivals = taken[spacing.alike(candidate, pins[taken])]
-                    free = free[(abs(free[:, None] - rivals) > spacing.reach).all(axis=1)]
-            pins[free[-1:]] = candidate
-        return pins
+    def pins(self) -> list[int]:
+        """The candidate pinned to each slot."""
+        return self._with_pins[0]
 
     @cached_property
-    def _unpinned(self) -> Array:
-        unpinned = np.ones(self.candidates, bool)
-        unpinned[self.pins[self.pins != EMPTY]] = False
-        return unpinned
+    def pinned(self) -> Draft:
+        """What every list starts from: the pins count before their slots are reached."""
+        return self._with_pins[1]
 
-    def among(self, kept: Array) -> "Rules":
+    @cached_property
+    def _with_pins(self) -> tuple[list[int], Draft]:
+        """A pin past the end takes the last slot that the others leave it."""
+        pins, draft = [EMPTY] * self.length, (0, [(1 << self.candidates) - 1] * self.length)
+        in_turn = sorted(self.wanted.items(), key=lambda pin: (pin[1] >= self.length, -pin[1]))
+        for candidate, wanted in in_turn:
+            _, unbarred = draft
+            for slot in [wanted] if wanted < self.length else reversed(range(self.length)):
+                if pins[slot] == EMPTY and unbarred[slot] >> candidate & 1:
+                    pins[slot], draft = candidate, self.place(draft, candidate, slot)
+                    break
+        return pins, draft
+
+    def allowed(self, drafts: Sequence[Draft], slot: int) -> Array:
+        """Which candidates may fill the slot of each draft: [drafts, candidates]."""
+        if (pinned := self.pins[slot]) != EMPTY:
+            return _as_masks([1 << pinned] * len(drafts), self.candidates)
+        return _as_masks([unbarred[slot] & ~placed for placed, unbarred in drafts], self.candidates)
+
+    def place(self, draft: Draft, candidate: int, slot: int) -> Draft:
+        """The draft with one more item, unless it is there already as a pin."""
+        placed, unbarred = draft
+        if candidate == EMPTY or placed >> candidate & 1:
+            return draft
+        placed, unbarred = placed | 1 << candidate, unbarred.copy()
+        for spacing in self.spacings:
+            if rivals := spacing.used_up(candidate, placed):
+                reach, others = spacing.reach, ~rivals
+                for near in range(max(slot - reach, 0), min(slot + reach + 1, self.length)):
+                    unbarred[near] &= others
+        return placed, unbarred
+
+    def for_search(self) -> Allow:
+        """The rules as `decode` asks for them, one slot after another."""
+        drafts: dict[tuple[int, ...], Draft] = {}
+
+        def allow(order: Array, slot: int) -> Array:
+            nonlocal drafts
+            self.stop_if_late()
+            if not (slot and self.spacings):
+                drafts = {(): self.pinned}
+                return self.allowed([self.pinned], slot)
+            # A beam reorders its lists, so each draft is found by the items that led to it.
+            lists = [*map(tuple, order[0, :, :slot].tolist())]
+            drafts = {each: self.place(drafts[each[:-1]], each[-1], slot - 1) for each in {*lists}}
+            return self.allowed([drafts[each] for each in lists], slot)
+
+        return allow
+
+    def among(self, kept: Array) -> Self:
         """The same rules for the candidates `kept`, which are in order and include the pinned."""
         wanted = {int(kept.searchsorted(pinned)): slot for pinned, slot in self.wanted.items()}
-        spacings = [each.among(kept) for each in self.spacings]
+        spacings = [replace(each, codes=[each.codes[n] for n in kept]) for each in self.spacings]
         return replace(self, spacings=spacings, wanted=wanted, candidates=len(kept))
 
-    def allow(self, order: Array, slot: int) -> Array:
-        """Which candidates may fill `slot` of the lists `order` [1, lists, slots]."""
-        if time.monotonic() > self.deadline:
-            raise OutOfTime
-        if (pinned := self.pins[slot]) != EMPTY:
-            only: Array = np.arange(self.candidates) == pinned
-            return only
-        # The pins to come count as if they stood there already.
-        known, allowed = np.maximum(order[0], self.pins), self._unpinned
-        for spacing in self.spacings:
-            allowed = allowed & spacing.allow(known, slot)
-        return allowed
 
-    def fit(self, preference: Array) -> tuple["Rules", Array]:
-        """Long lists [1, lists, slots] that keep the rules, the nearest to `preference` first."""
-        return self.settle(lambda rules: rules._fill(preference))
-
-    def settle(self, fill: Callable[["Rules"], Array]) -> tuple["Rules", Array]:
-        """The longest of the lists that `fill` makes under the rules.
-
-        If no list gets as far as the last pin, the rules that come back are for a shorter list.
-        """
-        rules = self
-        while True:
-            lists = fill(rules)
-            lengths = (lists[0] != EMPTY).sum(axis=-1)
-            stranded = int((rules.pins[lengths.max() :] != EMPTY).sum())
-            if not stranded:
-                return rules, lists[:, lengths == lengths.max()]
-            cut = 1 if time.monotonic() < self.deadline else 1 + rules.length // 8
-            rules = replace(self, length=min(int(lengths.max()) + stranded, rules.length - cut))
-
-    def _fill(self, preference: Array) -> Array:
-        """Each list follows the preference for a while, and then does what keeps it going.
-
-        Under a gap that is to place the commonest value left, before the spacers run out. Under
-        a cap it is to take the item that shuts out the fewest others.
-        """
-        turns = np.linspace(self.length, 0, FALLBACKS)[:, None]
-        left = np.tile(np.arange(self.candidates), (FALLBACKS, 1))
-
-        def choose(scores: Array, slot: int) -> Choice:
-            urgency = np.zeros(left.shape)
-            for spacing in self.spacings:
-                weight = 1 if spacing.reach < EVERYWHERE else -1 / self.candidates
-                urgency += weight * spacing.sharing(left)
-            urgency = np.where(scores > -np.inf, urgency * (slot >= turns), -np.inf)
-            pressing = urgency == urgency.max(axis=-1, keepdims=True)
-            _, taken = greedy(np.where(pressing, scores, -np.inf), slot)
-            left[np.arange(FALLBACKS), taken[0]] = EMPTY
-            return None, taken
-
-        free = np.ones((1, *left.shape), bool)
-        return decode(fixed(preference[None]), choose, free, np.array([self.length]), self.allow)
+def _as_masks(sets: list[Bits], candidates: int) -> Array:
+    size = candidates // 8 + 1
+    packed = np.frombuffer(b"".join([each.to_bytes(size, "little") for each in sets]), np.uint8)
+    return np.unpackbits(packed.reshape(-1, size), 1, candidates, "little").view(bool)

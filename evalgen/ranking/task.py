@@ -8,9 +8,11 @@ import numpy as np
 
 from evalgen.features.arrays import Array, Encoded
 from evalgen.features.encoder import Encoder
+from evalgen.ranking.decoding import Allow
 from evalgen.ranking.release import Catalogue
 from evalgen.ranking.request import Body, RequestError
 from evalgen.ranking.rules import EVERYWHERE, Rules, Spacing
+from evalgen.ranking.solver import solve
 from evalgen.schema.columns import MAX_SLOTS
 from evalgen.settings.serving import DefaultRules, SpacingRules
 
@@ -67,22 +69,27 @@ class RankingTask(NamedTuple):
         """The most preferred items first, as far as the rules let them be."""
         if self.rules is None:
             return np.argsort(-preference, kind="stable")[: self.length]
-        first: Array = self.rules.fit(preference)[1][0, 0]
-        return first[first >= 0]
+        _, [nearest, *_] = solve(self.rules, preference)
+        return np.array(nearest, int)
 
-    def incoming(self) -> Array:
-        """The list that the caller's own order gives within the rules."""
-        return self.arranged(-np.arange(len(self.eligible)))
+    def allow(self) -> Allow | None:
+        return self.rules.for_search() if self.rules else None
 
     def shortlist(self, preference: Array, size: int, incoming: bool) -> Array:
         """The `size` most preferred items, and enough others to have a choice within the rules."""
         kept = np.zeros(len(preference), bool)
+
+        def keep_a_list(wanted: Array) -> None:
+            if self.rules:
+                self.rules.stop_if_late()
+            kept[self.arranged(wanted)] = True
+
         if incoming:
-            kept[self.incoming()] = True
+            keep_a_list(-np.arange(len(preference)))
         if self.rules:
             kept[[*self.rules.wanted]] = True
             for _ in range(2 if self.rules.spacings else 0):
-                kept[self.arranged(preference - kept * np.ptp(preference))] = True
+                keep_a_list(preference - kept * np.ptp(preference))
         kept[np.argsort(-preference, kind="stable")[:size]] = True
         return np.flatnonzero(kept)
 
@@ -98,11 +105,11 @@ class RankingTask(NamedTuple):
             return self
         rules = self.rules or Rules([], {}, self.length, len(self.eligible))
         spacings = _spacings(self.items, more.max_per, more.min_gap)
-        kept = [*rules.spacings, *(each for each in spacings if _suits(each, rules.wanted))]
+        kept = [*rules.spacings, *(each for each in spacings if each.admits(rules.wanted))]
         return self._replace(rules=replace(rules, spacings=kept))
 
     def until(self, deadline: float) -> "RankingTask":
-        """With rules that raise `OutOfTime` in a search that runs past the deadline."""
+        """With rules that end a search, and hurry the solver, past the deadline."""
         return self._replace(rules=replace(self.rules, deadline=deadline)) if self.rules else self
 
 
@@ -132,7 +139,7 @@ def task_to_rank(
     caps, gaps = (getattr(defaults, kind) | own.get(kind, {}) for kind in ("max_per", "min_gap"))
     spacings = _spacings(items, caps, gaps)
     for spacing in spacings:
-        if not _suits(spacing, wanted):
+        if not spacing.admits(wanted):
             raise RequestError(f"rules.pin: the pinned items break rules.{spacing.name}")
     task = task._replace(stated_rules={"pin": pins, "max_per": caps, "min_gap": gaps})
     if not (wanted or spacings):
@@ -194,11 +201,7 @@ def _spacings(items: list[Body], caps: Mapping[str, Any], gaps: Mapping[str, Any
     bounds = [("max_per", name, cap, EVERYWHERE) for name, cap in caps.items() if cap]
     bounds += [("min_gap", name, 1, min(gap, EVERYWHERE - 1)) for name, gap in gaps.items() if gap]
     spacings = (
-        Spacing(f"{kind}.{name}", [item.get(name) for item in items], limit, reach)
+        Spacing.of(f"{kind}.{name}", limit, reach, [item.get(name) for item in items])
         for kind, name, limit, reach in bounds
     )
-    return [spacing for spacing in spacings if spacing.values > 1]
-
-
-def _suits(spacing: Spacing, wanted: dict[int, int]) -> bool:
-    return not wanted or bool(spacing.holds(np.array([*wanted]), np.array([*wanted.values()])))
+    return [spacing for spacing in spacings if any(spacing.codes)]

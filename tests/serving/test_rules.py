@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 from itertools import combinations, permutations
 
 import numpy as np
@@ -7,10 +8,10 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import evalgen
-from evalgen.ranking.decoding import EMPTY, decode, fixed, greedy
-from evalgen.ranking.first_fit import first_fit
+from evalgen.ranking.decoding import EMPTY, beam, decode, fixed, greedy
 from evalgen.ranking.request import RequestError
-from evalgen.ranking.rules import Spacing
+from evalgen.ranking.rules import Rules
+from evalgen.ranking.solver import solve
 from evalgen.ranking.task import task_to_rank
 from evalgen.ranking.traffic import EXPLORING, HELD_OUT, RANKED, Treatment
 from evalgen.settings.serving import Arm
@@ -166,22 +167,46 @@ def test_a_late_list_is_the_greedy_one_that_the_masks_give(deployment, body):
     task = task_to_rank(deployment.parser.request(body), deployment.catalogue, 10)
     assume(task.rules)
     preference = np.random.default_rng(task.length).random(len(task.eligible))
-    free = np.ones((1, 1, len(preference)), bool)
-    _, masked = task.rules.settle(
-        lambda rules: decode(
-            fixed(preference[None]), greedy, free, np.array([rules.length]), rules.allow
-        )
-    )
-    assert first_fit(task.rules, preference).tolist() == masked[masked != EMPTY].tolist()
+    rules, [late] = solve(task.until(0).rules, preference)
+    free, lengths = np.ones((1, 1, len(preference)), bool), np.array([rules.length])
+    allow = replace(rules, deadline=np.inf).for_search()
+    masked = decode(fixed(preference[None]), greedy, free, lengths, allow)
+    assert late == masked[masked != EMPTY].tolist()
+
+
+@seeded
+@given(body=REQUEST.filter(lambda body: not contradictory(body)), seed=st.integers(0, 9))
+def test_the_masks_allow_just_what_keeps_the_rules_however_a_beam_reorders(deployment, body, seed):
+    task = task_to_rank(deployment.parser.request(body), deployment.catalogue, 10)
+    assume(task.rules)
+    items, pins, masks = task.items, task.rules.pins, task.rules.for_search()
+
+    def fits(start, slot, candidate):
+        placed = {n: item for n, item in enumerate([*start, *pins[slot:]]) if item != EMPTY}
+        if slot in placed:
+            return placed[slot] == candidate
+        return spaced({n: items[i] for n, i in (placed | {slot: candidate}).items()}, body["rules"])
+
+    def allow(order, slot):
+        allowed = np.broadcast_to(masks(order, slot), free.shape[1:])
+        for start, mask in zip(order[0, :, :slot].tolist(), allowed, strict=True):
+            for candidate in set(range(len(items))) - set(start) if EMPTY not in start else ():
+                is_for_later = candidate in pins[slot + 1 :]
+                assert mask[candidate] == (fits(start, slot, candidate) and not is_for_later)
+        return allowed
+
+    free, scores = np.ones((1, 4, len(items)), bool), np.random.default_rng(seed).random(len(items))
+    decode(fixed(scores[None]), beam("clicks"), free, np.array([task.length]), allow)
 
 
 @pytest.mark.parametrize("treatment", [RANKED, EXPLORING, HELD_OUT])
-def test_past_the_deadline_no_search_computes_another_mask(deployment, treatment, monkeypatch):
-    monkeypatch.delattr(Spacing, "sharing")
-    candidates = [{"item_id": key, "category": c} for key, c in zip("abcd", "xxyy", strict=True)]
+def test_past_the_deadline_one_list_is_made_and_no_other_tried(deployment, treatment, monkeypatch):
+    placed, place = [], Rules.place
+    monkeypatch.setattr(Rules, "place", lambda *given: placed.append(given[2]) or place(*given))
+    candidates = [{"item_id": key, "category": c} for key, c in zip("abcde", "xxyyy", strict=True)]
     body = {"candidates": candidates, "rules": {"min_gap": {"category": 1}}}
     late = deployment.answer(deployment.parser.request(body), treatment, "id", deadline=0)
-    assert (late.late, "".join(late.ranking.item_ids)) == (True, "acbd")
+    assert (late.late, "".join(late.ranking.item_ids), placed) == (True, "acbd", [0, 2, 1, 3])
 
 
 @pytest.mark.parametrize("way", ["sampling", "exploring"])
