@@ -3,8 +3,8 @@
 import hashlib
 import logging
 import tempfile
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -75,8 +75,7 @@ def _bento_name(name: str) -> str:
 
 def _build(tag: bentoml.Tag, files: dict[Path, bytes], packages: list[str]) -> bentoml.Bento:
     """BentoML packs its whole build folder, so that folder holds only what was chosen."""
-    logging.getLogger("bentoml._internal.bento.bento").setLevel(logging.ERROR)  # "File is large"
-    with tempfile.TemporaryDirectory() as stage:
+    with tempfile.TemporaryDirectory() as stage, _without_warnings():
         for path, content in files.items():
             (stage / path).parent.mkdir(parents=True, exist_ok=True)
             (stage / path).write_bytes(content)
@@ -87,3 +86,15 @@ def _build(tag: bentoml.Tag, files: dict[Path, bytes], packages: list[str]) -> b
             build_ctx=stage,
             python={"packages": packages, "lock_packages": False},
         )
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """BentoML warns of every file over 10 MiB, and a release's networks may well be."""
+    logger = logging.getLogger("bentoml")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

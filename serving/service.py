@@ -3,13 +3,14 @@
 import asyncio
 import os
 import sys
-from typing import Any
 
 import bentoml
 
 from evalgen.errors import EvalgenError
-from serving.api import Api
+from serving.bentoml_internals import FrontedService, stop_usage_tracking
 from serving.source import PACKED, Source, packed_source
+
+stop_usage_tracking()
 
 
 def open_source() -> Source:
@@ -18,12 +19,6 @@ def open_source() -> Source:
     from serving.following import FollowedProject  # A bento has no code for projects.
 
     return FollowedProject()
-
-
-class FrontedService(bentoml.Service[Any]):  # type: ignore[misc]
-    def to_asgi(self, is_main: bool = True) -> Any:
-        bento: Any = super().to_asgi(is_main)
-        return Api(bento, lambda: bentoml.get_current_service().source)
 
 
 @bentoml.service(
