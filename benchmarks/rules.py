@@ -14,6 +14,7 @@ import numpy as np
 import typer
 
 from benchmarks.peers import Trees
+from evalgen.datasets.splits import train_and_tune
 from evalgen.features.arrays import Array
 from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
@@ -22,7 +23,6 @@ from evalgen.settings.training import TrainingSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs
 from evalgen.simulation.truth import fresh_requests
 from evalgen.simulation.world import Requests
-from evalgen.training.frames import train_and_tune
 from harness.releasing import release
 
 CAP = {"max_per": {"category": 2}}

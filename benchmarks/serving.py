@@ -20,12 +20,12 @@ from pydantic_core import to_json
 import evalgen
 from benchmarks.peers import Trees
 from benchmarks.plain import PaperMethod, TreesWithDPP
+from evalgen.datasets.splits import train_and_tune
 from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
 from evalgen.ranking.traffic import RANKED
 from evalgen.settings.training import TrainingSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs
-from evalgen.training.frames import train_and_tune
 from harness.releasing import release
 from harness.servers import BENTOML, EVALGEN, Server, apply_load, serving, write_project
 from serving import metrics

@@ -12,6 +12,7 @@ import typer
 
 from benchmarks.peers import Trees
 from benchmarks.quality import TESTED_SHARE
+from evalgen.datasets.splits import train_and_tune
 from evalgen.features.arrays import Array
 from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
@@ -19,7 +20,6 @@ from evalgen.settings.training import TrainingSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs
 from evalgen.simulation.truth import fresh_requests, served_orders
 from evalgen.simulation.world import BARGAIN
-from evalgen.training.frames import train_and_tune
 from harness.releasing import release
 
 PAGES = {

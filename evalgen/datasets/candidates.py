@@ -5,7 +5,7 @@ The service's unshown candidates stay in the stored copies until here, as few ar
 
 from collections.abc import Mapping
 
-from evalgen.datasets.splits import draw
+from evalgen.datasets.splits import uniform_hash
 from evalgen.features.kinds import KINDS
 from evalgen.logs import sql
 from evalgen.logs.parsing.events import events_of, served_candidates
@@ -20,7 +20,7 @@ def sample_candidates(warehouse: Warehouse, lists: str, most_lists: int, most_ro
     It has the columns of `impressions`, and `_entry` to order the rows without a position.
     """
     db, schema = warehouse.db, warehouse.schema
-    latest = f"ORDER BY _time DESC NULLS LAST, {draw('list_id')}, list_id"
+    latest = f"ORDER BY _time DESC NULLS LAST, {uniform_hash('list_id')}, list_id"
     db.execute(f"""
         CREATE OR REPLACE TEMP TABLE sampled AS SELECT list_id FROM (
             SELECT list_id, r.timestamp AS _time,

@@ -12,7 +12,7 @@ from duckdb import DuckDBPyRelation
 
 from evalgen.datasets.candidates import fixed_lengths, sample_candidates
 from evalgen.datasets.folds import NO_FOLD, assign_folds
-from evalgen.datasets.splits import assign_splits, draw, first_day
+from evalgen.datasets.splits import SHUFFLED, assign_splits, first_day
 from evalgen.features.kinds import KINDS
 from evalgen.logs.sql import Database
 from evalgen.logs.warehouse import Warehouse
@@ -50,7 +50,7 @@ class Dataset:
 
         def fill(folder: Path) -> None:
             assign_splits(db, health, training.window_days)
-            split = _split(db, groups, members)
+            split = _describe_split(db, groups, members)
             for subset in SUBSETS:
                 chosen = f"(FROM splits WHERE subset = '{subset}')"
                 write_shards(db, chosen, features, split.folds, folder / subset)
@@ -120,7 +120,7 @@ def _write_candidates(
 
 def _shuffled(db: Database, lists: str, features: Features) -> str:
     return f"""(
-        SELECT list_id, {draw("'order ' || list_id")} AS _order,
+        SELECT list_id, {SHUFFLED} AS _order,
             ((sum(length) OVER (ORDER BY _order, list_id) - length)
                 // {_shard_rows(db, features)})::INT AS _shard
         FROM {lists})"""
@@ -175,7 +175,7 @@ def _shard_rows(db: Database, features: Features) -> int:
     return int(min(SHARD_ROWS, SHARD_VALUES // values))
 
 
-def _split(db: Database, groups: Mapping[str, str], members: int) -> Split:
+def _describe_split(db: Database, groups: Mapping[str, str], members: int) -> Split:
     sizes = db.sql(
         """SELECT subset, count(*) AS lists, sum(length)::BIGINT AS "rows",
         sum(clicks)::BIGINT AS clicks, min("timestamp") AS "first", max("timestamp") AS "last"

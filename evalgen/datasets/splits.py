@@ -3,6 +3,9 @@
 import math
 from datetime import date, timedelta
 
+import polars as pl
+
+from evalgen.logs import sql
 from evalgen.logs.sql import Database
 from evalgen.schema.evidence import Health
 
@@ -11,9 +14,13 @@ MAX_HELD_OUT = 20_000
 ENOUGH_HELD_OUT = 1_000
 
 
-def draw(text: str) -> str:
+def uniform_hash(text: str) -> str:
     """SQL for a number in [0, 1) that depends only on `text`, in every version of DuckDB."""
     return f"(md5_number_lower({text}) / 2 ** 64)"
+
+
+SHUFFLED = uniform_hash("'order ' || list_id")
+"""SQL for the key by which lists are put in their fixed, shuffled order."""
 
 
 def healthy_lists(health: Health) -> str:
@@ -43,7 +50,8 @@ def assign_splits(db: Database, health: Health, window_days: int) -> None:
     db.execute(
         f"""
         CREATE OR REPLACE TEMP VIEW in_window AS
-        SELECT *, {draw("coalesce(user_id, list_id)")} AS by_user FROM {healthy_lists(health)}
+        SELECT *, if("timestamp" IS NULL, coalesce(user_id, list_id), list_id) AS unit
+        FROM {healthy_lists(health)}
         WHERE "timestamp" IS NULL OR "timestamp" >= DATE '{first_day(health, window_days)}'
         """
     )
@@ -62,14 +70,30 @@ def assign_splits(db: Database, health: Health, window_days: int) -> None:
                 SELECT list_id FROM in_window WHERE "timestamp" IS NOT NULL
                 ORDER BY "timestamp" DESC, list_id LIMIT {latest}
             ) THEN 'gate'
-            WHEN "timestamp" IS NULL AND by_user >= 1 - {_share(undated)} THEN 'gate'
-            WHEN if("timestamp" IS NULL, by_user, {draw("list_id")}) < {_share(dated + undated)}
-                THEN 'tune'
+            WHEN "timestamp" IS NULL AND {uniform_hash("unit")} >= 1 - {_held_out_share(undated)}
+                THEN 'gate'
+            WHEN {_in_tune("unit", dated + undated)} THEN 'tune'
             ELSE 'train' END AS subset
         FROM in_window
         """
     )
 
 
-def _share(lists: int) -> float:
+def train_and_tune(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Rows in memory, split by list and shuffled as a project's are. None go to the gate."""
+    lists = rows.select("list_id").unique()
+    in_tune = _in_tune("list_id", len(lists))
+    with sql.connect() as db:
+        db.register("lists", lists)
+        split = db.sql(f"SELECT list_id, {in_tune} AS _tune, {SHUFFLED} AS _order FROM lists").pl()
+    shuffled = rows.join(split, "list_id").sort("_order", "list_id", "position").drop("_order")
+    return shuffled.filter(_tune=False).drop("_tune"), shuffled.filter(_tune=True).drop("_tune")
+
+
+def _in_tune(unit: str, lists: int) -> str:
+    """SQL for whether a list is in `tune`, when there are so many `lists` in all."""
+    return f"{uniform_hash(unit)} < {_held_out_share(lists)}"
+
+
+def _held_out_share(lists: int) -> float:
     return min(HELD_OUT, MAX_HELD_OUT / max(lists, 1))

@@ -12,7 +12,7 @@ import polars as pl
 from evalgen.datasets.folds import NO_FOLD, blind_member, rerun_groups
 from evalgen.datasets.selection import CLICKED_ONLY
 from evalgen.datasets.shards import shards_in, write_shards
-from evalgen.datasets.splits import draw, first_day, healthy_lists
+from evalgen.datasets.splits import first_day, healthy_lists, uniform_hash
 from evalgen.evaluation.ab import analyse
 from evalgen.evaluation.arms import summarise, with_guardrails
 from evalgen.evaluation.coverage import coverage
@@ -178,7 +178,7 @@ def _sampled_assignments(db: Database) -> pl.DataFrame:
         )
         FROM assigned WHERE user_id IN (
             SELECT user_id FROM assigned QUALIFY row_number()
-                OVER (PARTITION BY experiment ORDER BY {draw("user_id")}) <= {SAMPLED_USERS}
+                OVER (PARTITION BY experiment ORDER BY {uniform_hash("user_id")}) <= {SAMPLED_USERS}
         )
         """
     ).pl()

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 import polars as pl
 
+from evalgen.datasets.splits import train_and_tune
 from evalgen.logs.files import read_rows
 from evalgen.models.evaluator import Evaluator
 from evalgen.settings import Settings
@@ -28,13 +29,6 @@ def train_on_frame(frame: pl.DataFrame | pd.DataFrame, settings: Settings) -> Ev
         return train_evaluator(
             train, tune, settings.features, settings.training, settings.gate.control
         )
-
-
-def train_and_tune(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Whole lists in a shuffled order, with one in twenty set aside."""
-    shuffled = rows.sort(pl.col("list_id").hash(), "position")
-    aside = pl.col("list_id").hash(1) % 20 == 0
-    return shuffled.filter(~aside), shuffled.filter(aside)
 
 
 @contextmanager

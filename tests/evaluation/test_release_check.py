@@ -7,13 +7,13 @@ import polars as pl
 import pytest
 
 from evalgen.datasets.requests import with_other_items
+from evalgen.datasets.splits import train_and_tune
 from evalgen.evaluation.release_check import check_release, stored_judge
 from evalgen.schema.columns import Features
 from evalgen.settings import Settings
 from evalgen.simulation import POPULATIONS, UPSTREAMS, World, simulate_logs
 from evalgen.simulation.policies import logging_policy
 from evalgen.simulation.truth import fresh_requests
-from evalgen.training.frames import train_and_tune
 from harness.served import with_unshown
 
 WORLD = World(POPULATIONS["position_only"], items=300, upstream=UPSTREAMS["strong"])
