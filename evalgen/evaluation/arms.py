@@ -1,13 +1,19 @@
-"""Arms and their differences. The user is the unit, and an anonymous list is a user."""
+"""Arms and their differences, by tea-tasting's delta method.
+
+The user is the unit, and an anonymous list is a user.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from evalgen.datasets.selection import only_clicked
+from evalgen.features.arrays import Array
 from evalgen.logs import sql
 from evalgen.logs.sql import Database
 from evalgen.schema.evidence import Gain
@@ -79,6 +85,36 @@ def compare(
             )
             for i, name in enumerate(guardrails)
         },
+    )
+
+
+def paired_gain(units: Array) -> Gain:
+    """The gain in clicks per list where a unit may be on both sides, which `compare` rules out.
+
+    Each row is a unit: its clicks and lists in the control, then in the treatment.
+    """
+    control, treatment = ("control_clicks", "control_lists"), ("clicks", "lists")
+    totals = _aggregates([*control, *treatment], units.mean(axis=0), np.cov(units.T, bias=True))
+    covariance = totals.ratio_cov(*control, *treatment)
+    means = [totals.mean(clicks) / totals.mean(lists) for clicks, lists in (control, treatment)]
+    per_list = _aggregates(
+        ["control", "treatment"],
+        means,
+        [[totals.ratio_var(*control), covariance], [covariance, totals.ratio_var(*treatment)]],
+    )
+    variance = max(0, per_list.ratio_var("treatment", "control")) / len(units)
+    value, margin = means[1] / means[0] - 1, 1.96 * math.sqrt(variance)
+    return Gain(value=value, low=value - margin, high=value + margin)
+
+
+def _aggregates(columns: list[str], means: ArrayLike, covariances: ArrayLike) -> "Aggregates":
+    from tea_tasting.aggr import Aggregates
+
+    matrix, pairs = np.asarray(covariances), combinations(enumerate(columns), 2)
+    return Aggregates(
+        mean_=dict(zip(columns, np.asarray(means).tolist(), strict=True)),
+        var_=dict(zip(columns, matrix.diagonal().tolist(), strict=True)),
+        cov_={(left, right): float(matrix[i, j]) for (i, left), (j, right) in pairs},
     )
 
 

@@ -8,6 +8,8 @@ from typing import Protocol, Self
 import numpy as np
 import polars as pl
 
+from evalgen.datasets.positions import overall_rate, position_rates
+from evalgen.evaluation.arms import paired_gain
 from evalgen.features.surfaces import MOST_SURFACES
 from evalgen.schema.evidence import Check, Gain, Measures, PositionRate, SurfaceMeasures
 
@@ -39,9 +41,9 @@ class PositionBaseline:
             .agg(pl.col("click").cast(pl.Int64).sum(), pl.len().cast(pl.Int64))
             .collect(engine="streaming")
         )
-        overall = (int(counts["click"].sum()) + 1) / (int(counts["len"].sum()) + 2)
-        rate = (pl.col("click") + 5 * overall) / (pl.col("len") + 5)
-        return cls(counts.select("surface", "position", rate=rate), overall)
+        totals = counts["click"].to_numpy(), counts["len"].to_numpy()
+        rates = counts.select("surface", "position", rate=position_rates(*totals))
+        return cls(rates, overall_rate(*totals))
 
     def predict(self, rows: pl.DataFrame, member: int | None = None) -> np.ndarray:
         slots = rows.select("position", _surface(rows.schema))
@@ -164,17 +166,13 @@ def gain_per_list(baseline: pl.DataFrame, proposal: pl.DataFrame) -> Gain:
 
 
 def gain_of_totals(baseline: pl.DataFrame, proposal: pl.DataFrame) -> Gain:
-    """By the delta method, from each unit's `predicted` clicks and `lists`.
+    """From each unit's `predicted` clicks and `lists`.
 
     A unit on both sides is paired with itself, so that what the sides share cancels out.
     """
-    means, influences = [], []
-    for sign, units in ((-1, baseline), (1, proposal)):
-        total = float(units["predicted"].sum())
-        means.append(total / float(units["lists"].sum()))
-        excess = pl.col("predicted") - means[-1] * pl.col("lists")
-        influences.append(units.select("unit", influence=sign * excess / total))
-    by_unit = pl.concat(influences).group_by("unit").sum()["influence"].to_numpy()
-    ratio = means[1] / means[0]
-    margin = 1.96 * ratio * float(np.linalg.norm(by_unit))
-    return Gain(value=ratio - 1, low=ratio - 1 - margin, high=ratio - 1 + margin)
+    before, after = (
+        side.group_by("unit", maintain_order=True).agg(pl.sum("predicted", "lists"))
+        for side in (baseline, proposal)
+    )
+    units = before.join(after, "unit", "full", coalesce=True, maintain_order="left_right")
+    return paired_gain(units.drop("unit").fill_null(0).to_numpy())

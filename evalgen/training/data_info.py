@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from evalgen.datasets.catalogue import is_property
+from evalgen.datasets.positions import position_rates
 from evalgen.datasets.rows import labels_of, list_lengths
 from evalgen.datasets.slots import laid_out, locate, treated
 from evalgen.errors import EvalgenError
@@ -20,7 +21,7 @@ from evalgen.settings.gate import CONTROL
 from evalgen.training.features import fit_features
 from evalgen.training.places import agreement, place_priors
 from evalgen.training.scrolling import ends_where_users_stop
-from evalgen.training.surfaces import by_surface, click_rates, fit_surfaces, reach
+from evalgen.training.surfaces import by_surface, fit_surfaces, reach
 
 SAMPLE_ROWS = 1_000_000
 """Shards hold lists in random order, so the first rows are a fair sample of bounded size."""
@@ -73,7 +74,7 @@ def fit_data_info(
         rows=total,
         outcomes=outcomes,
         outcome_rates=labels_of(sample, outcomes).mean(axis=0).tolist(),
-        click_rates=click_rates(slots, rows["click"].to_numpy()).tolist(),
+        click_rates=position_rates(np.bincount(slots, rows["click"]), np.bincount(slots)).tolist(),
         usual_length=usual,
         even_lengths=bool(np.abs(list_lengths(head) - usual).mean() < usual / 10),
         scores=list(islice(scores, MOST_SCORES)),

@@ -41,11 +41,6 @@ def fit_surfaces(parts: list[pl.DataFrame], scrolled_only: bool) -> list[Surface
     return surfaces
 
 
-def click_rates(slots: Array, clicks: Array) -> Array:
-    rates: Array = (np.bincount(slots, clicks) + 5 * clicks.mean()) / (np.bincount(slots) + 5)
-    return rates
-
-
 def reach(slots: Array, surfaces: list[Surface]) -> Array:
     """The share of each surface's users who get to each slot. They also pass its gaps."""
     shown = np.split(np.bincount(slots), [surface.first_slot for surface in surfaces[1:]])

@@ -86,3 +86,20 @@ def test_the_same_users_on_both_sides_narrow_a_gains_interval():
     per_list = TRUTH.reshape(-1, 5).sum(axis=1)
     assert apart.error == pytest.approx(1.1 * per_list.std() / per_list.mean() / math.sqrt(2000))
     assert paired.error < 1e-9
+
+
+def test_a_gains_interval_agrees_with_a_bootstrap_when_some_units_are_on_both_sides():
+    rng = np.random.default_rng(1)
+    taste = rng.gamma(2, 1, (900, 1))
+    lists = rng.integers(1, 6, (900, 2))
+    lists[:200, 0] = lists[-200:, 1] = 0
+    clicks = lists * taste * [1, 1.2] * rng.uniform(0.8, 1.2, (900, 2))
+    sides = (
+        pl.DataFrame({"unit": range(900), "predicted": clicks[:, n], "lists": lists[:, n]})
+        for n in (0, 1)
+    )
+    gain = offline.gain_of_totals(*(side.filter(pl.col("lists") > 0) for side in sides))
+    samples = rng.integers(900, size=(2000, 900))
+    before, after = (clicks[samples].sum(axis=1) / lists[samples].sum(axis=1)).T
+    assert gain.value == pytest.approx((after / before).mean() - 1, abs=0.005)
+    assert gain.error == pytest.approx((after / before).std(), rel=0.05)
