@@ -58,7 +58,9 @@ def assign_folds(
     return {test: fold_of.get(groups.get(test, test), NO_FOLD) for test in sorted(lists)}
 
 
-def blind_member(test: str, folds: Mapping[str, int], groups: Mapping[str, str]) -> int | None:
+def out_of_fold_member(
+    test: str, folds: Mapping[str, int], groups: Mapping[str, str]
+) -> int | None:
     """The member that saw neither `test` nor a rerun: None if all qualify, NO_FOLD if none does.
 
     `folds` is what the model was trained with; `groups` may know of tests that came later.

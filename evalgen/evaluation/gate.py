@@ -27,19 +27,19 @@ Z = 1.645
 
 
 @dataclass(frozen=True)
-class Fit:
+class Regression:
     """The line through observed against predicted gains. The arms of a test share one vote."""
 
     tests: int
     correlation: float
     slope: float
     slope_error: float
-    spread: float
-    """The variance of the observed gains."""
-    noise: float
-    """The part of `spread` that chance alone would give."""
-    miss: float
-    """The mean squared difference between observed and predicted gains."""
+    variance: float
+    """Of the observed gains."""
+    noise_variance: float
+    """The part of `variance` that chance alone would give."""
+    mean_squared_error: float
+    """Between observed and predicted gains."""
 
     @classmethod
     def of(cls, points: Sequence[Point]) -> Self:
@@ -54,15 +54,24 @@ class Fit:
             correlation=r,
             slope=0.0 if flat else cov / var_x,
             slope_error=0.0 if flat else math.sqrt((1 - r**2) * var_y / var_x / (len(arms) - 2)),
-            spread=var_y,
-            noise=float(np.average(error**2, weights=weights)),
-            miss=float(np.average((y - x) ** 2, weights=weights)),
+            variance=var_y,
+            noise_variance=float(np.average(error**2, weights=weights)),
+            mean_squared_error=float(np.average((y - x) ** 2, weights=weights)),
         )
+
+    @property
+    def true_variance(self) -> float:
+        return self.variance - self.noise_variance
+
+    @property
+    def model_error(self) -> float:
+        """The root of the mean squared error that chance does not explain."""
+        return math.sqrt(max(0, self.mean_squared_error - self.noise_variance))
 
     @property
     def signal(self) -> float:
         """The correlation that the true gains would have with the observed ones."""
-        return math.sqrt(1 - self.noise / self.spread) if self.spread > self.noise else 0.0
+        return math.sqrt(self.true_variance / self.variance) if self.true_variance > 0 else 0.0
 
     def bound(self, z: float) -> float:
         """Fisher's bound on the correlation, `z` standard errors away."""
@@ -75,16 +84,16 @@ class Fit:
 class Agreement:
     """The fit with and without the most extreme test, so that no single test decides."""
 
-    whole: Fit
-    trimmed: Fit
+    whole: Regression
+    trimmed: Regression
 
     @classmethod
     def of(cls, points: Sequence[Point]) -> Self:
-        whole = Fit.of(points)
+        whole = Regression.of(points)
         middle = float(np.median([point.observed for point in points]))
         extreme = max(points, key=lambda point: abs(point.observed - middle)).experiment
         rest = [point for point in points if point.experiment != extreme]
-        return cls(whole, Fit.of(rest) if whole.tests > 3 else whole)
+        return cls(whole, Regression.of(rest) if whole.tests > 3 else whole)
 
     @property
     def signal(self) -> float:
@@ -96,7 +105,7 @@ class Agreement:
         return self.whole.signal >= STRONG_SIGNAL and self.trimmed.signal >= MIN_SIGNAL
 
     @property
-    def bar(self) -> float:
+    def threshold(self) -> float:
         """At least the correlation that a model could reach by knowing who fell into which arm."""
         return max(MIN_CORRELATION, math.sqrt(1 - self.signal**2))
 
@@ -141,7 +150,7 @@ def decide(points: Sequence[Point], left_out: Mapping[str, str], clicks_per_list
         lower_bound=fit.lower_bound if fit else None,
         signal=fit.signal if fit else None,
         slope=fit.whole.slope if fit else None,
-        forecast_error=math.sqrt(max(0, fit.whole.miss - fit.whole.noise)) if fit else None,
+        forecast_error=fit.whole.model_error if fit else None,
         tests_needed=more,
         lists_per_test_needed=lists,
         points=points,
@@ -192,8 +201,8 @@ def _verdict(
         if slope + margin < MIN_SLOPE or slope - margin > MAX_SLOPE:
             return "failed", f"{sizes}, clearly outside {MIN_SLOPE} to {MAX_SLOPE}."
     agreement += f" (lower bound {fit.lower_bound:.2f}"
-    if fit.lower_bound <= fit.bar:
-        return "insufficient", f"{agreement}; over {fit.bar:.2f} is needed)."
+    if fit.lower_bound <= fit.threshold:
+        return "insufficient", f"{agreement}; over {fit.threshold:.2f} is needed)."
     if not MIN_SLOPE <= slope <= MAX_SLOPE:
         return "insufficient", f"{sizes}; {MIN_SLOPE} to {MAX_SLOPE} is needed."
     if clear - wrong < MIN_RIGHT_SIGNS * clear:
@@ -219,7 +228,7 @@ def _too_few(tests: int, left_out: Mapping[str, str]) -> str:
 
 
 def _tests_needed(tests: int, fit: Agreement | None) -> int:
-    """Enough for the lower bound to clear the bar, if the correlation turns out at 0.8 or more."""
+    """Enough for the lower bound to clear the threshold, at a correlation of 0.8 or more."""
     hoped = max(0.8, fit.trimmed.correlation) if fit and tests >= MIN_TESTS else 0.9
     enough = 4 + math.ceil((Z / (math.atanh(hoped) - math.atanh(MIN_CORRELATION))) ** 2)
     return max(max(MIN_TESTS, enough) - tests, tests // 4, 1)
@@ -228,9 +237,9 @@ def _tests_needed(tests: int, fit: Agreement | None) -> int:
 def _lists_needed(points: Sequence[Point], fit: Agreement | None, clicks_per_list: float) -> int:
     """Enough for a standard error of a third of the gains' spread, taken as 10% until seen."""
     seen = fit and fit.informative
-    spread = fit.trimmed.spread - fit.trimmed.noise if fit and seen else 0.1**2
+    variance = fit.trimmed.true_variance if fit and seen else 0.1**2
     if points:
         noise_of_one_list = float(np.median([point.error**2 * point.lists for point in points]))
     else:  # two equal arms, and twice Poisson's variance because users differ
         noise_of_one_list = 8 / (clicks_per_list or 1)
-    return max(100, int(float(f"{9 * noise_of_one_list / spread:.2g}")))
+    return max(100, int(float(f"{9 * noise_of_one_list / variance:.2g}")))

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from evalgen.datasets.folds import NO_FOLD, blind_member, rerun_groups
+from evalgen.datasets.folds import NO_FOLD, out_of_fold_member, rerun_groups
 from evalgen.datasets.selection import CLICKED_ONLY
 from evalgen.datasets.shards import shards_in, write_shards
 from evalgen.datasets.splits import first_day, healthy_lists, uniform_hash
@@ -29,12 +29,12 @@ from evalgen.settings import Settings
 from evalgen.settings.gate import GateSettings
 from evalgen.store import derive
 
-NOT_BLIND = (
+IN_SAMPLE = (
     "every member of the evaluator trained on it or on a rerun of it (a test is held out only if "
     "there are two members or more, and 30% of the training lists remain)"
 )
 SAMPLED_USERS = 2_000
-_PLACED = """SELECT experiment FROM impressions WHERE experiment IS NOT NULL GROUP BY experiment
+_REORDERED = """SELECT experiment FROM impressions WHERE experiment IS NOT NULL GROUP BY experiment
     HAVING count_if({} <> position) > count(*) / 50 ORDER BY experiment"""
 
 Predict = Callable[[pl.DataFrame, int | None], np.ndarray]
@@ -50,7 +50,7 @@ class Findings(Strict):
     groups: dict[str, str]
     control: str
     clicks_per_list: float
-    placed: list[str]
+    reordered: list[str]
     """The tests whose logs say that items were shown away from their incoming places."""
 
     @property
@@ -89,28 +89,31 @@ class History:
         model: ClickModel,
         folds: Mapping[str, int],
         baseline: PositionBaseline,
-        alone: Predict | None = None,
+        pointwise: Predict | None = None,
     ) -> Gate:
         """The verdict on a model trained with `folds`. No member predicts a test that it saw.
 
-        Given the model's predictions for items `alone`, it also says what the tests vouch for.
+        Given the model's `pointwise` predictions, it also says what the tests vouch for.
         """
         found = self.findings
         members = {
-            arm.experiment: blind_member(arm.experiment, folds, found.groups)
+            arm.experiment: out_of_fold_member(arm.experiment, folds, found.groups)
             for arm in found.counted
         }
-        seen = {test: NOT_BLIND for test, member in members.items() if member == NO_FOLD}
-        blind = {test: member for test, member in members.items() if test not in seen}
-        arms = [arm for arm in found.counted if arm.experiment in blind]
-        gains = self._gains(arms, blind, [baseline.predict, model.predict, *filter(None, [alone])])
+        in_sample = {test: IN_SAMPLE for test, member in members.items() if member == NO_FOLD}
+        out_of_fold = {test: member for test, member in members.items() if test not in in_sample}
+        arms = [arm for arm in found.counted if arm.experiment in out_of_fold]
+        models = [baseline.predict, model.predict, *filter(None, [pointwise])]
+        gains = self._gains(arms, out_of_fold, models)
         points = [point_of(arm, each[1], each[0]) for arm, each in zip(arms, gains, strict=True)]
-        gate = decide(points, found.left_out | seen, found.clicks_per_list)
-        if alone is None:
+        gate = decide(points, found.left_out | in_sample, found.clicks_per_list)
+        if pointwise is None:
             return gate
-        list_blind = [g[2] - g[0] for p, g in zip(points, gains, strict=True) if p in gate.points]
-        placed = len({point.experiment for point in gate.points} & {*found.placed})
-        return gate.model_copy(update={"coverage": coverage(gate, list_blind, placed)})
+        pointwise_gains = [
+            g[2] - g[0] for p, g in zip(points, gains, strict=True) if p in gate.points
+        ]
+        reordered = len({point.experiment for point in gate.points} & {*found.reordered})
+        return gate.model_copy(update={"coverage": coverage(gate, pointwise_gains, reordered)})
 
     def _gains(
         self, arms: list[ArmResult], members: Mapping[str, int | None], models: list[Predict]
@@ -164,7 +167,7 @@ def _find(db: Database, health: Health, gate: GateSettings, schema: Schema) -> F
         groups=rerun_groups(_sampled_assignments(db)),
         control=gate.control,
         clicks_per_list=health.clicks / max(health.lists, 1),
-        placed=sql.column(db, _PLACED.format(f"coalesce(_place + 1, {logged})")),
+        reordered=sql.column(db, _REORDERED.format(f"coalesce(_place + 1, {logged})")),
     )
 
 

@@ -16,7 +16,7 @@ from evalgen.schema.evidence import Check, Gain, Measures, PositionRate, Surface
 CALIBRATION_TOLERANCE = 0.2
 LOG_LOSS_TOLERANCE = 0.005
 NAMELESS = "(no surface)"
-MOST_EXCUSED = 0.01
+MAX_LOG_LOSS_TOLERANCE = 0.01
 """The most of a challenger's higher log loss that is put down to chance."""
 UNIT = pl.coalesce("user " + pl.col("user_id"), "list " + pl.col("list_id")).alias("unit")
 """What counts as one independent observation."""
@@ -132,11 +132,12 @@ def check_calibration(scored: pl.DataFrame) -> Check:
 
 def _calibration_of(name: str, scored: pl.DataFrame) -> Check:
     clicks, predicted = int(scored["click"].sum()), float(scored["predicted"].sum())
-    misses = scored.group_by("unit").agg(miss=pl.sum("click") - pl.sum("predicted"))["miss"]
-    chance = max(predicted, len(misses) * np.var(misses.to_numpy()) if len(misses) else 0) ** 0.5
+    residuals = scored.group_by("unit").agg(pl.sum("click") - pl.sum("predicted"))["click"]
+    variance = len(residuals) * np.var(residuals.to_numpy()) if len(residuals) else 0
+    error = max(predicted, variance) ** 0.5
     return Check(
         name="calibrated",
-        passed=abs(clicks - predicted) <= max(CALIBRATION_TOLERANCE * predicted, 3 * chance),
+        passed=abs(clicks - predicted) <= max(CALIBRATION_TOLERANCE * predicted, 3 * error),
         detail=f"The evaluator predicts {predicted:,.0f} clicks on {name}; they got {clicks:,}.",
     )
 
@@ -152,7 +153,7 @@ def check_no_worse(challenger: pl.DataFrame, champion: pl.DataFrame) -> Check:
     change = gain_per_list(champion.with_columns(loss), challenger.with_columns(loss))
     return Check(
         name="no_worse_than_champion",
-        passed=change.value <= min(max(LOG_LOSS_TOLERANCE, change.error), MOST_EXCUSED),
+        passed=change.value <= min(max(LOG_LOSS_TOLERANCE, change.error), MAX_LOG_LOSS_TOLERANCE),
         detail=f"The challenger's log loss differs from the champion's by {change} on "
         f"{challenger['list_id'].n_unique():,} recent lists that neither trained on.",
     )

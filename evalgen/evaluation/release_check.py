@@ -22,7 +22,7 @@ from evalgen.store import derive_latest
 if TYPE_CHECKING:
     from evalgen.models.evaluator import Evaluator
 
-LISTS, LEAST_WHOLE_SETS = 500, 100
+LISTS, MIN_WHOLE_SETS = 500, 100
 CANDIDATES_PER_SLOT = 4
 """Where too few whole candidate sets were logged, other lists' items make up so many."""
 TOLERANCE = 0.01
@@ -87,7 +87,7 @@ def _requests(judge: "Evaluator", dataset: Dataset) -> tuple[pl.DataFrame, bool]
 
     logged = first_lists(dataset.gate[0])
     for whole in map(first_lists, dataset.gate_candidates[:1]):
-        if whole["list_id"].n_unique() >= min(LEAST_WHOLE_SETS, logged["list_id"].n_unique()):
+        if whole["list_id"].n_unique() >= min(MIN_WHOLE_SETS, logged["list_id"].n_unique()):
             return whole, True
     scores = judge.card.data_info.upstream_scores
     return with_other_items(logged, CANDIDATES_PER_SLOT, judge.features, scores), False

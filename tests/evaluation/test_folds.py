@@ -1,7 +1,7 @@
 import numpy as np
 import polars as pl
 
-from evalgen.datasets.folds import NO_FOLD, assign_folds, blind_member, rerun_groups
+from evalgen.datasets.folds import NO_FOLD, assign_folds, out_of_fold_member, rerun_groups
 from harness.ab_histories import memorises_users, simulate
 
 
@@ -42,11 +42,11 @@ def test_a_test_gets_no_fold_if_too_little_would_be_left_to_train_on():
 
 def test_only_a_member_that_saw_neither_a_test_nor_its_reruns_may_predict_it():
     folds = {"a": 0, "b": 1, "seen by all": NO_FOLD}
-    assert blind_member("b", folds, {}) == 1
-    assert blind_member("later", folds, {}) is None
-    assert blind_member("later", folds, {"later": "a"}) == 0
-    assert blind_member("later", folds, {"later": "a", "b": "a"}) == NO_FOLD
-    assert blind_member("seen by all", folds, {}) == NO_FOLD
+    assert out_of_fold_member("b", folds, {}) == 1
+    assert out_of_fold_member("later", folds, {}) is None
+    assert out_of_fold_member("later", folds, {"later": "a"}) == 0
+    assert out_of_fold_member("later", folds, {"later": "a", "b": "a"}) == NO_FOLD
+    assert out_of_fold_member("seen by all", folds, {}) == NO_FOLD
 
 
 def test_sharing_a_fold_is_what_stops_a_model_that_memorises_users():
