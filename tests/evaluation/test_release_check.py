@@ -9,6 +9,7 @@ import pytest
 from evalgen.datasets.requests import with_other_items
 from evalgen.datasets.splits import train_and_tune
 from evalgen.evaluation.release_check import check_release, stored_judge
+from evalgen.ranking.deployment import Deployment
 from evalgen.schema.columns import Features
 from evalgen.settings import Settings
 from evalgen.simulation import POPULATIONS, UPSTREAMS, World, simulate_logs
@@ -41,10 +42,16 @@ def judge(dataset):
     return stored_judge(dataset.folder / "judges", dataset, settings)
 
 
+@pytest.fixture(autouse=True)
+def rankers_answer_for_themselves(monkeypatch):
+    """The rankers here are rules, with no release for a deployment to load."""
+    monkeypatch.setattr(Deployment, "of", lambda ranker: ranker)
+
+
 def ranker(choose):
     """`choose` takes a request and gives the candidates' places."""
     return SimpleNamespace(
-        features=WORLD.features, rank=lambda request: SimpleNamespace(order=choose(request))
+        features=WORLD.features, ranking=lambda request: SimpleNamespace(order=choose(request))
     )
 
 
