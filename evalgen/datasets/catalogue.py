@@ -5,13 +5,12 @@ from pathlib import Path
 
 import polars as pl
 
+from evalgen.logs.properties import PLAUSIBLE, is_property
 from evalgen.ranking.release import Catalogue
 from evalgen.schema.columns import Features
 
 MOST_ITEMS, MOST_VALUES = 500_000, 16_000_000
 """The catalogue keeps the items shown most recently, and fewer of those with long vectors."""
-STEADY_SHARE = 0.8
-"""A property, such as a price, is the same in at least this share of an item's next showings."""
 
 
 def build_catalogue(shards: Sequence[Path], features: Features) -> Catalogue:
@@ -19,7 +18,7 @@ def build_catalogue(shards: Sequence[Path], features: Features) -> Catalogue:
     for shard in shards:
         rows = pl.read_parquet(shard, columns=["item_id", "timestamp", *properties], glob=False)
         if latest.is_empty():
-            properties = [name for name in properties if is_property(rows.lazy(), name)]
+            properties = [name for name in properties if describes_item(rows.lazy(), name)]
             most = min(MOST_ITEMS, int(MOST_VALUES / _width(rows.select("item_id", *properties))))
         if not properties:
             return Catalogue()
@@ -36,12 +35,6 @@ def _width(rows: pl.DataFrame) -> float:
     return rows.width + in_lists / rows.height
 
 
-def is_property(rows: pl.LazyFrame, name: str) -> bool:
-    values = rows.select("item_id", pl.col("^timestamp$"), value=pl.col(name)).drop_nulls("value")
-    in_order = values.with_columns(pl.col("value").hash()).sort(
-        pl.exclude("value"), maintain_order=True
-    )
-    same = pl.col("value") == pl.col("value").shift()
-    again = pl.col("item_id") == pl.col("item_id").shift()
-    steady = in_order.select(same.filter(again).mean().fill_null(1) >= STEADY_SHARE)
-    return bool(steady.collect().item())
+def describes_item(rows: pl.LazyFrame, name: str) -> bool:
+    """Whether an item's last logged value is a fair guess for its next."""
+    return is_property(rows.drop_nulls(name), name, of="item_id", standard=PLAUSIBLE)

@@ -5,6 +5,7 @@ import polars as pl
 from evalgen.errors import EvalgenError
 from evalgen.features.kinds import KINDS
 from evalgen.logs import sql
+from evalgen.logs.properties import is_property
 from evalgen.logs.warehouse import Warehouse
 from evalgen.schema.columns import Features
 
@@ -39,7 +40,7 @@ def refuse_leaks(warehouse: Warehouse, features: Features) -> None:
 
 def leak_in(rows: pl.DataFrame, *, of_list: bool) -> str | None:
     """How the column `value` gives `click` away, if it does. Floats count as quantities."""
-    if is_property_of(rows, "item_id"):
+    if is_property(rows, "value", of="item_id"):
         return None
     if of_list:
         rows = rows.group_by("list_id").agg(pl.col("value").first(), pl.col("click").any())
@@ -49,13 +50,6 @@ def leak_in(rows: pl.DataFrame, *, of_list: bool) -> str | None:
     if _moves_only_with_clicks(rows, tolerance=0.01 if of_list else 0.1):
         return "it has a value of its own only where there was a click"
     return "by itself it tells clicks from the rest" if _separates(rows) else None
-
-
-def is_property_of(rows: pl.DataFrame, key: str) -> bool:
-    """Whether ids that recur always come with the same `value`."""
-    known = rows.drop_nulls(key)
-    ids = known[key].n_unique()
-    return 0 < 2 * ids <= len(known) and known.select(key, "value").n_unique() == ids
 
 
 def _moves_only_with_clicks(rows: pl.DataFrame, tolerance: float) -> bool:

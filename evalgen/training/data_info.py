@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from evalgen.datasets.catalogue import is_property
+from evalgen.datasets.catalogue import describes_item
 from evalgen.datasets.positions import position_rates
 from evalgen.datasets.rows import labels_of, list_lengths
 from evalgen.datasets.slots import laid_out, locate, treated
@@ -58,7 +58,7 @@ def fit_data_info(
         surfaces=surfaces,
     )
     numbers = [name for name, kind in features.item.items() if kind == "number"]
-    scores = (name for name in numbers if not is_property(sample.head(SAMPLE_ROWS // 4), name))
+    scores = (name for name in numbers if not describes_item(sample.head(SAMPLE_ROWS // 4), name))
     rows = locate(rows, encoder).with_columns(treated=treated(control).is_not_null())
     if rows["treated"].sum() > MOST_TREATED * rows.height:
         rows = rows.with_columns(treated=False)

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from evalgen.logs.leaks import is_property_of
+from evalgen.logs.properties import is_property
 from evalgen.logs.storage.loading import MAX_BROKEN_SHARE
 from evalgen.schema.columns import Kind
 
@@ -36,7 +36,7 @@ def scope_of(rows: pl.DataFrame) -> str:
     )
     if lists["tells"].any():
         return "context" if share(lists.filter("tells")["varies"]) < MAX_BROKEN_SHARE else "item"
-    return "context" if is_property_of(rows, "user_id") else "item"
+    return "context" if is_property(rows, "value", of="user_id") else "item"
 
 
 def kind_of(rows: pl.DataFrame, words: list[str], scope: str, separator: str | None) -> Kind:
@@ -86,7 +86,7 @@ def _is_code(rows: pl.DataFrame, words: list[str], scope: str) -> bool:
     if rows["value"].str.contains(r"^\d{16,}$").any():
         return True
     # A quantity is about as common as its neighbour. Codes fill their range but are not.
-    of_context = "user_id" if is_property_of(rows, "user_id") else "list_id"
+    of_context = "user_id" if is_property(rows, "value", of="user_id") else "list_id"
     once_each = rows.unique([of_context if scope == "context" else "item_id", "number"])
     values, counts = np.unique(once_each["number"].to_numpy(), return_counts=True)
     if len(values) < FEW or 2 * len(values) < np.ptp(values):

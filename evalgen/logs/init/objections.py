@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 
 from evalgen.logs.init.kinds import FEW, share
-from evalgen.logs.leaks import is_property_of, leak_in
+from evalgen.logs.leaks import leak_in
+from evalgen.logs.properties import is_property
 from evalgen.schema.columns import Kind
 
 _OUTCOMES = re.compile(
@@ -25,7 +26,7 @@ def objection_to(rows: pl.DataFrame, words: list[str], scope: str, kind: Kind) -
     if leak := leak_in(rows, of_list=scope == "context"):
         return f"it gives the outcome away: {leak}"
     names_an_outcome = _OUTCOMES.search(phrase) and not _HISTORY.search(phrase)
-    if names_an_outcome and not is_property_of(rows, "item_id"):
+    if names_an_outcome and not is_property(rows, "value", of="item_id"):
         return "it gives the outcome away: by its name, it is known only after the click"
     if "propensity" in words:
         return "it describes how the logged list was chosen, which a new list cannot have"
@@ -67,7 +68,7 @@ def _not_a_category(rows: pl.DataFrame, words: list[str], scope: str) -> str | N
     unit, count = ("list", rows["list_id"].n_unique()) if scope == "context" else ("row", len(rows))
     if _one_each(texts, count):
         return f"it is an id: nearly every {unit} has a value of its own"
-    if _one_each(texts, rows["item_id"].n_unique()) and is_property_of(rows, "item_id"):
+    if _one_each(texts, rows["item_id"].n_unique()) and is_property(rows, "value", of="item_id"):
         return "it is free text or another name for the item, and item_id is used already"
     return None
 
