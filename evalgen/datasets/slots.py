@@ -12,6 +12,12 @@ LEAST_TO_TELL = 5
 """A list this long that lacks the first two candidates most likely could not show them."""
 
 
+def surface_of(types: pl.Schema, features: Features) -> pl.Expr:
+    """Each row's surface. A column of that name is not it, if it describes items or is no text."""
+    is_surface = "surface" not in features.item and types.get("surface") == pl.String
+    return pl.col("surface") if is_surface else pl.repeat(None, pl.len(), dtype=pl.String)
+
+
 def laid_out(rows: pl.DataFrame, features: Features) -> pl.DataFrame:
     """Each row's `list` and `rank` in it, from 0, its `surface` and `arm`, and both positions.
 
@@ -21,7 +27,6 @@ def laid_out(rows: pl.DataFrame, features: Features) -> pl.DataFrame:
     has_places = "incoming_position" not in features.kinds and (
         types.get("incoming_position", pl.Null).is_integer()
     )
-    has_surface = "surface" not in features.item and types.get("surface") == pl.String
     starts = pl.col("list_id").ne_missing(pl.col("list_id").shift())
     first, no_text = pl.when(starts).then(row).forward_fill(), pl.lit(None, pl.String)
     no_number = pl.lit(None, pl.Int64)
@@ -30,7 +35,7 @@ def laid_out(rows: pl.DataFrame, features: Features) -> pl.DataFrame:
         exact=PLACE if PLACE in types else no_number,
         list=starts.cum_sum() - 1,
         rank=row - first,
-        surface=pl.col("surface").gather(first) if has_surface else no_text,
+        surface=surface_of(types, features).gather(first),
         arm=pl.col("arm").cast(pl.String) if "arm" in types else no_text,
         incoming_position="incoming_position" if has_places else no_number,
     )

@@ -16,7 +16,7 @@ def assess(
     model: "Evaluator", folds: Mapping[str, int], dataset: Dataset, history: History
 ) -> Assessment:
     """`folds` are those that the model was trained with."""
-    baseline = offline.PositionBaseline.fit(dataset.train)
+    baseline = offline.PositionBaseline.fit(dataset.train, model.features)
     scored = offline.score(model, dataset.gate)
     measures = offline.measure(scored)
     position_only = offline.measure(offline.score(baseline, dataset.gate))

@@ -9,8 +9,10 @@ import numpy as np
 import polars as pl
 
 from evalgen.datasets.positions import overall_rate, position_rates
+from evalgen.datasets.slots import surface_of
 from evalgen.evaluation.arms import paired_gain
 from evalgen.features.surfaces import MOST_SURFACES
+from evalgen.schema.columns import Features
 from evalgen.schema.evidence import Check, Gain, Measures, PositionRate, SurfaceMeasures
 
 CALIBRATION_TOLERANCE = 0.2
@@ -23,6 +25,9 @@ UNIT = pl.coalesce("user " + pl.col("user_id"), "list " + pl.col("list_id")).ali
 
 
 class ClickModel(Protocol):
+    @property
+    def features(self) -> Features: ...
+
     def predict(self, rows: pl.DataFrame, member: int | None = None) -> np.ndarray: ...
 
 
@@ -32,28 +37,28 @@ class PositionBaseline:
 
     rates: pl.DataFrame
     overall: float
+    features: Features
 
     @classmethod
-    def fit(cls, shards: Sequence[Path]) -> Self:
+    def fit(cls, shards: Sequence[Path], features: Features) -> Self:
         rows = pl.scan_parquet(list(shards), glob=False)
         counts = (
-            rows.group_by(_surface(rows.collect_schema()), "position")
+            rows.group_by(_named_surface(rows.collect_schema(), features), "position")
             .agg(pl.col("click").cast(pl.Int64).sum(), pl.len().cast(pl.Int64))
             .collect(engine="streaming")
         )
         totals = counts["click"].to_numpy(), counts["len"].to_numpy()
         rates = counts.select("surface", "position", rate=position_rates(*totals))
-        return cls(rates, overall_rate(*totals))
+        return cls(rates, overall_rate(*totals), features)
 
     def predict(self, rows: pl.DataFrame, member: int | None = None) -> np.ndarray:
-        slots = rows.select("position", _surface(rows.schema))
+        slots = rows.select("position", _named_surface(rows.schema, self.features))
         found = slots.join(self.rates, slots.columns, "left", maintain_order="left")
         return found["rate"].fill_null(self.overall).to_numpy()
 
 
-def _surface(schema: pl.Schema) -> pl.Expr:
-    named = pl.col("surface") if schema.get("surface") == pl.String else pl.lit(None, pl.String)
-    return named.fill_null(NAMELESS).alias("surface")
+def _named_surface(types: pl.Schema, features: Features) -> pl.Expr:
+    return surface_of(types, features).fill_null(NAMELESS).alias("surface")
 
 
 def score(model: ClickModel, shards: Sequence[Path]) -> pl.DataFrame:
@@ -67,7 +72,7 @@ def read_shard(shard: Path) -> pl.DataFrame:
 
 def with_predictions(rows: pl.DataFrame, model: ClickModel) -> pl.DataFrame:
     predicted = pl.Series(model.predict(rows), dtype=pl.Float64).clip(1e-7, 1 - 1e-7)
-    surface = _surface(rows.schema).first().over("list_id")
+    surface = _named_surface(rows.schema, model.features).first().over("list_id")
     return rows.select("list_id", UNIT, surface, "position", "click", predicted=predicted)
 
 

@@ -69,7 +69,8 @@ def challenge(
         return check
     if not offline.check_calibration(old).passed:
         return _champion_yields("it is no longer calibrated")
-    gate = history.gate(champion.model, champion.folds, offline.PositionBaseline.fit(dataset.train))
+    baseline = offline.PositionBaseline.fit(dataset.train, challenger.model.features)
+    gate = history.gate(champion.model, champion.folds, baseline)
     if gate.verdict == "failed" or (gate.verdict, verdict) == ("insufficient", "passed"):
         return _champion_yields(f"its verdict at today's A/B gate is {gate.verdict}")
     return check

@@ -43,11 +43,12 @@ def compare_evaluators(project: Project, lists: StudyLists) -> EvaluatorComparis
     trained = {name: folders[name] for name, found in results.items() if not found.not_trained}
     transformer = Evaluator.load(trained["transformer"]) if "transformer" in trained else None
     train, gate = lists.dataset.train, lists.dataset.gate
+    baseline = offline.PositionBaseline.fit(train, project.settings.features)
     return EvaluatorComparison(
         id=fingerprint(lists.id, [folder.name for folder in folders.values()]),
         results=results,
         trained=trained,
-        position_only=offline.measure(offline.score(offline.PositionBaseline.fit(train), gate)),
+        position_only=offline.measure(offline.score(baseline, gate)),
         positions=between_positions(offline.read_shard(train[0]), transformer),
     )
 

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from evalgen.evaluation import offline
+from evalgen.schema.columns import Features
 from harness.challengers import trial
 
 RNG = np.random.default_rng(0)
@@ -42,9 +43,20 @@ def test_undefined_measures_are_none():
 def test_the_position_only_model_knows_each_logged_position(tmp_path):
     rows = pl.DataFrame({"position": [1, 7] * 1000, "click": [True, False, False, False] * 500})
     rows.write_parquet(tmp_path / "a[1].parquet")
-    model = offline.PositionBaseline.fit([tmp_path / "a[1].parquet"])
+    model = offline.PositionBaseline.fit([tmp_path / "a[1].parquet"], Features())
     predicted = model.predict(pl.DataFrame({"position": [1, 7, 3]}))
     assert predicted == pytest.approx([0.5, 0, 0.25], abs=0.01)
+
+
+@pytest.mark.parametrize(("group", "surfaces"), [("context", ["matt", "gloss"]), ("item", [])])
+def test_an_item_feature_called_surface_is_not_the_surface(group, surfaces, tmp_path):
+    rows = pl.DataFrame({"surface": ["matt", "gloss", "matt"] * 100, "position": 1, "user_id": "u"})
+    rows = rows.with_columns(list_id=pl.row_index().cast(str), click=pl.col("surface") == "matt")
+    rows.write_parquet(shard := tmp_path / "rows.parquet")
+    model = offline.PositionBaseline.fit([shard], Features(**{group: {"surface": "category"}}))
+    found = offline.score(model, [shard])
+    assert list(offline.by_surface(found)) == surfaces
+    assert found["predicted"].n_unique() == max(1, len(surfaces))
 
 
 @pytest.mark.parametrize(
