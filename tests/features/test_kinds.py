@@ -70,9 +70,9 @@ def requested(encoder, values):
 
 
 def assert_encoded_alike(encoder, rows, values):
-    lists, (codes, numbers) = encode_lists(rows, encoder), requested(encoder, values)
-    assert_array_equal(lists.item_codes, codes)
-    assert_array_equal(lists.item_numbers, numbers)
+    inputs, (codes, numbers) = encode_lists(rows, encoder).inputs, requested(encoder, values)
+    assert_array_equal(inputs.item_codes, codes)
+    assert_array_equal(inputs.item_numbers, numbers)
 
 
 @pytest.fixture
