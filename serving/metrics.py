@@ -25,8 +25,8 @@ faults = Counter("evalgen_faults", "Missed deadlines, failed logs and refused ch
 
 
 def count(decision: Decision) -> None:
-    marks = decision.marks()
-    lists.labels(*(marks[name] or "" for name in ("release", "traffic", "experiment", "arm"))).inc()
+    said = decision.summary()
+    lists.labels(*(said[name] or "" for name in ("release", "traffic", "experiment", "arm"))).inc()
     if decision.late:
         faults.labels("deadline").inc()
     if decision.ranker:

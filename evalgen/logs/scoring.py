@@ -21,11 +21,11 @@ from evalgen.settings import Settings
 PROBABILITY = "click_probability"
 _THREADS = min(os.cpu_count() or 1, 8)
 
-Predict = Callable[[pl.DataFrame], ArrayLike]
+PredictRows = Callable[[pl.DataFrame], ArrayLike]
 
 
 def score_log(
-    path: Path, settings: Settings, project: Project | None, predict: Predict
+    path: Path, settings: Settings, project: Project | None, predict: PredictRows
 ) -> Iterator[pl.DataFrame]:
     """The log's own rows with `click_probability`, which is null in broken lists and unshown rows.
 
@@ -44,7 +44,7 @@ def score_log(
             yield from (rows.with_columns(as_logged)[[*filled, PROBABILITY]] for rows in scored)
 
 
-def _scored(pieces: Iterator[pl.DataFrame], predict: Predict) -> Iterator[pl.DataFrame]:
+def _scored(pieces: Iterator[pl.DataFrame], predict: PredictRows) -> Iterator[pl.DataFrame]:
     """The pieces in order. A few are predicted at once, as the model releases Python's lock."""
 
     def score(rows: pl.DataFrame) -> pl.DataFrame:

@@ -18,10 +18,10 @@ class Decision(NamedTuple):
     ranking: Ranking
     late: bool = False
     """Whether the deadline passed."""
-    catalogue: str | None = None
+    filled_from: str | None = None
     """The release that filled in what the candidates left out."""
 
-    def marks(self) -> Body:
+    def summary(self) -> Body:
         """What the response and the record both say of the list."""
         _, traffic, experiment, arm = self.treatment
         return {
@@ -37,7 +37,7 @@ class Decision(NamedTuple):
         places = self.task.stated_places or order
         items = zip_longest(item_ids, places, clicks)
         shown = zip(self.task.positions or count(1), items, strict=False)
-        return self.marks() | {
+        return self.summary() | {
             "expected_clicks": self.ranker and float(self.ranking.expected_clicks),
             "items": [
                 {
@@ -61,14 +61,14 @@ class Decision(NamedTuple):
             "rules": task.stated_rules,
             "eligible": task.eligible if len(task.eligible) < len(candidates) else None,
             "filled": filled,
-            "filled_from": filled and self.catalogue,
+            "filled_from": filled and self.filled_from,
             "click_probabilities": [round(chance, 5) for chance in ranking.click_probabilities],
             "chances": ranking.chances,
             "late": self.late,
         }
         asked = {"user_id": context.pop("user_id"), "context": context, "candidates": candidates}
         given = {name: value for name, value in optional.items() if value}
-        return self.marks() | asked | {"shown": ranking.order} | given
+        return self.summary() | asked | {"shown": ranking.order} | given
 
     def _candidates(self) -> tuple[list[Body], dict[str, list[int]]]:
         """As they were ranked, and by feature those whose value was filled in.

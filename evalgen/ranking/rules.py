@@ -150,7 +150,7 @@ class Rules:
         def allow(order: Array, slot: int) -> Array:
             nonlocal drafts
             self.stop_if_late()
-            if not (slot and self.spacings):
+            if not (slot and self.spacings):  # One draft serves all, as `decode` bars repeats.
                 drafts = {(): self.pinned}
                 return self.allowed([self.pinned], slot)
             # A beam reorders its lists, so each draft is found by the items that led to it.

@@ -161,13 +161,13 @@ def task_to_score(request: Body, catalogue: Catalogue) -> RankingTask:
 
 
 def _task(
-    request: Body, catalogue: Catalogue, seen: set[str], banned: frozenset[str]
+    request: Body, catalogue: Catalogue, excluded: set[str], by_default: frozenset[str]
 ) -> RankingTask:
     candidates = list(map(catalogue.complete, request["candidates"]))
     firsts: dict[str, int] = {}
     for place, candidate in enumerate(candidates):
         firsts.setdefault(candidate["item_id"], place)
-    eligible = [place for item, place in firsts.items() if item not in seen and item not in banned]
+    eligible = [n for item, n in firsts.items() if not (item in excluded or item in by_default)]
     context = {"user_id": request.get("user_id"), **(request.get("context") or {})}
     declared = context.get("surface")
     surface = request.get("surface") or (declared if isinstance(declared, str) else None)

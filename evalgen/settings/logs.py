@@ -12,7 +12,7 @@ LogColumn = Literal[
     "timestamp", "user_id", "experiment", "arm", "incoming_position", "surface",
 ]  # fmt: skip
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
-Pattern = Annotated[Text, Field(pattern=r"^[^\x00]*[^\x00./][^\x00]*$")]
+FilePattern = Annotated[Text, Field(pattern=r"^[^\x00]*[^\x00./][^\x00]*$")]
 
 
 class LogSettings(Strict):
@@ -23,14 +23,14 @@ class LogSettings(Strict):
     columns: dict[LogColumn, Text | list[Text]] = Field(
         default={}, description="The log's own name for a column, or several names if files differ."
     )
-    clicks: list[Pattern] = Field(
+    clicks: list[FilePattern] = Field(
         default=[],
         description="Patterns, such as `clicks-*.csv`, of the files with one row per click.",
     )
-    items: list[Pattern] = Field(
+    items: list[FilePattern] = Field(
         default=[], description="Patterns of the files with one row per item."
     )
-    users: list[Pattern] = Field(
+    users: list[FilePattern] = Field(
         default=[], description="Patterns of the files with one row per user."
     )
     guardrails: list[Text] = Field(

@@ -165,10 +165,10 @@ def _lines_spanned(table: pa.Table, header: _Header, first_line: int) -> NDArray
     spans = np.ones(len(table), np.int64)
     swallowed = np.zeros(len(table), bool)
     row_pattern = rf"\n(?:[^\n]*[{header.delimiter}]){{{min(len(header.names) - 1, 100)}}}"
-    for cells in table.columns[2:]:
-        if any(b"\n" in bytes(chunk.buffers()[2] or b"") for chunk in cells.chunks):
-            spans += pc.count_substring(cells, "\n").to_numpy()
-            without_prose = pc.replace_substring(cells, ", ", "")
+    for column in table.columns[2:]:
+        if any(b"\n" in bytes(chunk.buffers()[2] or b"") for chunk in column.chunks):
+            spans += pc.count_substring(column, "\n").to_numpy()
+            without_prose = pc.replace_substring(column, ", ", "")
             swallowed |= pc.match_substring_regex(without_prose, row_pattern).to_numpy()
     if swallowed.any():
         raise EvalgenError(
@@ -180,15 +180,15 @@ def _lines_spanned(table: pa.Table, header: _Header, first_line: int) -> NDArray
 
 def _tidy(table: pa.Table, header: _Header) -> pa.Table:
     """Trim the cells; drop empty rows, and the headers inside files that were joined."""
-    cells = [pc.ascii_trim_whitespace(cells) for cells in table.columns[len(ORIGIN) :]]
-    table = pa.table([*table.columns[: len(ORIGIN)], *cells], table.column_names)
-    for unwanted in ([""] * len(cells), header.names):
+    columns = [pc.ascii_trim_whitespace(column) for column in table.columns[len(ORIGIN) :]]
+    table = pa.table([*table.columns[: len(ORIGIN)], *columns], table.column_names)
+    for unwanted in ([""] * len(columns), header.names):
         same = pa.scalar(True)
-        for values, value in zip(cells, unwanted, strict=True):
+        for values, value in zip(columns, unwanted, strict=True):
             same = pc.and_(same, pc.is_in(values, pa.array([value, f"\ufeff{value}"])))
             if not pc.any(same).as_py():
                 break
         else:
             table = table.filter(pc.invert(same))
-            cells = table.columns[len(ORIGIN) :]
+            columns = table.columns[len(ORIGIN) :]
     return table

@@ -54,7 +54,7 @@ def _refuse_unless_just_begun(path: Path) -> None:
 def _batches(
     chunks: Iterator[bytes], db: sql.Database, keys: list[str]
 ) -> Iterator[list[pa.Array]]:
-    cells = ", ".join(
+    columns = ", ".join(
         f"""CASE WHEN _fault IS NOT NULL THEN {_salvage(key)}
             WHEN ends_with(v{n}, '.0') THEN json_text(json_extract(line, {pointer(key)}))
             ELSE v{n} END"""
@@ -62,7 +62,7 @@ def _batches(
     )
     paths = ", ".join(map(pointer, keys))
     query = f"""
-        SELECT _line, _fault, CASE WHEN _fault IS NOT NULL THEN [line] END, {cells}
+        SELECT _line, _fault, CASE WHEN _fault IS NOT NULL THEN [line] END, {columns}
         FROM (SELECT _line, line, CASE
                 WHEN NOT is_text THEN 'the line is not UTF-8'
                 WHEN found IS NULL OR NOT starts_with(line, '{{')
