@@ -1,5 +1,7 @@
 """Telling Dagster what happened outside its runs, so that it says what `status` says."""
 
+from datetime import UTC, datetime, timedelta
+
 import dagster as dg
 
 from assets.instance import fail_run, opened
@@ -11,6 +13,7 @@ from evalgen.releases.runs import KILLED, markers, note_failure
 from evalgen.releases.tracking import track
 
 LIVE, BENTO = dg.AssetKey("live_release"), dg.AssetKey("bento")
+LONGEST_START = timedelta(minutes=5)
 
 
 def mirror_everywhere(project: Project) -> None:
@@ -31,6 +34,10 @@ def fail_killed_runs(project: Project, instance: dg.DagsterInstance) -> None:
         if marker.failure:
             note_failure(project, marker.failure)
         marker.file.unlink(missing_ok=True)
+    long_ago = datetime.now(UTC) - LONGEST_START  # These had no time to leave a marker.
+    unstarted = dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTING], updated_before=long_ago)
+    for stuck in instance.get_run_records(unstarted):
+        fail_run(instance, stuck.dagster_run.run_id, KILLED)
 
 
 def show_live_release(project: Project, instance: dg.DagsterInstance) -> None:

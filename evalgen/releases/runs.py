@@ -16,7 +16,7 @@ from evalgen.store import written_aside
 
 REPORTED = "`evalgen status` shows this failure until a run finishes."
 STOPPED = "The run was stopped before it ended. Run it again."
-KILLED = "The run was killed before it ended, perhaps for want of memory. Run it again."
+KILLED = "The run was killed, perhaps with `evalgen ui` or for want of memory. Run it again."
 Job = Literal["night", "study"]
 
 

@@ -35,6 +35,7 @@ def ui(project: ProjectOption = None, dagster_port: Port = 3070, mlflow_port: Po
     say("Starting Dagster and MLflow.")
     from assets.instance import home
     from evalgen.releases.tracking.connection import Tracker
+    from evalgen.releases.tracking.registry import model_name
     from orchestration.mirror import mirror_everywhere
 
     folder = home(found)
@@ -45,6 +46,7 @@ def ui(project: ProjectOption = None, dagster_port: Port = 3070, mlflow_port: Po
     if not tracking:
         tracker = Tracker(found)
         commands[mlflow_port] = ["mlflow", "server", "--backend-store-uri", tracker.uri, "-w", "1"]
+        hints.append(f"The live model:  models:/{model_name(tracker, 'release')}@live")
         hints.append(f"Compare nights:  {mlflow}/#/experiments/{tracker.experiment}/{RUNS}")
     environment = LEAN_MLFLOW | {"EVALGEN_PROJECT": str(found.root), "DAGSTER_HOME": str(folder)}
     with suppress(KeyboardInterrupt), running(commands, folder, environment) as servers:

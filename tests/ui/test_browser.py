@@ -55,12 +55,15 @@ def test_a_night_started_in_dagster_shows_its_failed_gate_there_and_in_mlflow(pa
     options = ["--dagster-port", ports[0], "--mlflow-port", ports[1]]
     with terminal([python, "-P", *module, "ui", *options], project.root, os.environ) as ui:
         ui.wait_until(lambda: "while this runs" in ui.output)
+        ui.wait_until((project.state / "assets/warehouse.json").exists)  # by the sensor
         page.goto(ui.link("/locations/"))
         page.get_by_role("button", name="Materialize all").click()
         ui.wait_until((project.reports / "nightly.html").exists)
         page.goto(f"{dagster}/runs")
-        expect(page.get_by_text("Success", exact=True)).to_be_visible()
         expect(page.get_by_text("outcome: held")).to_be_visible()
+        for launched_by in ("new_logs", "Manually launched"):
+            run = page.get_by_role("row").filter(has_text=launched_by)
+            expect(run.get_by_text("Success", exact=True)).to_be_visible()
 
         page.goto(f"{dagster}/assets/nightly_report")
         page.get_by_role("row").filter(has_text="ab_gains").get_by_text("Show Markdown").click()
@@ -69,6 +72,10 @@ def test_a_night_started_in_dagster_shows_its_failed_gate_there_and_in_mlflow(pa
         expect(page.get_by_text("has the wrong sign")).to_be_visible()
         page.goto(f"{dagster}/assets/live_release?view=checks")
         expect(page.get_by_text("The A/B gate failed.")).to_be_visible()
+
+        page.goto(f"{dagster}/assets/promoted_evaluator")
+        expect(page.get_by_text("Never materialized")).to_be_visible()
+        expect(page.get_by_text("gate.exclude").first).to_be_visible()
 
         page.goto(ui.link("/experiments/"))
         page.locator("a[href*='/runs/']").first.click()
