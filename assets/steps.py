@@ -72,11 +72,11 @@ def failing(run: Run) -> Iterator[None]:
         raise dg.Failure(str(error), allow_retries=False) from None
 
 
-def output(artifact: A, figures: Figures, *inputs: Artifact) -> dg.Output[A]:
+def output(artifact: A, figures: Figures, *inputs: Artifact) -> dg.MaterializeResult[A]:
     """The artifact, with a note of those that it was made from."""
     traced = artifact.model_copy(update={"inputs": {each.asset: each.id for each in inputs}})
-    version = dg.DataVersion(artifact.id)
-    return dg.Output(traced, metadata={"id": artifact.id} | figures, data_version=version)
+    version, shown = dg.DataVersion(artifact.id), {"id": artifact.id} | figures
+    return dg.MaterializeResult(value=traced, metadata=shown, data_version=version)
 
 
 def checks(

@@ -13,7 +13,7 @@ study_asset = dg.asset(
 
 
 @study_asset
-def study_lists(study: dg.ResourceParam[Run]) -> dg.Output[StudyLists]:
+def study_lists(study: dg.ResourceParam[Run]) -> dg.MaterializeResult[StudyLists]:
     """Reads new logs, splits them as the night does, and finds their best three-item patterns."""
     from evalgen.study.lists import copy_lists
 
@@ -27,7 +27,7 @@ def study_lists(study: dg.ResourceParam[Run]) -> dg.Output[StudyLists]:
 @study_asset
 def evaluator_comparison(
     study: dg.ResourceParam[Run], study_lists: StudyLists
-) -> dg.Output[EvaluatorComparison]:
+) -> dg.MaterializeResult[EvaluatorComparison]:
     """Trains every evaluator, and tries it on held-out lists and on the A/B history."""
     from evalgen.study.comparison import compare_evaluators  # A night needs no torch to start.
 
@@ -39,7 +39,7 @@ def evaluator_comparison(
 @study_asset
 def generator_comparison(
     study: dg.ResourceParam[Run], study_lists: StudyLists, evaluator_comparison: EvaluatorComparison
-) -> dg.Output[GeneratorComparison]:
+) -> dg.MaterializeResult[GeneratorComparison]:
     """Trains every generator, and has it scored by its selector and by an independent judge."""
     from evalgen.study.comparison import compare_generators
 

@@ -2,10 +2,9 @@
 
 from datetime import datetime
 
-from evalgen.datasets.splits import healthy_lists
 from evalgen.evaluation.arms import ArmStats, compare, summarise, with_guardrails
 from evalgen.logs.sql import Database
-from evalgen.schema.evidence import Health, LiveGain
+from evalgen.schema.evidence import LiveGain
 from evalgen.settings import Settings
 
 DAYS = 14
@@ -16,15 +15,14 @@ RANKING = "experiment IS NULL AND traffic != 'holdout' AND release IS NOT NULL"
 HOUR = """date_trunc('hour', "timestamp")"""
 
 
-def live_gain(
-    db: Database, health: Health, settings: Settings, since: datetime | None
-) -> LiveGain | None:
+def live_gain(db: Database, settings: Settings, since: datetime | None) -> LiveGain | None:
     """Over the last two weeks of serving, but not before `since`. None with too little traffic.
 
     Clicks per list are those of the release's own lists. Outcomes per user take in every list,
     those of A/B tests too: a user who joins a test would otherwise seem to have stayed away.
+    Broken days count too, as a harmful release may be what broke them.
     """
-    served = f"""FROM {healthy_lists(health)}
+    served = f"""FROM lists
         WHERE traffic IS NOT NULL AND "timestamp" >= TIMESTAMP '{since or datetime.min}'"""
     recent = f"""{served}
         AND "timestamp" > (SELECT max("timestamp") {served}) - INTERVAL {DAYS} DAY"""

@@ -57,7 +57,7 @@ def check_days(project: Project, logs: IngestedLogs) -> DataHealth:
 def analyse_tests(project: Project, logs: IngestedLogs, days: DataHealth) -> ABHistory:
     with _opened(project, logs) as warehouse:
         folder = keep_only(History.build(project, warehouse, days.health).folder)
-        live = live_gain(warehouse.db, days.health, project.settings, Record.read(project).resumed)
+        live = live_gain(warehouse.db, project.settings, Record.read(project).resumed)
     losses = live.clear_losses if live else []
     return ABHistory(id=fingerprint(folder.name, losses), folder=folder, live_gain=live)
 

@@ -42,7 +42,8 @@ def require_enough_lists(split: Split) -> None:
             f"There is too little to learn from: {sum(s.lists for s in sizes):,} usable lists "
             f"with {sum(s.clicks for s in sizes):,} clicks. Training needs at least "
             f"{MIN_TRAINING_LISTS} lists, and the tuning and held-out lists (5% each) need "
-            "items with and without a click. Add logs."
+            "items with and without a click. Add logs, or see whether the health checks have "
+            "kept days out."
         )
 
 

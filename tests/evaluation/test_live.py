@@ -6,11 +6,9 @@ import polars as pl
 import pytest
 
 from evalgen.evaluation.live import live_gain
-from evalgen.schema.evidence import Health
 from evalgen.settings import Settings
 
 START = datetime(2026, 3, 2)
-HEALTH = Health(lists=0, clicks=0, days=[], checks=[], clicked_only=False)
 
 
 def served(traffic, visits=4, rate=1.0, sales=1.0, seed=0):
@@ -37,7 +35,7 @@ def gain(ranked, holdout=None, **gate):
     lists = pl.concat([served("holdout") if holdout is None else holdout, ranked]).to_arrow()
     db = duckdb.connect().register("lists", lists).register("impressions", lists)
     settings = Settings.model_validate({"logs": {"guardrails": ["sales"]}, "gate": gate})
-    return live_gain(db, HEALTH, settings, None)
+    return live_gain(db, settings, None)
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,7 @@ def test_the_judge_refuses_a_ranker_that_is_worse(released):
     assert found.over_live.high < 0
 
 
-def test_a_clear_live_loss_holds_releases_until_resumed(released):
+def test_a_clear_live_loss_holds_releases_until_resumed_although_its_day_is_broken(released):
     live, rng = status(released)["release"], np.random.default_rng(0)
     time = int((now() - timedelta(hours=3) - START.replace(1970)).total_seconds() * 1000)
     events = []
@@ -151,8 +151,12 @@ def test_a_clear_live_loss_holds_releases_until_resumed(released):
             )
     (released.logs / "served").mkdir()
     (released.logs / "served/a.jsonl").write_text("".join(json.dumps(e) + "\n" for e in events))
+    bound = {"column": "items_per_list", "min_value": 2}
+    suite = {"expectations": [{"type": "expect_column_values_to_be_between", "kwargs": bound}]}
+    (released.root / "expectations.json").write_text(json.dumps(suite))
     evidence = night(released)
     assert (evidence.outcome, evidence.release) == ("held", live)
+    assert evidence.health.broken_days
     assert "clearly losing" in evidence.reason
     assert evidence.live_gain.per_list.low < -0.5 < evidence.live_gain.per_list.high
     assert "Live gain" in evalgen(released, "status").stdout

@@ -5,7 +5,7 @@ import shutil
 
 import polars as pl
 import pytest
-from mlflow import MlflowClient
+from mlflow import MlflowClient, pyfunc
 from typer.testing import CliRunner
 
 import evalgen
@@ -106,12 +106,17 @@ class Mlflow:
         experiments = [found.experiment_id for found in self.client.search_experiments()]
         return {run.info.run_id: run.data.metrics for run in self.client.search_runs(experiments)}
 
+    def live_model(self, monkeypatch):
+        [model] = self.client.search_registered_models("name LIKE '%-release'")
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", self.client.tracking_uri)
+        return pyfunc.load_model(f"models:/{model.name}@live")
+
     def live(self):
         [model] = self.client.search_registered_models("name LIKE '%-release'")
         return self.client.get_model_version_by_alias(model.name, "live").tags["id"]
 
 
-def test_the_next_night_releases_and_a_rollback_returns_to_the_old_release(old):
+def test_the_next_night_releases_and_a_rollback_returns_to_the_old_release(old, monkeypatch):
     mlflow, first = Mlflow(old.project), old.status["release"]
     old_runs = mlflow.runs()
     assert old_runs and mlflow.live() == first
@@ -129,3 +134,6 @@ def test_the_next_night_releases_and_a_rollback_returns_to_the_old_release(old):
     assert answer(old, "status")["release"] == mlflow.live() == first
     assert_ranks_as_before(old)
     assert old_runs.items() < mlflow.runs().items()
+    ranked, before = mlflow.live_model(monkeypatch).predict(old.requests[0]), old.responses[0]
+    assert part_like(ranked["items"], before["items"]) == before["items"]
+    assert "Predicted gain" in run(old, "forecast", old.withdrawn, old.withdrawn)
