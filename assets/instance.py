@@ -44,8 +44,8 @@ def opened(project: Project) -> Iterator[dg.DagsterInstance]:
         instance = dg.DagsterInstance.local_temp(str(folder), UNCAPTURED)
     except Exception as error:  # each kind of storage has errors of its own
         raise EvalgenError(
-            f"Dagster's storage could not be opened: {error}. Check the free disk space, "
-            f"{folder / 'dagster.yaml'} and the database that it names."
+            f"Dagster's storage could not be opened: {' '.join(str(error).split())}. Check the "
+            f"free disk space, {folder / 'dagster.yaml'} and the database that it names."
         ) from error
     with instance:
         yield instance
