@@ -1,11 +1,11 @@
 import numpy as np
 import polars as pl
-from evalgen.releases.night import Night
 
-from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
+from evalgen.releases.lineage import latest
 from evalgen.simulation.truth import fresh_requests
 from harness.servers import write_project
+from tests.pipeline.helpers import up_to
 from tests.serving.helpers import WORLD, ids, served
 
 
@@ -38,11 +38,9 @@ def test_the_next_night_trains_on_exactly_what_was_served_and_clicked(tmp_path):
     assert {response["release"] for response in responses} == {None}
 
     project = Project(tmp_path)
-    with Warehouse.open(project) as warehouse:
-        warehouse.ingest()
-        night = Night(project, warehouse)
-        dataset, model = night.dataset, night.challenger.model
-        tested = night.history.findings.results
+    model = up_to(project, "evaluator").stored.model
+    dataset = latest(project, "list_datasets").dataset
+    tested = latest(project, "ab_results").history.findings.results
     rows = pl.read_parquet(dataset.train + dataset.tune + dataset.gate)
     assert sorted(rows.select("list_id", "position", "item_id", "click", "arm").rows()) == sorted(
         seen
