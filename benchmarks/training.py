@@ -25,6 +25,7 @@ from evalgen.models.layers import EMBEDDING_DIM
 from evalgen.models.network import Batch
 from evalgen.settings.training import EvaluatorSettings
 from evalgen.training.batches import Lists
+from evalgen.training.counts import fill_counts
 from evalgen.training.evaluator import untrained_evaluator
 from evalgen.training.supervised import descend, fit, start_fitting
 from harness.workloads import Workload
@@ -71,10 +72,14 @@ def input_overhead(workload: Workload, epochs: int = 2) -> float:
         card = untrained_evaluator(train, workload.features, settings).card
         info = card.data_info
         ready, none = InMemory(train, info), Lists([], info)
+        fill_counts(Evaluator(card), ready)
+        ready.made.clear()  # Those were made for counting, and so have no counts.
 
         def seconds(lists: Lists | None) -> float:
-            ensemble, start = Evaluator(card).ensemble, time.process_time()
-            fit(ensemble, lists or Lists(train, info), none, settings, seed=0)
+            evaluator, start = Evaluator(card), time.process_time()
+            if lists is None:
+                fill_counts(evaluator, lists := Lists(train, info))
+            fit(evaluator.ensemble, lists, none, settings, seed=0)
             return time.process_time() - start
 
         seconds(ready)
@@ -96,6 +101,7 @@ def table_overhead(name: str, steps: int = 300) -> float:
         def seconds(card: dict) -> float:
             evaluator = Evaluator(EvaluatorCard(**card))
             lists = Lists(train, evaluator.card.data_info)
+            fill_counts(evaluator, lists)
             fitting = start_fitting(evaluator.ensemble, lists)
             list(descend(fitting, lists, settings, seed=0, last=steps))  # Time the later steps.
             start = time.process_time()
@@ -172,6 +178,7 @@ def default_seconds(workload: Workload, shards: Shards, loss: float) -> float:
     torch.manual_seed(0)
     evaluator = untrained_evaluator(shards.train, workload.features, settings)
     train = Lists(shards.train, evaluator.card.data_info)
+    fill_counts(evaluator, train)
     fitting = start_fitting(evaluator.ensemble, train)
     for step, _ in descend(fitting, train, settings, seed=0, last=MOST_STEPS):
         if step % TESTED_EVERY == 0:

@@ -41,12 +41,17 @@ class Encoded(dict[str, T]):
 
     context_codes = Input(Per.LIST)
     context_numbers = Input(Per.LIST)
+    context_hashes = Input(Per.LIST)
+    """Of the categories' values, by which counts are looked up."""
     item_codes = Input(Per.CANDIDATE)
     item_numbers = Input(Per.CANDIDATE)
+    item_hashes = Input(Per.CANDIDATE)
     places = Input(Per.CANDIDATE)
     """In the incoming order, from 0."""
     slots = Input(Per.SLOT)
     """As `Surface` numbers them."""
+    click_counts = Input(Per.CANDIDATE)
+    depth_counts = Input(Per.LIST)
 
     @classmethod
     def per(cls, name: str) -> Per:

@@ -8,7 +8,8 @@ import numpy as np
 
 from evalgen.features.arrays import Array, Encoded, Per
 from evalgen.features.base import Coded, Feature
-from evalgen.features.kinds import AnyFeature
+from evalgen.features.hashes import CategoryHash
+from evalgen.features.kinds import AnyFeature, Category
 from evalgen.features.surfaces import Surface
 from evalgen.schema.columns import MAX_SLOTS, Features, Strict
 
@@ -35,6 +36,10 @@ class FeatureGroup(Strict):
     def numeric(self) -> list[Feature]:
         return [column for column in self.columns if not isinstance(column, Coded)]
 
+    @cached_property
+    def categories(self) -> list[Category]:
+        return [column for column in self.columns if isinstance(column, Category)]
+
     def span(self, column: Feature) -> slice:
         """Where a column lies among the codes, or among the numbers."""
         group: Sequence[Feature] = self.coded if isinstance(column, Coded) else self.numeric
@@ -46,6 +51,14 @@ class FeatureGroup(Strict):
         codes = np.concatenate([encode_column(column) for column in self.coded], axis=1)
         numbers = [*map(encode_column, self.numeric), np.ones((len(codes), 1), np.float32)]
         return codes, np.concatenate(numbers, axis=1)
+
+    def hashes(self, encode_column: EncodeColumn) -> Array:
+        """A column for each of the `categories`."""
+        return np.concatenate([encode_column(column) for column in self._hashers], axis=1)
+
+    @cached_property
+    def _hashers(self) -> list[CategoryHash]:
+        return [CategoryHash(name=column.name) for column in self.categories]
 
 
 class Encoder(Strict):
@@ -79,7 +92,9 @@ class Encoder(Strict):
 
     def encode_columns(self, context: EncodeColumn, item: EncodeColumn) -> Encoded[Array]:
         """The inputs that come of feature values, with a row for each context or each item."""
-        inputs: Encoded[Array] = Encoded()
+        inputs = Encoded(
+            context_hashes=self.context.hashes(context), item_hashes=self.item.hashes(item)
+        )
         inputs["context_codes"], inputs["context_numbers"] = self.context.encode(context)
         inputs["item_codes"], inputs["item_numbers"] = self.item.encode(item)
         return inputs

@@ -1,19 +1,16 @@
 """Where a user's data lies, and how it is taken out."""
 
 import shutil
-from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 from pydantic_core import from_json
 
-from evalgen.features.encoder import Encoder
 from evalgen.logs import sql
 from evalgen.logs.parsing.events import dialect_of
 from evalgen.logs.parsing.layouts import role_of
 from evalgen.logs.parsing.table import RawColumn, RawTable
 from evalgen.project import Project
-from evalgen.ranking.release import ENCODER
 
 _DERIVED_FROM_ROWS = ("datasets", "histories", "checkpoints", "studies")
 """The folders under `state/` that hold users' rows."""
@@ -49,17 +46,6 @@ def blank_served_lists(project: Project, users: set[str]) -> None:
                     if from_json(line, allow_partial=True).get("user_id") in users:
                         file.seek(lines.tell() - len(line))
                         file.write(b" " * len(line.removesuffix(b"\n")))
-
-
-def models_that_know(project: Project, users: set[str]) -> Iterator[Path]:
-    """The folders of the stored models that have an embedding for one of these users."""
-    for file in sorted([*project.state.rglob(ENCODER), *project.state.rglob("card.json")]):
-        if not any(folder.suffix == ".partial" for folder in file.parents):
-            fields = from_json(file.read_bytes())
-            data_info = fields.get("data_info") or fields.get("blueprint")  # the latter in format 1
-            encoder = data_info["encoder"] if data_info else fields
-            if not users.isdisjoint(Encoder.model_validate(encoder).context.coded[0].vocabulary):
-                yield file.parent.relative_to(project.root)
 
 
 def _owners(table: RawTable, path: str) -> tuple[str, str]:

@@ -1,5 +1,7 @@
 """An evaluator: an encoder and an ensemble that predict the outcomes of an ordered list."""
 
+from functools import partial
+
 import polars as pl
 import torch
 from torch import Tensor
@@ -7,9 +9,10 @@ from torch import Tensor
 from evalgen.datasets.rows import predict_rows
 from evalgen.features.arrays import Array, Encoded
 from evalgen.features.encoder import Encoder
+from evalgen.models.counts import empty_tables
 from evalgen.models.data_info import DataInfo
-from evalgen.models.hardware import one_thread
-from evalgen.models.layers import SlotEmbedding, real_items, tensors
+from evalgen.models.hardware import device_of, one_thread
+from evalgen.models.layers import SlotEmbedding, real_items
 from evalgen.models.network import Observation
 from evalgen.models.registry import build_ensemble
 from evalgen.models.saving import Card, Model
@@ -30,6 +33,7 @@ class Evaluator(Model[EvaluatorCard]):
     def __init__(self, card: EvaluatorCard) -> None:
         super().__init__(card)
         self.ensemble = build_ensemble(card.data_info, card.settings)
+        self.counts = empty_tables(self.ensemble)
         self.reach = SlotEmbedding.fixed(card.data_info.reach or [1.0])
         self.eval()
 
@@ -53,6 +57,10 @@ class Evaluator(Model[EvaluatorCard]):
     def scrolled_only(self) -> bool:
         return self.card.data_info.reach is not None
 
+    def tensors(self, encoded: Encoded[Array]) -> Encoded[Tensor]:
+        """All that its networks take, on their device: the arrays, and their counts."""
+        return self.counts.added_to(encoded).map(partial(torch.as_tensor, device=device_of(self)))
+
     def predict(self, rows: pl.DataFrame, member: int | None = None) -> Array:
         """The click probability of each logged row, by one member or by all."""
         return _of_member(self.predict_by_member(rows), member)
@@ -72,7 +80,7 @@ class Evaluator(Model[EvaluatorCard]):
         read = self.ensemble.read_alone if alone else self.ensemble.read
 
         def predict(encoded: Encoded[Array]) -> Array:
-            features = tensors(encoded, self)
+            features = self.tensors(encoded)
             by_member = read(self.ensemble.embed(features), real_items(features), features.slots)
             return by_member.movedim(0, -2).cpu().numpy()
 

@@ -1,4 +1,4 @@
-"""Writing a release: the networks as ONNX, checked against torch, and the JSON beside them."""
+"""Writing a release: the networks as ONNX, checked against torch, and the data beside them."""
 
 import tempfile
 import warnings
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from evalgen.datasets.catalogue import build_catalogue
 from evalgen.errors import EvalgenError
 from evalgen.features.arrays import MISSING, Array, Encoded, Per
-from evalgen.features.encoder import Encoder
+from evalgen.features.counts import COUNTS
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator, observe
 from evalgen.models.hardware import one_thread
@@ -30,10 +30,12 @@ def export_release(
     folder: Path, evaluator: Evaluator, generator: Generator, shards: Sequence[Path]
 ) -> None:
     graphs = export_graphs(evaluator, generator)
-    check_agreement(Networks(graphs, evaluator.outcomes), evaluator, generator)
+    check_agreement(Networks(graphs, evaluator.counts, evaluator.outcomes), evaluator, generator)
     files = {f"{name}.onnx": graph for name, graph in graphs.items()}
     files[ENCODER] = evaluator.encoder.model_dump_json().encode()
     files[CATALOGUE] = build_catalogue(shards, evaluator.features).model_dump_json().encode()
+    if evaluator.counts:
+        files[COUNTS] = evaluator.counts.to_bytes()
     manifest = Manifest(
         evaluator=evaluator.card.settings.name,
         generator=generator.card.settings.name,
@@ -74,7 +76,7 @@ def export_graphs(evaluator: Evaluator, generator: Generator) -> dict[str, bytes
         return policy.step((*tables.values(),), filled, to_fill, state, taken)
 
     # All sizes differ, so that the tracer cannot take one axis for another.
-    requests, lengths = random_requests(evaluator.encoder, 3, 11, 5, np.random.default_rng(0))
+    requests, lengths = random_requests(evaluator, 3, 11, 5, np.random.default_rng(0))
     observation = observe(evaluator, requests, lengths)
     tables, slots, state = policy.plan(observation)
     order = torch.arange(5).repeat(3, 4, 1)
@@ -96,7 +98,7 @@ def check_agreement(networks: Networks, evaluator: Evaluator, generator: Generat
     """An export can freeze a size without a word, so try other sizes, with padding."""
     rng = np.random.default_rng(1)
     for batch, candidates, lists, slots in CHECKED_SHAPES:
-        requests, lengths = random_requests(evaluator.encoder, batch, candidates, slots, rng)
+        requests, lengths = random_requests(evaluator, batch, candidates, slots, rng)
         exported = networks.prepare(requests, lengths)
         original = generator.prepare(evaluator, requests, lengths)
         free = original.free[:, None].repeat(lists, axis=1)
@@ -116,12 +118,12 @@ def check_agreement(networks: Networks, evaluator: Evaluator, generator: Generat
 
 
 def random_requests(
-    encoder: Encoder, batch: int, candidates: int, slots: int, rng: np.random.Generator
+    evaluator: Evaluator, batch: int, candidates: int, slots: int, rng: np.random.Generator
 ) -> tuple[Encoded[Array], Array]:
     """Encoded requests and their lengths. Each is one candidate and one slot shorter."""
     axes = {Per.LIST: (batch,), Per.CANDIDATE: (batch, candidates), Per.SLOT: (batch, slots)}
     requests: Encoded[Array] = Encoded()
-    for name, example in encoder.example().items():
+    for name, example in evaluator.counts.added_to(evaluator.encoder.example()).items():
         first = axes[Encoded.per(name)]
         requests[name] = _random((*first, *example.shape[len(first) :]), example.dtype, rng)
     fewer = np.arange(batch)

@@ -9,7 +9,7 @@ from torch import Tensor
 from evalgen.features.arrays import Array, Encoded
 from evalgen.models.data_info import DataInfo
 from evalgen.models.evaluator import Evaluator
-from evalgen.models.layers import real_items, tensors
+from evalgen.models.layers import real_items
 from evalgen.models.network import Observation, Plan, Policy
 from evalgen.models.pointer import Pointer
 from evalgen.models.registry import build_policy
@@ -65,7 +65,7 @@ class Generator(Model[GeneratorCard]):
 
 @torch.no_grad()
 def observe(evaluator: Evaluator, encoded: Encoded[Array], lengths: Array) -> Observation:
-    features = tensors(encoded.first_slots(lengths.max()), evaluator)
+    features = evaluator.tensors(encoded.first_slots(lengths.max()))
     wanted = torch.as_tensor(np.arange(lengths.max()) < lengths[:, None])
     rows = evaluator.ensemble.embed(features)
     return evaluator.observation(features, rows, wanted.to(rows.device))

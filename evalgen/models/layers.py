@@ -1,15 +1,14 @@
 """Building blocks. Axes are named `members`, `batch`, `candidates`, `slots` and `dim`."""
 
 import math
-from functools import partial
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 
-from evalgen.features.arrays import MISSING, Array, Encoded
+from evalgen.features.arrays import MISSING, Encoded
 from evalgen.features.encoder import FeatureGroup
-from evalgen.models.hardware import device_of, quickest_float
+from evalgen.models.hardware import quickest_float
 
 EMBEDDING_DIM = 12
 SPARSE_FROM = 400_000
@@ -19,11 +18,6 @@ SPARSE_FROM = 400_000
 def real_items(features: Encoded[Tensor]) -> Tensor:
     """[batch, candidates], false for padding."""
     return features.item_codes[..., 0] != MISSING
-
-
-def tensors(encoded: Encoded[Array], beside: nn.Module) -> Encoded[Tensor]:
-    """The arrays as tensors on a network's device."""
-    return encoded.map(partial(torch.as_tensor, device=device_of(beside)))
 
 
 def take(values: Tensor, indices: Tensor) -> Tensor:

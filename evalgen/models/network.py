@@ -22,7 +22,6 @@ class Batch(NamedTuple):
     features: Encoded[Tensor]
     labels: Tensor  # [batch, slots, outcomes]
     folds: Tensor  # [batch]
-    cold_start: Tensor  # [batch], true where the user's id has been swapped for an unknown one
 
     @property
     def clicks(self) -> Tensor:
@@ -110,9 +109,6 @@ class Ensemble(nn.Module):
     def penalty(self) -> Tensor:
         """What training adds to the loss summed over all lists and members."""
         return self.places.penalty()
-
-    def count(self, batches: Callable[[], Iterable[Batch]]) -> None:
-        """Take from the training lists whatever is counted, not learnt by gradient."""
 
     def settle(self, batches: Iterable[Batch], add_up: Callable[[Tensor], Tensor]) -> bool:
         """Freeze the parts that overfit first, and say whether others would gain from going on.

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from evalgen.features.arrays import MISSING, Encoded
-from evalgen.features.kinds import Category, Number
+from evalgen.features.kinds import Number
 from evalgen.models.counts import BANDS, ClickCounts, DepthCounts, bands
 from evalgen.models.data_info import DataInfo
 from evalgen.models.directions import Directions
@@ -26,7 +26,7 @@ from evalgen.models.steps import NumberSteps
 from evalgen.models.surroundings import WINDOWS, Surroundings, over_windows, rivalry
 from evalgen.settings.training import EvaluatorSettings
 
-TRAITS, TASTE_DIM, HIDDEN = 2, 16, 32
+TRAITS, FACTORS, HIDDEN = 2, 16, 32
 LASSO = 0.05
 MOST_RELATED = 12
 """Of each kind of item feature, the first so many are related across the list."""
@@ -54,13 +54,13 @@ class Relational(Ensemble):
         self.item = Embed(side, members)
         self.counts = ClickCounts(data_info, members, settings.crosses)
         dense = partial(Dense, members, of_one_shape=data_info.even_lengths)
-        self.from_context = dense(self.context.dim, self.width + TASTE_DIM)
-        self.from_item = dense(self.item.dim + self.counts.dim, self.width + TASTE_DIM + 1)
-        self.to_appeal = dense(self.width + TASTE_DIM, 1 + TRAITS, gain=0.3)
+        self.from_context = dense(self.context.dim, self.width + FACTORS)
+        self.from_item = dense(self.item.dim + self.counts.dim, self.width + FACTORS + 1)
+        self.to_relevance = dense(self.width + FACTORS, 1 + TRAITS, gain=0.3)
         self.depths = DepthCounts(data_info, members)
         self.to_attention = dense(self.context.dim + self.depths.dim, BANDS, gain=0)
 
-        categories = [c for c in side.coded if isinstance(c, Category)][:MOST_RELATED]
+        categories = side.categories[:MOST_RELATED]
         numbers = [c for c in side.numeric if isinstance(c, Number)][:MOST_RELATED]
         self.codes, self.numbers = (
             [side.span(c).start for c in cs] for cs in (categories, numbers)
@@ -98,24 +98,22 @@ class Relational(Ensemble):
     def learning(self) -> Learning:
         return Learning(rate=1e-2)
 
-    def count(self, batches: Callable[[], Iterable[Batch]]) -> None:
-        self.counts.count(batches())
-        self.depths.count(batches())
-
-    def embed(self, features: Encoded[Tensor], counted: Batch | None = None) -> Tensor:
+    def embed(self, features: Encoded[Tensor]) -> Tensor:
         codes, numbers = features.item_codes.transpose(0, 1), features.item_numbers.transpose(0, 1)
         context = self.context(features.context_codes, features.context_numbers).transpose(1, 2)
         item = self.item(codes, numbers).permute(0, 3, 1, 2)
-        user, taste = self.from_context(context)[:, :, None].split([self.width, TASTE_DIM], dim=1)
-        known = self.from_item(item, self.counts(features, counted))
-        hidden, flavour, linear = known.split([self.width, TASTE_DIM, 1], dim=1)
-        joint = self.to_appeal((user + hidden).relu(), taste * flavour)
+        user, user_factors = self.from_context(context)[:, :, None].split(
+            [self.width, FACTORS], dim=1
+        )
+        known = self.from_item(item, self.counts(features))
+        hidden, item_factors, linear = known.split([self.width, FACTORS, 1], dim=1)
+        joint = self.to_relevance((user + hidden).relu(), user_factors * item_factors)
         relevance, traits = joint.float().split([1, TRAITS], dim=1)
         if self.steps and self.steps.used.any():
             relevance = relevance + self.steps(numbers)
         stated = [numbers[..., self.numbers], codes[..., self.codes].float()]
         shared = torch.cat([*stated, *self.directions(codes, numbers)], dim=-1).permute(2, 0, 1)
-        attention = self.to_attention(context, self.depths(features, counted)).float()[:, :, None]
+        attention = self.to_attention(context, self.depths(features)).float()[:, :, None]
         row = [
             relevance + 0.3 * linear,
             traits,
@@ -152,7 +150,7 @@ class Relational(Ensemble):
         return shifted(clicks[:, 0].transpose(1, 2), moves)
 
     def losses(self, batch: Batch, loss: str) -> Tensor:
-        rows = self.embed(batch.features, counted=batch if self.training else None)
+        rows = self.embed(batch.features)
         return list_losses(
             self.read(rows, real_items(batch.features), batch.features.slots), batch, loss
         )
@@ -163,13 +161,13 @@ class Relational(Ensemble):
             misses = steps.used.new_zeros(2, len(steps.used))
             for batch in batches:
                 real = real_items(batch.features)
-                rows = self.embed(batch.features, batch)
+                rows = self.embed(batch.features)
                 predicted = self.read_clicks(rows, real, batch.features.slots)
                 counts = real * batch.shares(self.size)[..., None]
                 numbers = batch.features.item_numbers.transpose(0, 1)
                 misses += steps.misses(numbers, (batch.clicks * counts).mT, (predicted * counts).mT)
             steps.use_clear(add_up(misses))
-        own = (self.context, self.item, self.from_context, self.from_item, self.to_appeal)
+        own = (self.context, self.item, self.from_context, self.from_item, self.to_relevance)
         nn.ModuleList([*own, self.to_attention, *filter(None, [self.others])]).requires_grad_(False)
         self.lasso = LASSO / 5  # The relations that are left have shown their worth.
         return True
@@ -225,6 +223,6 @@ class Relational(Ensemble):
     def _start_at_position_rates(self, data_info: DataInfo) -> None:
         rates = torch.tensor(data_info.click_rates).clamp(min=1e-4)
         liking = min(1.3 * float(rates[: data_info.usual_length].max()), 0.9)
-        self.to_appeal.bias[..., 0] = log_odds(liking)
+        self.to_relevance.bias[..., 0] = log_odds(liking)
         visibility = (rates / liking).clamp(max=0.9).logit()
         self.positions.weight.view(-1, self.size, HIDDEN + 1)[..., -1] = visibility[:, None]

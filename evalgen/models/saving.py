@@ -1,13 +1,15 @@
-"""A model on disk: a JSON card that says how to build it, its weights and its curves."""
+"""A model on disk: a JSON card that says how to build it, its weights, counts and curves."""
 
 import json
 from pathlib import Path
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from pydantic import TypeAdapter
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+from evalgen.features.counts import COUNTS, CountTables
+from evalgen.models import format_1
 from evalgen.models.curves import Curves
 from evalgen.schema.columns import Strict
 from evalgen.store import refuse_newer
@@ -24,6 +26,12 @@ class Card(Strict):
 C = TypeVar("C", bound=Card)
 
 
+def read_card(folder: Path | str) -> dict[str, Any]:
+    fields = json.loads(Path(folder, CARD).read_bytes())
+    refuse_newer(f"The model in {folder}", fields.get("format", FORMAT), FORMAT)
+    return format_1.converted_card(fields)
+
+
 class Model(nn.Module, Generic[C]):
     """A network that is built from its card alone."""
 
@@ -32,17 +40,19 @@ class Model(nn.Module, Generic[C]):
     def __init__(self, card: C) -> None:
         super().__init__()
         self.card = card
+        self.counts = CountTables()
         self.curves: Curves = {}
 
     @classmethod
     def load(cls, folder: Path | str) -> Self:
-        fields = json.loads(Path(folder, CARD).read_bytes())
-        refuse_newer(f"The model in {folder}", fields.get("format", FORMAT), FORMAT)
-        if "blueprint" in fields:
-            fields["data_info"] = fields.pop("blueprint")
-        model = cls(cls.card_type.model_validate(fields))
-        # The weights that format 1 lacks start at zero, where they change no prediction.
-        model.load_state_dict(load_file(Path(folder, WEIGHTS)), strict=model.card.format > 1)
+        model = cls(cls.card_type.model_validate(read_card(folder)))
+        weights = load_file(Path(folder, WEIGHTS))
+        if model.card.format == 1:
+            format_1.load_weights(model, weights)
+            return model
+        model.load_state_dict(weights)
+        if model.counts:
+            model.counts = CountTables.from_bytes(Path(folder, COUNTS).read_bytes())
         if Path(folder, CURVES).exists():
             model.curves = TypeAdapter(Curves).validate_json(Path(folder, CURVES).read_bytes())
         return model
@@ -51,4 +61,6 @@ class Model(nn.Module, Generic[C]):
         Path(folder).mkdir(parents=True, exist_ok=True)
         Path(folder, CARD).write_text(self.card.model_dump_json(), encoding="utf-8")
         Path(folder, CURVES).write_text(json.dumps(self.curves), encoding="utf-8")
+        if self.counts:
+            Path(folder, COUNTS).write_bytes(self.counts.to_bytes())
         save_file(self.state_dict(), Path(folder, WEIGHTS))

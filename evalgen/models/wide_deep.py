@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from evalgen.features.arrays import MISSING, Encoded
 from evalgen.features.encoder import FeatureGroup
 from evalgen.features.kinds import Category
-from evalgen.models.counts import Keys
+from evalgen.models.crosses import CrossBuckets
 from evalgen.models.data_info import DataInfo
 from evalgen.models.layers import IdEmbedding, SlotEmbedding, log_odds
 from evalgen.models.network import Learning, ListModel
@@ -21,7 +21,7 @@ class Wide(nn.Module):
 
     def __init__(self, data_info: DataInfo, settings: EvaluatorSettings) -> None:
         super().__init__()
-        self.keys = Keys(data_info, settings.crosses)
+        self.keys = CrossBuckets(data_info, settings.crosses)
         self.weights = _zeros(self.keys.buckets)
         self.context = TagsAndNumbers(data_info.encoder.context)
         self.item = TagsAndNumbers(data_info.encoder.item)

@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 
 from evalgen.features.arrays import MISSING, Array, Encoded, T
+from evalgen.features.counts import CountTables
 from evalgen.ranking.decoding import EMPTY, Steps
 from evalgen.ranking.search import Prepared
 from evalgen.ranking.worth import list_worth
@@ -46,8 +47,10 @@ class Graph:
 
 
 class Networks:
-    def __init__(self, models: Mapping[str, bytes], outcomes: Outcomes) -> None:
-        self.outcomes = outcomes
+    def __init__(
+        self, models: Mapping[str, bytes], counts: CountTables, outcomes: Outcomes
+    ) -> None:
+        self.counts, self.outcomes = counts, outcomes
         self.embed, self.plan, self.step, self.evaluate = (
             Graph(name, models[name]) for name in ("embed", "plan", "step", "evaluate")
         )
@@ -64,7 +67,7 @@ class Networks:
         return list_worth(self._predict(self._rows(requests), alone, requests.slots), self.outcomes)
 
     def prepare(self, requests: Encoded[Array], lengths: Array) -> Prepared:
-        requests = requests.first_slots(lengths.max())
+        requests = self.counts.added_to(requests.first_slots(lengths.max()))
         rows, wanted = self._rows(requests), np.arange(lengths.max()) < lengths[:, None]
         relevance, scores, state, slots, *rest = self.plan(**requests, rows=rows, wanted=wanted)
         tables = named_tables(rest)
@@ -91,7 +94,7 @@ class Networks:
         )
 
     def _rows(self, requests: Encoded[Array]) -> Array:
-        return self.embed(**requests)[0]
+        return self.embed(**self.counts.added_to(requests))[0]
 
     def _predict(self, rows: Array, order: Array, slots: Array) -> Array:
         """[batch, lists, slots, outcomes], also from a graph of format 1, which lacks the last."""

@@ -36,7 +36,7 @@ class Ranker:
         self.encoder = Encoder.model_validate_json(manifest.verified(folder, ENCODER))
         self.catalogue = Catalogue.model_validate_json(manifest.verified(folder, CATALOGUE))
         graphs = {name: manifest.verified(folder, f"{name}.onnx") for name in GRAPHS}
-        self.networks = Networks(graphs, manifest.outcomes)
+        self.networks = Networks(graphs, manifest.counts(folder), manifest.outcomes)
 
     @classmethod
     def load(cls, folder: Path | str) -> Self:

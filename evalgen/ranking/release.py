@@ -1,4 +1,4 @@
-"""A release on disk: an immutable folder of ONNX graphs and JSON, with a manifest."""
+"""A release on disk: an immutable folder of ONNX graphs, JSON and counts, with a manifest."""
 
 import hashlib
 import json
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from evalgen.errors import EvalgenError
+from evalgen.features.counts import COUNTS, CountTables
 from evalgen.ranking.search import Search
 from evalgen.schema.columns import Features, Strict
 from evalgen.schema.outcomes import OUTCOMES, Outcomes
@@ -47,6 +48,12 @@ class Manifest(Strict):
         if checksum(content) != self.checksums.get(name):
             raise _damaged(folder, name)
         return content
+
+    def counts(self, folder: Path) -> CountTables:
+        """Not every evaluator reads any."""
+        if COUNTS not in self.checksums:
+            return CountTables()
+        return CountTables.from_bytes(self.verified(folder, COUNTS))
 
 
 class Catalogue(Strict):

@@ -10,7 +10,6 @@ from evalgen.features.arrays import Array
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator
 from evalgen.models.hardware import one_thread
-from evalgen.models.layers import tensors
 from evalgen.ranking.decoding import EMPTY
 from evalgen.ranking.search import propose
 from evalgen.ranking.worth import list_worth
@@ -91,7 +90,7 @@ def _worth(
     """The mean worth of each request's first list, of its second, and so on."""
     totals = []
     for requests, pool in zip(request_batches, pools, strict=True):
-        features = tensors(requests.encoded, evaluator)
+        features = evaluator.tensors(requests.encoded)
         rows = evaluator.ensemble.embed(features)
         predicted = evaluator.evaluate(rows, torch.as_tensor(pool), features.slots)
         totals.append(list_worth(predicted.numpy(), evaluator.outcomes))

@@ -6,7 +6,7 @@ import torch
 
 from evalgen.datasets.rows import encode_lists, list_lengths
 from evalgen.models.evaluator import Evaluator
-from evalgen.models.layers import real_items, tensors
+from evalgen.models.layers import real_items
 from evalgen.models.transformer import Transformer
 from evalgen.study.results import Positions
 
@@ -35,7 +35,7 @@ def _attention(evaluator: Evaluator, rows: pl.DataFrame, length: int) -> list[li
     sample = rows.head(ATTENDED_ROWS // length * length)
     total = torch.zeros(length, length)
     for part in sample.iter_slices(BATCH_ROWS // length * length):
-        features = tensors(encode_lists(part, evaluator.encoder).all_padded(), evaluator)
+        features = evaluator.tensors(encode_lists(part, evaluator.encoder).all_padded())
         for member in evaluator.ensemble.members:
             assert isinstance(member, Transformer)
             total += member.attention(

@@ -2,7 +2,7 @@
 
 import tempfile
 import weakref
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ import torch
 from evalgen.datasets.rows import EncodedLists, encode_lists, labels_of
 from evalgen.features.arrays import CODE_LIMIT, MISSING, Array, Encoded
 from evalgen.features.encoder import TREATED
+from evalgen.features.hashes import CategoryHash
 from evalgen.models.data_info import DataInfo
 from evalgen.models.network import Batch
 from evalgen.training.workers import ALONE, Workers
@@ -28,12 +29,11 @@ class Shard(NamedTuple):
     labels: Array  # [rows, outcomes]
     shown: Array  # [lists]: how many of its rows. Any others are candidates that were not.
     folds: Array
-    cold_start: Array
 
     def batch(self, lists: Array) -> Batch:
         rows, real = self.lists.rows_of(lists)
         features = self.lists.padded(lists, rows, real).map(torch.from_numpy)
-        parts = self.labels[rows] * real[..., None], self.folds[lists], self.cold_start[lists]
+        parts = self.labels[rows] * real[..., None], self.folds[lists]
         return Batch(features, *map(torch.from_numpy, parts))
 
     def requests(
@@ -60,9 +60,11 @@ class Shard(NamedTuple):
         return RequestBatch(encoded.first_slots(longest), lengths, labels)
 
     def anonymise(self, share: float, rng: np.random.Generator) -> None:
-        users, drawn = self.lists.inputs.context_codes[:, 0], rng.random(len(self.folds))
-        self.cold_start[:] = (drawn < share) & (users != MISSING)
-        users[self.cold_start] = CODE_LIMIT - 1 - drawn[self.cold_start] * 1e6
+        """Give a `share` of the lists a user whom neither the embeddings nor the counts know."""
+        inputs, drawn = self.lists.inputs, rng.random(len(self.folds))
+        chosen = (drawn < share) & (inputs.context_codes[:, 0] != MISSING)
+        inputs.context_codes[chosen, 0] = CODE_LIMIT - 1 - drawn[chosen] * 1e6
+        inputs.context_hashes[chosen, 0] += 1
 
 
 class RequestBatch(NamedTuple):
@@ -91,10 +93,11 @@ class Lists:
         self.file = tempfile.TemporaryFile(dir=beside)  # noqa: SIM115
         weakref.finalize(self, self.file.close)
         self.workers, self.new_users = workers, encoder.new_users
-        side = encoder.context
-        self.treated = [side.span(c).start for c in side.coded if c.name == TREATED]
+        self.context = encoder.context
         spans = (encoder.item.span(c) for c in encoder.item.numeric if c.name in scores)
         self.scores = [column for span in spans for column in range(span.start, span.stop)]
+        self.transforms: list[Callable[[Batch], Batch]] = []
+        """Each adds inputs to a batch, while that is still on the CPU."""
         self.offsets: list[int] = []
         self.lists = self.rows = 0
         self.request_length = 1
@@ -118,18 +121,33 @@ class Lists:
         new user for one who never came back.
         """
         for shard, lists in self._selections(size, rng, self.new_users):
-            yield [shard.batch(piece).to(device) for piece in shard.lists.by_length(lists)]
+            yield [
+                self._transformed(shard.batch(piece)).to(device)
+                for piece in shard.lists.by_length(lists)
+            ]
 
     def request_batches(self, slots: int, rng: np.random.Generator) -> Iterator[RequestBatch]:
         """Endless batches of requests, each with about so many `slots` to fill."""
         while self.lists:
             for shard, lists in self._selections(self.requests_for(slots), rng):
                 requests = shard.requests(lists, self.request_length, self.scores, rng)
-                requests.encoded.context_codes[:, self.treated] = MISSING  # as in every request
+                self._clear_treated(requests.encoded)
                 yield requests
 
     def requests_for(self, slots: int) -> int:
         return max(4, slots // self.request_length)
+
+    def _transformed(self, batch: Batch) -> Batch:
+        for transform in self.transforms:
+            batch = transform(batch)
+        return batch
+
+    def _clear_treated(self, requests: Encoded[Array]) -> None:
+        """No request is marked `TREATED`."""
+        for number, column in enumerate(self.context.categories):
+            if column.name == TREATED:
+                requests.context_codes[:, self.context.span(column)] = MISSING
+                requests.context_hashes[:, [number]] = CategoryHash(name=TREATED).encode([None])
 
     def _selections(
         self, size: int, rng: np.random.Generator | None, cold_start: float = 0
@@ -148,7 +166,7 @@ class Lists:
         lengths, starts, labels, shown, folds = (np.load(self.file) for _ in range(5))
         inputs = Encoded({name: np.load(self.file) for name in np.load(self.file).tolist()})
         lists = EncodedLists(lengths, starts, inputs)
-        return Shard(lists, labels, shown, folds, np.zeros(len(lengths), bool))
+        return Shard(lists, labels, shown, folds)
 
     def _append(self, rows: pl.DataFrame, data_info: DataInfo) -> None:
         lists = encode_lists(rows, data_info.encoder)

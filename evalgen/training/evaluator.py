@@ -1,6 +1,7 @@
 """Training an evaluator on shards of logged lists."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -13,6 +14,7 @@ from evalgen.schema.outcomes import OUTCOMES, Outcomes
 from evalgen.settings.gate import CONTROL
 from evalgen.settings.training import EvaluatorSettings, TrainingSettings
 from evalgen.training.batches import Lists
+from evalgen.training.counts import fill_counts, with_counts
 from evalgen.training.data_info import fit_data_info
 from evalgen.training.supervised import fit
 from evalgen.training.workers import ALONE, Workers
@@ -57,6 +59,8 @@ def fit_evaluator(
         raise EvalgenError(
             f"{training.lists} lists are too few for {workers.size} workers. Use fewer."
         )
+    fill_counts(evaluator, training)
+    tuning.transforms.append(partial(with_counts, evaluator.counts))
     ensemble = evaluator.ensemble.to(best_device())
     evaluator.curves = fit(ensemble, training, tuning, evaluator.card.settings, seed, checkpoint)
     evaluator.cpu()

@@ -24,7 +24,7 @@ class Fitting:
 
     def __init__(self, ensemble: Ensemble, optimiser: Optimiser) -> None:
         self.ensemble, self.optimiser = ensemble, optimiser
-        unchanging = {id(buffer): buffer for buffer in ensemble.buffers()}  # and some are large
+        unchanging = {id(buffer): buffer for buffer in ensemble.buffers()}
         self.average = copy.deepcopy(ensemble, unchanging).eval()
         self.pairs = list(zip(self.average.parameters(), ensemble.parameters(), strict=True))
         self.kept = [p.detach().clone() for p in self.average.parameters()]

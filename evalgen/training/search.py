@@ -5,7 +5,6 @@ from itertools import islice
 import numpy as np
 
 from evalgen.features.arrays import Array
-from evalgen.features.kinds import Category
 from evalgen.models.data_info import DataInfo
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator
@@ -90,7 +89,7 @@ def _with_caps(search: Search, requests: list[Prepared], data_info: DataInfo) ->
 def _caps(data_info: DataInfo) -> list[Cap]:
     side, length = data_info.encoder.item, data_info.usual_length
     sizes = sorted({max(1, round(length * tenths / 10)) for tenths in range(1, 6)})
-    columns = [side.span(c).start for c in side.coded[1:] if isinstance(c, Category)]
+    columns = [side.span(c).start for c in side.categories[1:]]
     return [Cap(0, 1.0), *(Cap(column, size / length) for column in columns for size in sizes)]
 
 

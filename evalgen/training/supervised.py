@@ -94,9 +94,6 @@ def _refine(
 
 
 def start_fitting(ensemble: Ensemble, train: Lists) -> Fitting:
-    """Count what the network counts, and make it ready for its first step."""
-    ensemble.count(lambda: _every_batch(ensemble, train))
-    train.workers.pool_counts(ensemble)
     optimiser = Optimiser(ensemble.train(), ensemble.learning, train.lists * ensemble.size)
     return Fitting(ensemble, optimiser)
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from evalgen.datasets.rows import list_lengths
-from evalgen.models.counts import Counts
+from evalgen.features.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -39,17 +39,19 @@ class Workers:
         """The sum of every worker's `value`. All get the same, and so decide alike."""
         return self.add_up(torch.tensor(value, dtype=torch.float64)).item()
 
-    def pool_counts(self, network: nn.Module) -> None:
-        """Give each worker the click counts of all."""
-        for module in network.modules():
-            if isinstance(module, Counts):
-                self.add_up(module.totals)
+    def join(self, values: Array) -> Array:
+        """Every worker's `values`, end to end."""
+        sizes = torch.zeros(self.size, dtype=torch.int64)
+        sizes[self.rank] = len(values)
+        parts = [np.zeros(size, values.dtype) for size in self.add_up(sizes).tolist()]
+        parts[self.rank] = values
+        return self.add_up(torch.from_numpy(np.concatenate(parts))).numpy()
 
     def in_step(self, objective: nn.Module) -> nn.Module:
         """The objective, with its gradients averaged over the workers."""
         if self.size == 1:
             return objective
-        # No buffer changes in training, and the click counts are too large to send at each step.
+        # No buffer changes in training, so none is sent at each step.
         return DistributedDataParallel(objective, forward_sync_buffers=False)
 
     def add_up(self, values: Tensor) -> Tensor:

@@ -126,8 +126,8 @@ def erase(
     project: ProjectOption = None,
 ) -> None:
     """Remove users' rows from the warehouse and the datasets, for good."""
-    from evalgen.logs.erasure import models_that_know
     from evalgen.logs.warehouse import Warehouse
+    from evalgen.models.erasure import models_that_know
 
     with Warehouse.open(Project.find(project)) as warehouse:
         lists = warehouse.erase(users)

@@ -46,7 +46,10 @@ def test_two_nodes_resume_after_a_kill_and_match_one_worker(trial, monkeypatch):
 
     together, alone = trial.on_two_nodes(), trial.alone()
     assert together.ensemble.item.table.sparse
-    torch.testing.assert_close(together.ensemble.counts.totals, alone.ensemble.counts.totals)
+    for name in ("click_counts", "depth_counts"):
+        pooled, whole = together.counts[name], alone.counts[name]
+        assert np.array_equal(pooled.keys, whole.keys)
+        torch.testing.assert_close(pooled.totals, whole.totals)
     assert trial.quality(together)[0] == pytest.approx(trial.quality(alone)[0], rel=0.01)
     for name in ("train_loss", "tune_loss"):
         assert together.curves[name][-1][1] == pytest.approx(alone.curves[name][-1][1], rel=0.05)

@@ -8,8 +8,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 from evalgen.models.evaluator import Evaluator
+from evalgen.models.export import export_graphs
+from evalgen.models.generator import Generator
 from evalgen.ranking.deployment import Deployment
+from evalgen.ranking.networks import Networks
 from evalgen.ranking.ranker import Ranker
+from evalgen.settings.training import GeneratorSettings
 
 STORED = sorted((Path(__file__).parent / "format-1").iterdir())
 pytestmark = pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
@@ -40,3 +44,15 @@ def test_an_evaluator_predicts_as_it_did_also_when_saved_again(folder, tmp_path)
         for stored in (folder / "evaluator", tmp_path):
             predicted = Evaluator.load(stored).predict(rows)
             assert_allclose(predicted, case["click_probabilities"], atol=1e-5)
+
+
+def test_an_evaluator_can_be_released_again(folder, tmp_path):
+    evaluator = Evaluator.load(folder / "evaluator")
+    generator = Generator.untrained(evaluator, GeneratorSettings())
+    networks = Networks(export_graphs(evaluator, generator), evaluator.counts, evaluator.outcomes)
+    for case in cases(folder):
+        request = case["request"]
+        by_id = {candidate["item_id"]: candidate for candidate in request["candidates"]}
+        shown = [by_id[item_id] for item_id in case["item_ids"]]
+        predicted = networks.clicks(evaluator.encoder.encode(request, shown, len(shown)))
+        assert_allclose(predicted[0], case["click_probabilities"], atol=1e-5)

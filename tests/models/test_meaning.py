@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 from evalgen.datasets.rows import encode_lists
 from evalgen.errors import EvalgenError
-from evalgen.models.layers import real_items, tensors
+from evalgen.models.layers import real_items
 from evalgen.models.network import Batch, ListModel, list_losses
 from evalgen.ranking.search import best_lists
 from evalgen.schema.columns import MAX_SLOTS, Features
@@ -74,7 +74,7 @@ def test_a_supervised_generator_steps_as_it_reads(rich, name):
     steps = generator.prepare(evaluator, offered, np.array([3])).steps
     second, state = steps.step(steps.state, np.array([[0]]), 1)
     third, _ = steps.step(state, np.array([[1]]), 2)
-    features, policy = tensors(offered, evaluator), generator.policy
+    features, policy = evaluator.tensors(offered), generator.policy
     read = policy.read(policy.embed(features), real_items(features), features.slots)[0].detach()
     assert_allclose([steps.scores[0, 0, 0], second[0, 0, 1], third[0, 0, 2]], read, atol=1e-6)
 
@@ -95,7 +95,7 @@ def test_set2seq_sees_the_candidates_but_not_their_order(rich):
 
 def test_the_dpp_is_a_distribution_over_subsets_and_predicts_its_marginals(rich):
     evaluator, rows = rich.evaluator("deep_dpp"), rich.list_of(5)
-    dpp, features = evaluator.ensemble.members[0], tensors(encoded(rows, evaluator), evaluator)
+    dpp, features = evaluator.ensemble.members[0], evaluator.tensors(encoded(rows, evaluator))
     subsets = torch.tensor(list(product([0.0, 1.0], repeat=5)))
     embedded = dpp.requires_grad_(False).embed(features).expand(len(subsets), -1, -1)
     chances = dpp.log_chance(embedded, torch.ones_like(subsets, dtype=bool), subsets).exp()
@@ -116,10 +116,8 @@ def test_the_dpp_is_exact_on_the_longest_list_of_one_likely_item(bare):
 
 def test_the_whole_list_loss_minds_only_the_total(rich):
     evaluator = rich.evaluator("mlp")
-    features = tensors(encoded(rich.list_of(2), evaluator), evaluator)
-    batch = Batch(
-        features, torch.tensor([[[1.0], [0.0]]]), torch.tensor([-1]), torch.tensor([False])
-    )
+    features = evaluator.tensors(encoded(rich.list_of(2), evaluator))
+    batch = Batch(features, torch.tensor([[[1.0], [0.0]]]), torch.tensor([-1]))
     predicted = torch.tensor([[[0.25], [0.75]]])
     assert list_losses(predicted, batch, "list_squared").item() == 0
     assert list_losses(predicted, batch, "squared").item() == 2 * 0.75**2

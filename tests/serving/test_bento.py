@@ -66,7 +66,7 @@ def test_a_bento_holds_code_and_releases_and_nothing_else(built, home):
     files = [
         path for path in (folder / "src").rglob("*") if path.is_file() and path.suffix != ".pyc"
     ]
-    assert {file.suffix for file in files} == {".py", ".json", ".onnx", ".yaml"}
+    assert {file.suffix for file in files} == {".py", ".json", ".onnx", ".npz", ".yaml"}
     assert not any(b"s3cret" in file.read_bytes() for file in files)
     assert "torch" not in (folder / "env/python/requirements.txt").read_text()
 
