@@ -20,7 +20,8 @@ from torch import Tensor, nn
 
 from evalgen.datasets.rows import encode_lists
 from evalgen.features.base import MOST_EMBEDDED
-from evalgen.models.evaluator import Evaluator, EvaluatorCard
+from evalgen.models.cards import EvaluatorCard
+from evalgen.models.evaluator import Evaluator
 from evalgen.models.layers import EMBEDDING_DIM
 from evalgen.models.network import Batch
 from evalgen.settings.training import EvaluatorSettings
@@ -182,7 +183,7 @@ def default_seconds(workload: Workload, shards: Shards, loss: float) -> float:
     fitting = start_fitting(evaluator.ensemble, train)
     for step, _ in descend(fitting, train, settings, seed=0, last=MOST_STEPS):
         if step % TESTED_EVERY == 0:
-            evaluator.ensemble, seconds = fitting.settled_average(), time.process_time() - start
+            evaluator.ensemble, seconds = fitting.current_average(), time.process_time() - start
             if log_loss(shards.test["click"], evaluator.predict(shards.test)) <= loss:
                 return seconds
             start = time.process_time() - seconds

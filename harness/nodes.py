@@ -30,14 +30,14 @@ class Comparison:
         shards = [folder / f"{end}.parquet" for end in ends]
         for shard, size, end in zip(shards, PERCENTS, ends, strict=True):
             rows.filter(percent >= end - size, percent < end).write_parquet(shard)
-        self.lesson = (shards[:3], shards[3:4], features, settings)
+        self.arguments = (shards[:3], shards[3:4], features, settings)
         self.held_out, self.checkpoints = pl.read_parquet(shards[4]), folder / "checkpoints"
 
     def alone(self) -> Evaluator:
-        return train_evaluator(*self.lesson)
+        return train_evaluator(*self.arguments)
 
     def on_two_nodes(self) -> Evaluator:
-        return train_on_workers(*self.lesson, TWO_NODES, self.checkpoints)
+        return train_on_workers(*self.arguments, TWO_NODES, self.checkpoints)
 
     def disturbed(self, disturb: Callable[[list[psutil.Process]], object]) -> Evaluator:
         """On two nodes, whose processes go to `disturb` once there is a checkpoint."""

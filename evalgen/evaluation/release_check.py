@@ -55,7 +55,7 @@ def check_release(
     offered, whole_sets = _requests(judge, dataset)
     lists = offered.drop_nulls("position"), rerank(offered, ranker)
     incoming, new = (with_predictions(rows, judge) for rows in lists)
-    with judge.ensemble.places.doubting():
+    with judge.ensemble.places.worst_case():
         doubted = with_predictions(lists[1], judge)
     usual = gain_per_list(incoming, new)
     at_worst = min(usual, gain_per_list(incoming, doubted), key=lambda gain: gain.value)

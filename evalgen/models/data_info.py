@@ -76,13 +76,13 @@ class DataInfo(Strict):
     """For logs that hold only what users scrolled to: the share of users who get to each slot."""
     place_priors: list[PlacePrior] = [PlacePrior()]
     """For each surface, that of its first page and that of its later ones."""
-    sorter: str | None = None
+    sort_key: str | None = None
     """The item number that comes closest to giving the incoming order."""
 
     @property
     def upstream_scores(self) -> list[str]:
-        """The sorter, unless it is a property of the item."""
-        return [name for name in self.scores if name == self.sorter]
+        """The `sort_key`, unless it is a property of the item."""
+        return [name for name in self.scores if name == self.sort_key]
 
     @property
     def pages(self) -> Array:

@@ -11,6 +11,7 @@ from evalgen.models.data_info import DataInfo
 from evalgen.models.layers import log_odds, real_items
 from evalgen.models.network import Batch, ListModel
 from evalgen.models.recurrent import Descriptors
+from evalgen.models.registry import register_evaluator, sized
 
 MOST_ALPHA = 0.9
 """Below 1, so that a click on both of two like items stays possible."""
@@ -98,3 +99,6 @@ def _inverse(matrix: Tensor, identity: Tensor) -> Tensor:
     for _ in range(INVERSE_STEPS):
         inverse = inverse @ (2 * identity - matrix @ inverse)
     return inverse
+
+
+register_evaluator("deep_dpp", sized(DeepDPP))

@@ -9,22 +9,16 @@ from torch import Tensor
 from evalgen.datasets.rows import predict_rows
 from evalgen.features.arrays import Array, Encoded
 from evalgen.features.encoder import Encoder
+from evalgen.models.cards import EvaluatorCard
 from evalgen.models.counts import empty_tables
-from evalgen.models.data_info import DataInfo
 from evalgen.models.hardware import device_of, one_thread
 from evalgen.models.layers import SlotEmbedding, real_items
 from evalgen.models.network import Observation
 from evalgen.models.registry import build_ensemble
-from evalgen.models.saving import Card, Model
+from evalgen.models.saving import Model
 from evalgen.ranking.decoding import EMPTY
 from evalgen.schema.columns import Features
 from evalgen.schema.outcomes import CLICK, Outcomes
-from evalgen.settings.training import EvaluatorSettings
-
-
-class EvaluatorCard(Card):
-    data_info: DataInfo
-    settings: EvaluatorSettings
 
 
 class Evaluator(Model[EvaluatorCard]):
@@ -32,7 +26,7 @@ class Evaluator(Model[EvaluatorCard]):
 
     def __init__(self, card: EvaluatorCard) -> None:
         super().__init__(card)
-        self.ensemble = build_ensemble(card.data_info, card.settings)
+        self.ensemble = build_ensemble(card)
         self.counts = empty_tables(self.ensemble)
         self.reach = SlotEmbedding.fixed(card.data_info.reach or [1.0])
         self.eval()

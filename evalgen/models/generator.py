@@ -7,25 +7,15 @@ import torch
 from torch import Tensor
 
 from evalgen.features.arrays import Array, Encoded
-from evalgen.models.data_info import DataInfo
+from evalgen.models.cards import GeneratorCard
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.layers import real_items
 from evalgen.models.network import Observation, Plan, Policy
-from evalgen.models.pointer import Pointer
 from evalgen.models.registry import build_policy
-from evalgen.models.saving import Card, Model
+from evalgen.models.saving import Model
 from evalgen.ranking.decoding import Steps
 from evalgen.ranking.search import Prepared, Search
 from evalgen.settings.training import GeneratorSettings
-
-
-class GeneratorCard(Card):
-    data_info: DataInfo
-    settings: GeneratorSettings
-    row_dim: int
-    relations: int
-    search: Search | None = None
-    """Chosen once the policy is trained."""
 
 
 class Generator(Model[GeneratorCard]):
@@ -33,11 +23,7 @@ class Generator(Model[GeneratorCard]):
 
     def __init__(self, card: GeneratorCard) -> None:
         super().__init__(card)
-        self.policy: Policy = (
-            Pointer(card.row_dim, card.relations)
-            if card.settings.name == "default"
-            else build_policy(card.settings.name, card.data_info, card.settings.width)
-        )
+        self.policy = build_policy(card)
         self.eval()
 
     @classmethod

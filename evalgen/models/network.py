@@ -110,7 +110,9 @@ class Ensemble(nn.Module):
         """What training adds to the loss summed over all lists and members."""
         return self.places.penalty()
 
-    def settle(self, batches: Iterable[Batch], add_up: Callable[[Tensor], Tensor]) -> bool:
+    def freeze_for_refining(
+        self, batches: Iterable[Batch], add_up: Callable[[Tensor], Tensor]
+    ) -> bool:
         """Freeze the parts that overfit first, and say whether others would gain from going on.
 
         `add_up` sums what is found in the training `batches` over all workers.
@@ -206,6 +208,7 @@ class Policy(nn.Module):
     """A generator network. `slot` is one slot of `Plan.slots`, [batch, ...]."""
 
     meaning: Meaning
+    """Set by the method that it is registered with."""
 
     def plan(self, observation: Observation) -> Plan:
         raise NotImplementedError

@@ -37,7 +37,9 @@ class PlaceEffects(nn.Module):
     def __init__(self, data_info: DataInfo, members: int) -> None:
         super().__init__()
         side, priors = data_info.encoder.item, data_info.place_priors
-        self.unscored = [side.span(c).stop - 1 for c in side.numeric if c.name == data_info.sorter]
+        self.unscored = [
+            side.span(c).stop - 1 for c in side.numeric if c.name == data_info.sort_key
+        ]
         fixed = {
             "prior": np.array([prior.curves() for prior in priors], np.float32),
             "doubt": np.array([prior.doubts() for prior in priors], np.float32),
@@ -48,16 +50,16 @@ class PlaceEffects(nn.Module):
         for name, values in fixed.items():
             self.register_buffer(name, torch.as_tensor(values), persistent=False)
         self.corrections = nn.Parameter(torch.zeros(members, len(priors), 1, DOUBLINGS))
-        self._doubting = False
+        self._is_worst_case = False
 
     @contextmanager
-    def doubting(self) -> Iterator[None]:
+    def worst_case(self) -> Iterator[None]:
         """Read the logs in the way that is least kind to departures from the incoming order."""
-        self._doubting = True
+        self._is_worst_case = True
         try:
             yield
         finally:
-            self._doubting = False
+            self._is_worst_case = False
 
     def codes(self, features: Encoded[Tensor]) -> Tensor:
         """[batch, candidates]"""
@@ -68,7 +70,7 @@ class PlaceEffects(nn.Module):
 
     def place_effect(self, codes: Tensor) -> Tensor:
         """Each candidate's log-odds against the first place: [members, batch, candidates]."""
-        curves = self.prior + self.corrections @ self.doublings + self._doubting * self.doubt
+        curves = self.prior + self.corrections @ self.doublings + self._is_worst_case * self.doubt
         found: Tensor = curves.flatten(1).index_select(1, codes.flatten())
         return found.view(-1, *codes.shape)
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from evalgen.models.layers import real_items, take
 from evalgen.models.network import Observation, Plan, Policy, Tables
-from evalgen.ranking.decoding import Meaning
+from evalgen.models.registry import Method, register_generator
 
 HIDDEN = 24
 LEARNT_RELATIONS, PAIR_DIM = 2, 8
@@ -19,8 +19,6 @@ class Pointer(Policy):
     It reads the evaluator's rows and has no id tables of its own, so it learns in few steps. Its
     state holds, for each candidate, the relations to all items taken and to the last one.
     """
-
-    meaning: Meaning = "logits"
 
     def __init__(self, row_dim: int, stated_relations: int) -> None:
         super().__init__()
@@ -44,7 +42,7 @@ class Pointer(Policy):
         contends = (4 - 4 * rank).sigmoid() * real
         share = contends / contends.sum(1, keepdim=True)
         lead = observation.relevance - (observation.relevance * share).sum(1, keepdim=True)
-        place_effect = [
+        standing = [
             torch.stack([lead, observation.relevance.sigmoid(), rank, contends], dim=-1),
             4 * (stated * share[:, :, None, None]).sum(1),
             4 * (share[:, None, None] @ stated)[:, :, 0],
@@ -60,7 +58,7 @@ class Pointer(Policy):
         ]
         forgone = stated[..., 0].transpose(1, 2) * contends[..., None]  # A follower now taken.
         pairs = torch.cat([stated, torch.stack([forgone, *learnt], dim=-1)], dim=-1)
-        hidden = 0.3 * own + self.from_standing(torch.cat(place_effect, dim=-1))
+        hidden = 0.3 * own + self.from_standing(torch.cat(standing, dim=-1))
         state = torch.zeros_like(pairs[:, :1]).repeat(1, 1, 1, 2)
         tables = (hidden[:, None], SHARPNESS * lead[:, None, :, None], pairs)
         return Plan(tables, self._slots(observation.wanted, length)[:, :, None, None], state)
@@ -83,3 +81,8 @@ class Pointer(Policy):
         described = [2 * number / length, 2 / number, 2 / left, number.clamp(max=20).log(), parity]
         slots: Tensor = self.from_slot(torch.stack(described, dim=-1) - 1)
         return slots
+
+
+register_generator(
+    "default", lambda card: Pointer(card.row_dim, card.relations), Method.POLICY_GRADIENT
+)

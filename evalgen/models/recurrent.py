@@ -7,7 +7,7 @@ from evalgen.features.arrays import Encoded
 from evalgen.models.data_info import DataInfo
 from evalgen.models.layers import Embed, SlotEmbedding, log_odds, take
 from evalgen.models.network import ListModel, Observation, Plan, Policy, Tables
-from evalgen.ranking.decoding import Meaning
+from evalgen.models.registry import Method, register_evaluator, register_generator, sized
 
 
 class Descriptors(nn.Module):
@@ -59,14 +59,12 @@ class PaperModel(ListModel):
 class PaperPolicy(PaperModel, Policy):
     """An evaluator used as a generator. Q-learning reuses the network with unbounded scores."""
 
-    meaning: Meaning = "clicks"
-
     def plan(self, observation: Observation) -> Plan:
         items, user = self.describe(observation.features)
         tables = items, observation.place_effect[:, None, :, None]
         return Plan(tables, self.positions.at(observation.features.slots), user.tanh())
 
-    def worth(self, hidden: Tensor, place_effect: Tensor) -> Tensor:
+    def score(self, hidden: Tensor, place_effect: Tensor) -> Tensor:
         """[batch, lists, candidates]. The paper's networks do not read the incoming place."""
         if self.meaning == "clicks":
             return (self.logits(hidden) + place_effect[..., 0]).sigmoid()
@@ -80,7 +78,7 @@ class MLP(PaperPolicy):
 
     def scores(self, tables: Tables, slot: Tensor, state: Tensor) -> Tensor:
         hidden = (tables[0] + state[:, :1] + slot[:, None]).relu()
-        return self.worth(hidden[:, None], tables[1]).expand(-1, state.shape[1], -1)
+        return self.score(hidden[:, None], tables[1]).expand(-1, state.shape[1], -1)
 
     def advance(self, tables: Tables, slot: Tensor, state: Tensor, taken: Tensor) -> Tensor:
         return state
@@ -97,7 +95,7 @@ class GRNN(PaperPolicy):
 
     def scores(self, tables: Tables, slot: Tensor, state: Tensor) -> Tensor:
         inputs = (tables[0] + slot[:, None]).relu()
-        return self.worth(gru_step(self.gru, inputs[:, None], state[:, :, None]), tables[1])
+        return self.score(gru_step(self.gru, inputs[:, None], state[:, :, None]), tables[1])
 
     def advance(self, tables: Tables, slot: Tensor, state: Tensor, taken: Tensor) -> Tensor:
         return gru_step(self.gru, (take(tables[0], taken) + slot[:, None]).relu(), state)
@@ -137,3 +135,11 @@ def gru_step(gru: nn.GRU, inputs: Tensor, state: Tensor) -> Tensor:
 def _run(gru: nn.GRU, inputs: Tensor, user: Tensor) -> Tensor:
     states: Tensor = gru(inputs, user.tanh().transpose(0, 1).contiguous())[0]
     return states
+
+
+register_evaluator("mlp", sized(MLP))
+register_evaluator("grnn", sized(GRNN))
+register_evaluator("bigrnn", sized(BiGRNN))
+register_generator("mlp_sl", sized(MLP), Method.SUPERVISED)
+register_generator("grnn_sl", sized(GRNN), Method.SUPERVISED)
+register_generator("grnn_rl", sized(GRNN), Method.Q_LEARNING)

@@ -22,6 +22,7 @@ from evalgen.models.directions import Directions
 from evalgen.models.layers import Dense, Embed, SlotEmbedding, log_odds, real_items
 from evalgen.models.network import Batch, Ensemble, Learning, list_losses, shifted
 from evalgen.models.pairs import PairEffects
+from evalgen.models.registry import register_ensemble
 from evalgen.models.steps import NumberSteps
 from evalgen.models.surroundings import WINDOWS, Surroundings, over_windows, rivalry
 from evalgen.settings.training import EvaluatorSettings
@@ -156,7 +157,9 @@ class Relational(Ensemble):
         )
 
     @torch.no_grad()
-    def settle(self, batches: Iterable[Batch], add_up: Callable[[Tensor], Tensor]) -> bool:
+    def freeze_for_refining(
+        self, batches: Iterable[Batch], add_up: Callable[[Tensor], Tensor]
+    ) -> bool:
         if steps := self.steps:
             misses = steps.used.new_zeros(2, len(steps.used))
             for batch in batches:
@@ -226,3 +229,6 @@ class Relational(Ensemble):
         self.to_relevance.bias[..., 0] = log_odds(liking)
         visibility = (rates / liking).clamp(max=0.9).logit()
         self.positions.weight.view(-1, self.size, HIDDEN + 1)[..., -1] = visibility[:, None]
+
+
+register_ensemble("default", lambda card: Relational(card.data_info, card.settings))

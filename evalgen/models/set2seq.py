@@ -7,16 +7,14 @@ from evalgen.models.data_info import DataInfo
 from evalgen.models.layers import SlotEmbedding, real_items, take
 from evalgen.models.network import Observation, Plan, Policy, Tables
 from evalgen.models.recurrent import Descriptors, gru_step
-from evalgen.ranking.decoding import Meaning
+from evalgen.models.registry import Method, register_generator, sized
 
 
 class SetToSeq(Policy):
     """A GRU starts from the user and the sum of the candidates, and reads each item taken.
 
-    A candidate's worth is the dot product of its projection with the state's.
+    A candidate's score is the dot product of its projection with the state's.
     """
-
-    meaning: Meaning = "returns"
 
     def __init__(self, data_info: DataInfo, width: int) -> None:
         super().__init__()
@@ -43,3 +41,7 @@ class SetToSeq(Policy):
 
     def advance(self, tables: Tables, slot: Tensor, state: Tensor, taken: Tensor) -> Tensor:
         return gru_step(self.gru, take(tables[0], taken) + slot[:, None], state)
+
+
+register_generator("set2seq_rl", sized(SetToSeq), Method.Q_LEARNING)
+register_generator("set2seq_rl_logged", sized(SetToSeq), Method.Q_LEARNING_ON_LOGS)

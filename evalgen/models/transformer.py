@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from evalgen.models.data_info import DataInfo
 from evalgen.models.recurrent import PaperModel
+from evalgen.models.registry import register_evaluator, sized
 
 HEADS = 4
 
@@ -51,3 +52,6 @@ class Transformer(PaperModel):
     def _inputs(self, rows: Tensor, slots: Tensor) -> Tensor:
         items, user = self.split(rows)
         return (items + user + self.positions.at(slots)).relu()
+
+
+register_evaluator("transformer", sized(Transformer))

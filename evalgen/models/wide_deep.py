@@ -13,6 +13,7 @@ from evalgen.models.data_info import DataInfo
 from evalgen.models.layers import IdEmbedding, SlotEmbedding, log_odds
 from evalgen.models.network import Learning, ListModel
 from evalgen.models.recurrent import Descriptors
+from evalgen.models.registry import register_evaluator
 from evalgen.settings.training import EvaluatorSettings
 
 
@@ -100,3 +101,8 @@ def _zeros(rows: int) -> IdEmbedding:
     table = IdEmbedding(rows, 1)
     nn.init.zeros_(table.weight)
     return table
+
+
+register_evaluator("wide", lambda card: WideDeep(card.data_info, card.settings, [Wide]))
+register_evaluator("deep", lambda card: WideDeep(card.data_info, card.settings, [Deep]))
+register_evaluator("wide_deep", lambda card: WideDeep(card.data_info, card.settings, [Wide, Deep]))

@@ -10,6 +10,7 @@ from evalgen.evaluation.assessment import assess
 from evalgen.evaluation.release_check import stored_judge
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator
+from evalgen.models.registry import method_of
 from evalgen.progress import say
 from evalgen.project import Project
 from evalgen.releases.data_steps import require_made_for
@@ -22,7 +23,7 @@ from evalgen.study.held_out import HeldOutRequests
 from evalgen.study.positions import between_positions
 from evalgen.study.results import EvaluatorResult, GeneratorResult, Results
 from evalgen.training.evaluator import train_evaluator
-from evalgen.training.generator import FROM_LOGGED_CLICKS, train_generator
+from evalgen.training.generator import train_generator
 
 EVALUATORS, GENERATORS = (
     sorted(get_args(names), key=lambda name: name == "default")
@@ -67,7 +68,7 @@ def compare_generators(
 
     def result(name: str, selector: str) -> GeneratorResult:
         # One that learns from logged clicks is the same for every selector.
-        teacher = trained[selectors[0] if name in FROM_LOGGED_CLICKS else selector]
+        teacher = trained[selectors[0] if method_of(name).learns_from_logs else selector]
         return remember(
             lists.models / f"{name}-with-{selector}",
             (_training(settings, selector, name), trained[selector].name, lists.patterns),

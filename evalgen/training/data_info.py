@@ -62,7 +62,7 @@ def fit_data_info(
     rows = locate(rows, encoder).with_columns(treated=treated(control).is_not_null())
     if rows["treated"].sum() > MOST_TREATED * rows.height:
         rows = rows.with_columns(treated=False)
-    rows, sorter = _with_sorter(rows, sample, numbers)
+    rows, sort_key = _with_sort_key(rows, sample, numbers)
     priors = place_priors(rows, surfaces, scrolled_only)
     if len(surfaces) > 1 and "surface" not in features.kinds:
         encoder = _implying(encoder, "surface", [each.name for each in surfaces if each.name])
@@ -80,7 +80,7 @@ def fit_data_info(
         scores=list(islice(scores, MOST_SCORES)),
         reach=reach(slots, surfaces).tolist() if scrolled_only else None,
         place_priors=priors,
-        sorter=sorter,
+        sort_key=sort_key,
     )
 
 
@@ -90,7 +90,7 @@ def _implying(encoder: Encoder, name: str, values: list[str]) -> Encoder:
     return encoder.model_copy(update={"context": context, "implied": [*encoder.implied, name]})
 
 
-def _with_sorter(
+def _with_sort_key(
     rows: pl.DataFrame, sample: pl.LazyFrame, numbers: list[str]
 ) -> tuple[pl.DataFrame, str | None]:
     """The number that agrees most with the incoming order, if any does, as the column `score`."""
@@ -102,8 +102,8 @@ def _with_sorter(
         )
 
     agreements = {name: agreement(scored(name, SAMPLE_ROWS // 50)) for name in numbers}
-    sorter = max(filter(agreements.get, numbers), key=agreements.__getitem__, default=None)
-    return scored(sorter, SAMPLE_ROWS), sorter
+    sort_key = max(filter(agreements.get, numbers), key=agreements.__getitem__, default=None)
+    return scored(sort_key, SAMPLE_ROWS), sort_key
 
 
 def _new_users(scan: pl.LazyFrame, growth: float) -> float:

@@ -33,10 +33,12 @@ def run_training(
     train: Sequence[Path], tune: Sequence[Path], settings: Settings, checkpoints: Path
 ) -> Evaluator:
     """On the workers of `[distributed]`, or without any in this process."""
-    lesson = (train, tune, settings.features, settings.training)
+    features, training, control = settings.features, settings.training, settings.gate.control
     if settings.distributed.workers:
-        return train_on_workers(*lesson, settings.distributed, checkpoints, settings.gate.control)
-    return train_evaluator(*lesson, settings.gate.control)
+        return train_on_workers(
+            train, tune, features, training, settings.distributed, checkpoints, control
+        )
+    return train_evaluator(train, tune, features, training, control)
 
 
 def train_on_workers(

@@ -7,7 +7,8 @@ from pathlib import Path
 import torch
 
 from evalgen.errors import EvalgenError
-from evalgen.models.evaluator import Evaluator, EvaluatorCard
+from evalgen.models.cards import EvaluatorCard
+from evalgen.models.evaluator import Evaluator
 from evalgen.models.hardware import best_device
 from evalgen.schema.columns import Features
 from evalgen.schema.outcomes import OUTCOMES, Outcomes

@@ -16,7 +16,7 @@ from evalgen.models.network import Ensemble
 from evalgen.store import written_aside
 from evalgen.training.optimiser import Optimiser
 
-MOST_OWED = 0.2
+MOST_LAG = 0.2
 
 
 class Fitting:
@@ -28,7 +28,7 @@ class Fitting:
         self.average = copy.deepcopy(ensemble, unchanging).eval()
         self.pairs = list(zip(self.average.parameters(), ensemble.parameters(), strict=True))
         self.kept = [p.detach().clone() for p in self.average.parameters()]
-        self.owed = 0.0
+        self.lag = 0.0
         """The share by which the average of the large tables is behind."""
         self.best_loss = math.inf
         self.last_gain = 0
@@ -36,15 +36,15 @@ class Fitting:
         self.curves: Curves = {}
 
     def update_average(self, share: float) -> None:
-        """Large tables wait until they are owed much, so that a step does not cost a table."""
+        """Large tables wait until they lag far, so that a step does not cost a table."""
         self._move_average(share, sparse=False)
-        self.owed += (1 - self.owed) * share
-        if self.owed > MOST_OWED:
-            self.settled_average()
+        self.lag += (1 - self.lag) * share
+        if self.lag > MOST_LAG:
+            self.current_average()
 
-    def settled_average(self) -> Ensemble:
-        self._move_average(self.owed, sparse=True)
-        self.owed = 0
+    def current_average(self) -> Ensemble:
+        self._move_average(self.lag, sparse=True)
+        self.lag = 0
         return self.average
 
     def keep_if_best(self, loss: float) -> None:

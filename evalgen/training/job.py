@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Self
 
-from evalgen.models.evaluator import EvaluatorCard
+from evalgen.models.cards import EvaluatorCard
 from evalgen.schema.columns import Strict
 from evalgen.settings.distributed import DistributedSettings
 

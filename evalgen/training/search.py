@@ -19,14 +19,14 @@ MOST_CAPS = 4
 BATCHES = 12
 PRIOR_ERROR = 0.02
 """The lead that a wrong prior on the incoming place can lend, however long the logs."""
-POINTER = Search(meaning="logits", method="beam", lists=12, temperature=0, shortlist=64)
-PAPER = Search(meaning="clicks", method="sampling", lists=20, temperature=0)
+FOR_POLICIES = Search(meaning="logits", method="beam", lists=12, temperature=0, shortlist=64)
+FOR_VALUES = Search(meaning="clicks", method="sampling", lists=20, temperature=0)
 
 
 def choose_search(generator: Generator, evaluator: Evaluator, held_out: Lists) -> Search:
     """The search of the settings, with a temperature, caps and margins to suit the evaluator."""
     settings, meaning = generator.card.settings, generator.policy.meaning
-    usual = POINTER if settings.name == "default" else PAPER
+    usual = FOR_POLICIES if meaning == "logits" else FOR_VALUES
     method = settings.search or usual.method
     lists = 1 if method == "greedy" else settings.lists or usual.lists
     data_info = generator.card.data_info
@@ -42,7 +42,7 @@ def choose_search(generator: Generator, evaluator: Evaluator, held_out: Lists) -
         options = [search.model_copy(update={"temperature": t}) for t in temperatures]
         search = max(options, key=lambda option: _best_worth(requests, option).sum())
     search = search.model_copy(update={"margin": margin})
-    if usual is POINTER:
+    if usual is FOR_POLICIES:
         search = _with_caps(search, requests, data_info)
     return search.model_copy(
         update={"incoming_margin": _incoming_margin(search, requests, evaluator)}
@@ -62,7 +62,7 @@ def _incoming_margin(search: Search, requests: list[Prepared], evaluator: Evalua
         return np.concatenate([r.worth(pair) for r, pair in zip(requests, pairs, strict=True)]).T
 
     best, incoming = worth()
-    with evaluator.ensemble.places.doubting():
+    with evaluator.ensemble.places.worst_case():
         at_worst = np.subtract(*worth())
     prior = evaluator.card.data_info.place_priors[0]
     error = max(search.margin, PRIOR_ERROR * prior.beyond_score * prior.doubt[1])

@@ -53,7 +53,7 @@ def fit(
     for step, loss in progress(steps, f"Training {settings.name}", last - fitting.optimiser.steps):
         losses.append(loss)
         if step % interval == 0 or step == last:
-            measures = _measures(fitting.settled_average(), losses, train, tune, settings)
+            measures = _measures(fitting.current_average(), losses, train, tune, settings)
             losses.clear()
             fitting.record(step, measures)
             fitting.keep_if_best(measures.get("tune_loss", -step))
@@ -62,7 +62,7 @@ def fit(
             if checkpoint and train.workers.rank == 0:
                 fitting.save(checkpoint)
     fitting.finish()
-    if tune and ensemble.settle(_every_batch(ensemble, train), train.workers.add_up):
+    if tune and ensemble.freeze_for_refining(_every_batch(ensemble, train), train.workers.add_up):
         losses = _refine(ensemble, train, settings, seed, min(2 * epoch, REFINING_STEPS))
         measures = _measures(ensemble, losses, train, tune, settings)
         fitting.record(fitting.optimiser.steps + len(losses), measures)
@@ -87,7 +87,7 @@ def _refine(
     gently = ensemble.learning._replace(rate=ensemble.learning.rate / 2)
     fitting = Fitting(ensemble, Optimiser(ensemble.train(), gently, train.lists * ensemble.size))
     losses = [loss for _, loss in descend(fitting, train, settings, seed + 1, steps)]
-    fitting.settled_average()
+    fitting.current_average()
     fitting.keep_if_best(0)  # Too few weights are left to overfit, so the last are kept.
     fitting.finish()
     return losses

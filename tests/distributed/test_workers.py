@@ -57,7 +57,7 @@ def test_two_nodes_resume_after_a_kill_and_match_one_worker(trial, monkeypatch):
 
 
 def test_resuming_gives_the_weights_and_curves_of_an_unbroken_run(trial, tmp_path):
-    train, tune, features, settings = trial.lesson
+    train, tune, features, settings = trial.arguments
     checkpoint = tmp_path / "checkpoint"
 
     def fitted(start, epochs, checkpoint=None):
@@ -77,7 +77,7 @@ def test_resuming_gives_the_weights_and_curves_of_an_unbroken_run(trial, tmp_pat
 @pytest.mark.parametrize("size", [1, 2, 3, 7])
 @pytest.mark.parametrize("shards", [1, 3])
 def test_workers_share_whole_lists_evenly(trial, shards, size):
-    files = trial.lesson[0][:shards]
+    files = trial.arguments[0][:shards]
     parts = [pl.concat(Workers(rank, size).own_rows(files)) for rank in range(size)]
     rows = pl.read_parquet(files)
     assert pl.concat(parts).equals(rows)
@@ -89,7 +89,7 @@ def test_workers_share_whole_lists_evenly(trial, shards, size):
 def test_a_node_that_cannot_start_is_named(trial, tmp_path):
     settings = DistributedSettings(workers=1, other_nodes=[[str(tmp_path / "absent")]])
     with pytest.raises(EvalgenError, match=r"absent.*distributed\.other_nodes"):
-        train_on_workers(*trial.lesson, settings, tmp_path)
+        train_on_workers(*trial.arguments, settings, tmp_path)
 
 
 def test_other_nodes_need_workers():
