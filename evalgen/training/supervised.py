@@ -24,6 +24,8 @@ AVERAGED = 20
 CHECK_EVERY = 150
 PATIENCE = 4
 REFINING_STEPS = 600
+REFINING_TOLERANCE = 0.01
+"""Refining is undone if it raises the loss on the tuning lists by more than this share."""
 
 
 @one_thread()
@@ -66,6 +68,8 @@ def fit(
         losses = _refine(ensemble, train, settings, seed, min(2 * epoch, REFINING_STEPS))
         measures = _measures(ensemble, losses, train, tune, settings)
         fitting.record(fitting.optimiser.steps + len(losses), measures)
+        if measures["tune_loss"] > (1 + REFINING_TOLERANCE) * fitting.best_loss:
+            fitting.finish()  # It leant on ids that had begun to overfit.
     return thinned(fitting.curves)
 
 
@@ -88,7 +92,7 @@ def _refine(
     fitting = Fitting(ensemble, Optimiser(ensemble.train(), gently, train.lists * ensemble.size))
     losses = [loss for _, loss in descend(fitting, train, settings, seed + 1, steps)]
     fitting.current_average()
-    fitting.keep_if_best(0)  # Too few weights are left to overfit, so the last are kept.
+    fitting.keep_if_best(0)  # Few weights are left to overfit, so the last are kept.
     fitting.finish()
     return losses
 

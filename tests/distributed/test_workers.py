@@ -11,7 +11,7 @@ from evalgen.settings.distributed import DistributedSettings
 from evalgen.settings.training import TrainingSettings
 from evalgen.simulation import POPULATIONS, World, simulate_logs
 from evalgen.training.distributed import train_on_workers
-from evalgen.training.evaluator import fit_evaluator, untrained_evaluator
+from evalgen.training.evaluator import fit_evaluator, train_evaluator, untrained_evaluator
 from evalgen.training.fitting import saved_step
 from evalgen.training.workers import Workers
 from harness.nodes import Comparison, kill_second_worker
@@ -72,6 +72,13 @@ def test_resuming_gives_the_weights_and_curves_of_an_unbroken_run(trial, tmp_pat
     fitted(0, 5, checkpoint)
     assert saved_step(checkpoint) == 40
     torch.testing.assert_close(fitted(1, 6, checkpoint), fitted(0, 6), rtol=0, atol=0)
+
+
+def test_refining_that_overfits_is_undone(trial):
+    """With this seed, a late check wins by a hair and refining then raises the loss by 3%."""
+    *data, settings = trial.arguments
+    unlucky = train_evaluator(*data, settings.model_copy(update={"seed": 5}))
+    assert trial.quality(unlucky)[0] == pytest.approx(trial.quality(trial.alone())[0], rel=0.01)
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 7])
