@@ -155,7 +155,11 @@ class _Function(nn.Module):
 def _trace(
     networks: nn.Module, function: Callable[..., object], example: dict[str, Tensor]
 ) -> bytes:
-    """Export with the tracer: the newer exporter can freeze a GRU's length."""
+    """The tracer is deprecated, which is why torch's version has an upper bound.
+
+    The newer exporter fails on two of the default pair's four graphs, takes over ten seconds for
+    each of the others, and can freeze a GRU's length.
+    """
     axes = {
         name: {axis: f"{name}_{axis}" for axis in range(tensor.dim() - tensor.is_floating_point())}
         for name, tensor in example.items()
