@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
 from evalgen.errors import EvalgenError
@@ -55,8 +55,15 @@ def remember(
     def build(folder: Path) -> None:
         (folder / "result.json").write_text(compute().model_dump_json(), encoding="utf-8")
 
-    stored = derive_latest(parent, inputs, build) / "result.json"
-    return kind.model_validate_json(stored.read_bytes())
+    def stored() -> Result:
+        folder = derive_latest(parent, inputs, build)
+        return kind.model_validate_json((folder / "result.json").read_bytes())
+
+    try:
+        return stored()
+    except (ValidationError, FileNotFoundError):  # It was damaged, and can be worked out again.
+        sweep(parent, keep=[])
+        return stored()
 
 
 def keep_only(folder: Path) -> Path:

@@ -96,6 +96,8 @@ def _evidence(run: Run, made: Made, record: Record, outcome: RunOutcome, reason:
         outcome=outcome,
         reason=reason,
         release=live.name if live else None,
+        project=record.name,
+        bento=live.bento if live else None,
         validated=bool(live and live.champion.validated),
         health=health.model_copy(update={"checks": checks}),
         ab=tests.history.findings.results,

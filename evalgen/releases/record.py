@@ -3,7 +3,7 @@
 import json
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
@@ -78,6 +78,15 @@ class Failure(BaseModel):
     reason: str
 
 
+class LostRecord(EvalgenError):
+    def __init__(self, project: Project, fault: str) -> None:
+        choices = ", ".join([*released_names(project), "incoming"])
+        super().__init__(
+            f"{fault}. Restore it from a backup, or say what should be live with `evalgen rollback "
+            f"RELEASE`, which makes a new one. The choices, latest first: {choices}."
+        )
+
+
 class Record(BaseModel):
     format: int = FORMAT
     name: str
@@ -93,26 +102,39 @@ class Record(BaseModel):
     """Set while the latest run is one that failed."""
 
     @classmethod
+    def new(cls, project: Project) -> Self:
+        stem = re.sub(r"[^a-z0-9]+", "-", project.root.name.lower()).strip("-")[:30]
+        return cls(name=f"{stem or 'project'}-{secrets.token_hex(3)}")
+
+    @classmethod
     def read(cls, project: Project) -> Self:
         file = project.state / "record.json"
         if not file.exists():
-            stem = re.sub(r"[^a-z0-9]+", "-", project.root.name.lower()).strip("-")[:30]
-            return cls(name=f"{stem or 'project'}-{secrets.token_hex(3)}")
+            if released_names(project):
+                raise LostRecord(project, f"{file} is missing")
+            return cls.new(project)
         try:
             content = json.loads(file.read_bytes())
             refuse_newer(file, _Versioned.model_validate(content).format, FORMAT)
             return cls.model_validate(content)
         except ValueError as error:
             cause = explain(error) if isinstance(error, ValidationError) else error
-            raise EvalgenError(f"{file} is damaged ({cause}). Restore it from a backup.") from error
+            raise LostRecord(project, f"{file} is damaged ({cause})") from error
 
     @classmethod
     @contextmanager
-    def editing(cls, project: Project) -> Iterator[Self]:
+    def editing(
+        cls, project: Project, if_lost: Callable[[Project], Self] | None = None
+    ) -> Iterator[Self]:
         """Change the record in one step. It has its own lock, so a rollback waits for no run."""
         project.state.mkdir(exist_ok=True)
         with FileLock(project.state / "record.lock"):
-            record = cls.read(project)
+            try:
+                record = cls.read(project)
+            except LostRecord:
+                if not if_lost:
+                    raise
+                record = if_lost(project)
             yield record
             write_atomically(project.state / "record.json", record.model_dump_json(indent=1))
 
@@ -144,6 +166,13 @@ def now() -> datetime:
 
 def evidence_file(project: Project, release: str = "latest") -> Path:
     return project.state / "evidence" / f"{release}.json"
+
+
+def released_names(project: Project) -> list[str]:
+    """The releases on disk that once went live, latest first, whatever the record says."""
+    nights = (evidence_file(project, folder.name) for folder in project.releases.glob("*"))
+    found = [night for night in nights if night.exists()]
+    return [night.stem for night in sorted(found, key=lambda night: -night.stat().st_mtime)]
 
 
 def read_evidence(project: Project, release: str = "latest") -> Evidence:

@@ -4,13 +4,14 @@ from evalgen.errors import EvalgenError
 from evalgen.project import Project
 from evalgen.ranking.ranker import Ranker
 from evalgen.releases.record import Record, Release, now
+from evalgen.releases.recovery import recovered_record
 
 INCOMING = "incoming"
 
 
 def roll_back(project: Project, to: str | None = None) -> Release | None:
     """Make the previous or the named release live, or the caller's order, and pause releases."""
-    with Record.editing(project) as record:
+    with Record.editing(project, if_lost=recovered_record) as record:
         target = None if to == INCOMING else _find(record, to)
         if target:
             Ranker.load(project.root / target.folder)  # a damaged release must not go live

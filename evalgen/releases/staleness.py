@@ -1,9 +1,10 @@
-"""Whether the release, the logs or the feedback have gone stale. Opens no database."""
+"""Whether the release is damaged, or it, the logs or the feedback are stale. Opens no database."""
 
 import re
 from datetime import UTC, datetime
 from pathlib import Path
 
+from evalgen.errors import EvalgenError
 from evalgen.project import Project
 from evalgen.releases.record import Record, now
 
@@ -20,6 +21,8 @@ def stale(project: Project, record: Record) -> list[str]:
         found.append("No release is live.")
     elif (age := _days_since(release.created)) > limits.stale_release_days:
         found.append(f"The live release is {age:.1f} days old.")
+    if release and (damage := _damage(project.root / release.folder)):
+        found.append(damage)
     if latest_log is None:
         found.append("No run has seen any logs.")
     elif (age := _days_since(latest_log)) > limits.stale_logs_days:
@@ -31,6 +34,16 @@ def stale(project: Project, record: Record) -> list[str]:
             f"The service has had no feedback for over {limits.stale_feedback_days:g} days."
         )
     return found
+
+
+def _damage(release: Path) -> str | None:
+    from evalgen.ranking.ranker import Ranker  # slow to import, and plain `status` needs none of it
+
+    try:
+        Ranker.load(release)
+    except EvalgenError as error:
+        return str(error)
+    return None
 
 
 def _feedback_stopped(served: Path, days: float) -> bool:

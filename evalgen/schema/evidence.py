@@ -210,6 +210,9 @@ class Evidence(Strict):
     reason: str
     release: str | None
     """What is live after this night."""
+    project: str | None = None
+    bento: str | None = None
+    """The record's name and the release's tag, for when the record is lost."""
     validated: bool
     health: Health
     ab: ABResults

@@ -15,10 +15,10 @@ from evalgen.releases.tracking.connection import Tracker
 from evalgen.settings.serving import DefaultRules
 from evalgen.store import fingerprint
 
-Kind = Literal["evaluator", "release"]
+ModelKind = Literal["evaluator", "release"]
 
 
-def model_name(tracker: Tracker, kind: Kind) -> str:
+def model_name(tracker: Tracker, kind: ModelKind) -> str:
     return f"{tracker.record.name}-{kind}"
 
 
@@ -83,7 +83,7 @@ def _run_of(tracker: Tracker, tags: dict[str, str]) -> str:
 
 
 def _version(
-    tracker: Tracker, kind: Kind, tags: dict[str, str], run: str, files: Callable[[Path], Path]
+    tracker: Tracker, kind: ModelKind, tags: dict[str, str], run: str, files: Callable[[Path], Path]
 ) -> str:
     """The latest version with these tags. If there is none, `files` gives the folder to upload."""
     client, model = tracker.client, model_name(tracker, kind)
@@ -99,7 +99,7 @@ def _version(
     return str(client.create_model_version(model, source, run, tags).version)
 
 
-def _point(tracker: Tracker, kind: Kind, alias: str, version: str | None) -> None:
+def _point(tracker: Tracker, kind: ModelKind, alias: str, version: str | None) -> None:
     client, model = tracker.client, model_name(tracker, kind)
     if version:
         client.set_registered_model_alias(model, alias, version)
@@ -107,7 +107,7 @@ def _point(tracker: Tracker, kind: Kind, alias: str, version: str | None) -> Non
         client.delete_registered_model_alias(model, alias)
 
 
-def _prune(tracker: Tracker, kind: Kind, artifacts: Path) -> None:
+def _prune(tracker: Tracker, kind: ModelKind, artifacts: Path) -> None:
     """Runs and their figures stay for good; the copies of pruned models go."""
     kept = tracker.project.state / f"{kind}s"
     for version in tracker.client.search_model_versions(f"name = '{model_name(tracker, kind)}'"):
