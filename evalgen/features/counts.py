@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from io import BytesIO
 from typing import Self
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -77,7 +78,10 @@ class CountTables(dict[str, CountTable]):
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
-        arrays = np.load(BytesIO(content))
+        try:
+            arrays = dict(np.load(BytesIO(content)))
+        except (BadZipFile, EOFError) as error:
+            raise ValueError(f"{COUNTS} is damaged") from error
         names = dict.fromkeys(name.partition(".")[0] for name in arrays)
         return cls({name: CountTable(*(arrays[f"{name}.{p}"] for p in _PARTS)) for name in names})
 
