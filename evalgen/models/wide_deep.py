@@ -69,6 +69,8 @@ class Deep(nn.Module):
             nn.ReLU(),
             nn.Linear(width // 4, 1, bias=False),
         )
+        # In a narrow layer, negative biases can leave every unit dead from the start.
+        self.layers.get_parameter("3.bias").detach().abs_()
 
     def forward(self, features: Encoded[Tensor]) -> Tensor:
         items, user = self.describe(features)
