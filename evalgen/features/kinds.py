@@ -1,10 +1,10 @@
-"""The kinds of feature. To add one, write its class here and put its name in `columns.Kind`."""
+"""The kinds of feature. To add one, write and list its class here, and name it in `Kind`."""
 
 from collections.abc import Sequence
 from functools import cached_property, reduce
 from operator import or_
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Annotated, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -14,7 +14,6 @@ from pydantic_core.core_schema import list_schema
 from evalgen.features.arrays import MISSING, Array
 from evalgen.features.base import Coded, ColumnType, Feature, Sample
 from evalgen.features.spelling import BLANK, FLAG, FRACTION, NUMBER, WHOLE, text, then
-from evalgen.schema.columns import Kind
 from evalgen.settings.serving import Limits
 
 MOST_TAGS = 16
@@ -165,8 +164,9 @@ def _standard(raw: Array, centre: Array | float, scale: float, limit: float) -> 
     return (bounded - centre) / scale
 
 
-KINDS: dict[str, type[Feature]] = {kind: globals()[kind.title()] for kind in get_args(Kind)}
-"""Each kind's class, which is named after it."""
+KINDS: dict[str, type[Feature]] = {
+    kind.model_fields["kind"].default: kind for kind in (Category, Number, Tags, Vector)
+}
 
 if TYPE_CHECKING:
     AnyFeature = Feature

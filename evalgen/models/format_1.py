@@ -1,4 +1,4 @@
-"""Models of format 1, converted as they are loaded. Nothing else knows how they differ."""
+"""The weights of format 1, converted as they are loaded. No network knows how they differ."""
 
 from typing import Any
 
@@ -10,10 +10,6 @@ from evalgen.models.counts import ClickCounts
 from evalgen.models.crosses import CrossBuckets
 from evalgen.models.data_info import DataInfo
 from evalgen.settings.training import EvaluatorSettings
-
-
-def converted_card(fields: dict[str, Any]) -> dict[str, Any]:
-    return {"data_info" if key == "blueprint" else key: value for key, value in fields.items()}
 
 
 def load_weights(model: Any, stored: dict[str, Tensor]) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Generic, Self, TypeVar
 
 from pydantic import TypeAdapter
 from safetensors.torch import load_file, save_file
@@ -10,26 +10,12 @@ from torch import nn
 
 from evalgen.features.counts import COUNTS, CountTables
 from evalgen.models import format_1
+from evalgen.models.cards import CARD, Card, read_card
 from evalgen.models.curves import Curves
-from evalgen.schema.columns import Strict
-from evalgen.store import refuse_newer
 
-FORMAT = 2
-"""Raise it when a card's fields or a network's weights change their meaning."""
-CARD, WEIGHTS, CURVES = "card.json", "weights.safetensors", "curves.json"
-
-
-class Card(Strict):
-    format: int = FORMAT
-
+WEIGHTS, CURVES = "weights.safetensors", "curves.json"
 
 C = TypeVar("C", bound=Card)
-
-
-def read_card(folder: Path | str) -> dict[str, Any]:
-    fields = json.loads(Path(folder, CARD).read_bytes())
-    refuse_newer(f"The model in {folder}", fields.get("format", FORMAT), FORMAT)
-    return format_1.converted_card(fields)
 
 
 class Model(nn.Module, Generic[C]):

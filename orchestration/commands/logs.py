@@ -136,7 +136,7 @@ def erase(
     say("Your own log files are unchanged.")
     if models:
         say(
-            "These trained models, and the bentos built from them, keep an erased id and its "
-            "embedding until later releases replace them (nightly.keep_releases):"
+            "These trained models, and the bentos built from them, keep an erased user's "
+            "embedding or counts until later releases replace them (nightly.keep_releases):"
         )
         say("\n".join(f"  {folder}" for folder in models))

@@ -19,6 +19,17 @@ def test_erase_names_the_models_that_still_know_the_user(shop, evalgen):
     assert "trained models" not in evalgen("erase", "i3", "--project", shop.root)[2]
 
 
+def test_erase_names_a_model_that_has_only_counted_the_user(shop, evalgen):
+    rare = pl.when(pl.col("list_id") == pl.first("list_id")).then(pl.lit("rare"))
+    log = clean_frame().with_columns(user_id=rare.otherwise("user_id"))
+    settings = Settings.model_validate({"training": {"evaluator": {"members": 1, "epochs": 1}}})
+    evaluator = train_on_frame(log, settings)
+    evaluator.save(shop.root / "state/evaluators/a/model")
+    assert "rare" not in evaluator.encoder.context.coded[0].vocabulary
+    assert "state/evaluators/a/model" in evalgen("erase", "rare", "--project", shop.root)[2]
+    assert "trained models" not in evalgen("erase", "nobody", "--project", shop.root)[2]
+
+
 def test_erasing_reaches_a_table_of_users(shop):
     shop.configure('[logs]\nusers = ["users.csv"]\n[features.context]\ntown = "category"')
     shop.drop("users.csv", "id,town\nu1,Leeds\nu2,York\n")
