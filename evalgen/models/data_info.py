@@ -5,7 +5,7 @@ import numpy as np
 from evalgen.features.arrays import Array
 from evalgen.features.encoder import Encoder
 from evalgen.schema.columns import Strict
-from evalgen.schema.outcomes import OUTCOMES, Outcomes
+from evalgen.schema.outcomes import CLICKS_ONLY, Outcomes
 
 DOUBLINGS = 10
 PLACES = 2**DOUBLINGS
@@ -62,7 +62,7 @@ class DataInfo(Strict):
     encoder: Encoder
     rows: int
     """How many shown items there are to train on."""
-    outcomes: Outcomes = OUTCOMES
+    outcomes: Outcomes = CLICKS_ONLY
     outcome_rates: list[float] = []
     """The share of shown items that have each outcome."""
     click_rates: list[float]

@@ -10,7 +10,7 @@ from evalgen.errors import EvalgenError
 from evalgen.features.counts import COUNTS, CountTables
 from evalgen.ranking.search import Search
 from evalgen.schema.columns import Features, Strict
-from evalgen.schema.outcomes import OUTCOMES, Outcomes
+from evalgen.schema.outcomes import CLICKS_ONLY, Outcomes
 from evalgen.store import refuse_newer
 
 FORMAT = 2
@@ -23,7 +23,7 @@ class Manifest(Strict):
     evaluator: str
     generator: str
     features: Features
-    outcomes: Outcomes = OUTCOMES
+    outcomes: Outcomes = CLICKS_ONLY
     usual_length: int
     usual_lengths: dict[str, int] = {}
     """Of the surfaces that have their own."""

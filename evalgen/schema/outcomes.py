@@ -12,7 +12,9 @@ class Outcome(Strict):
 
 Outcomes = tuple[Outcome, ...]
 
-OUTCOMES: Outcomes = (Outcome(name="click", weight=1),)
-"""Those that an evaluator learns. Cards and manifests name their own."""
+CLICKS_ONLY: Outcomes = (Outcome(name="click", weight=1),)
+"""Those of a stored model or release that names none."""
+OUTCOMES: Outcomes = (*CLICKS_ONLY,)
+"""Those that an evaluator learns, where the logs have them."""
 CLICK = 0
 """The click is always the first."""

@@ -42,6 +42,7 @@ def fit_data_info(
     if not total:
         raise EvalgenError("There are no lists to train on. Add logs, and run again.")
     sample = scan.head(SAMPLE_ROWS)
+    outcomes = tuple(each for each in outcomes if each.name in scan.collect_schema())
     head = sample.select(
         pl.col("^(list_id|position|click|arm|surface|incoming_position|_place)$")
     ).collect()
