@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import dagster as dg
 
 from assets.instance import tag_run
-from evalgen.releases.promotion import Held, WayOn
+from evalgen.releases.lineage import WayOn
+from evalgen.releases.promotion import Held
 
 NOT_HELD = dg.AssetCheckKey(dg.AssetKey("live_release"), "not_held")
 _LINKS: dict[WayOn, str] = {

@@ -8,7 +8,7 @@ import dagster as dg
 
 from evalgen.errors import EvalgenError
 from evalgen.project import Project
-from evalgen.store import written_aside
+from evalgen.store import code_version, written_aside
 
 # A limit would count killed runs as running for a while; the project's lock keeps runs apart.
 SETTINGS = """\
@@ -59,6 +59,12 @@ def fail_run(instance: dg.DagsterInstance, run_id: str, reason: str) -> None:
     """Dagster's own monitoring cannot tell that a local run's process is gone."""
     if (run := instance.get_run_by_id(run_id)) and not run.is_finished:
         instance.report_run_failed(run, reason)
+
+
+def version_tags(version: str, inputs: dict[str, str]) -> dict[str, str]:
+    """For a materialisation outside a run, so that Dagster can tell whether it is stale."""
+    made_from = {f"dagster/input_data_version/{asset}": each for asset, each in inputs.items()}
+    return {"dagster/data_version": version, "dagster/code_version": code_version()} | made_from
 
 
 def was_interrupted(instance: dg.DagsterInstance, run_id: str) -> bool:

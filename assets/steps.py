@@ -10,7 +10,7 @@ import dagster as dg
 from assets.holds import show_hold
 from assets.instance import tag_run
 from evalgen.releases.conclusion import end_held
-from evalgen.releases.lineage import Artifact, Hold, OutOfDate, latest, require_in_step, save
+from evalgen.releases.lineage import Artifact, Hold, Origin, OutOfDate, latest, origin, save
 from evalgen.releases.promotion import Held
 from evalgen.releases.runs import Run, reporting_failure
 from evalgen.schema.evidence import Check
@@ -44,20 +44,21 @@ def step(function: Callable[..., Made[Any]]) -> dg.AssetsDefinition:
     def asset(context: dg.AssetExecutionContext, **inputs: Any) -> Iterator[Any]:
         run: Run = context.resources.night
         if hold := next((each for each in inputs.values() if isinstance(each, Hold)), None):
-            yield from show_hold(context, Held(f"`{hold.held}` was held. {hold.reason}"))
+            again = f"`{hold.held}` was held. Materialise all once the cause is gone, which was:"
+            yield from show_hold(context, Held(f"{again} {hold.reason}", *hold.ways_on))
             return
         with failing(run):
             try:
-                require_in_step(inputs)
+                stems_from = origin(run.project, kind, *inputs.values())
                 artifact, figures = function(run, **inputs)
             except Held as held:
                 end_held(run, upstream, str(held))
-                save(run.project, Hold(held=name, reason=str(held)))
+                save(run.project, Hold(held=name, reason=str(held), ways_on=held.ways_on))
                 yield from show_hold(context, held)
                 return
         if "outcome" in figures:
             tag_run(context.instance, context.run.run_id, figures["outcome"])
-        yield output(artifact, figures, *inputs.values())
+        yield output(artifact, figures, stems_from)
 
     return asset
 
@@ -72,9 +73,8 @@ def failing(run: Run) -> Iterator[None]:
         raise dg.Failure(str(error), allow_retries=False) from None
 
 
-def output(artifact: A, figures: Figures, *inputs: Artifact) -> dg.MaterializeResult[A]:
-    """The artifact, with a note of those that it was made from."""
-    traced = artifact.model_copy(update={"inputs": {each.asset: each.id for each in inputs}})
+def output(artifact: A, figures: Figures, stems_from: Origin) -> dg.MaterializeResult[A]:
+    traced = artifact.model_copy(update=stems_from)
     version, shown = dg.DataVersion(artifact.id), {"id": artifact.id} | figures
     return dg.MaterializeResult(value=traced, metadata=shown, data_version=version)
 

@@ -3,6 +3,7 @@
 import dagster as dg
 
 from assets.steps import output
+from evalgen.releases.lineage import origin
 from evalgen.releases.runs import Run
 from evalgen.store import code_version
 from evalgen.study.artifacts import EvaluatorComparison, GeneratorComparison, StudyLists
@@ -19,9 +20,8 @@ def study_lists(study: dg.ResourceParam[Run]) -> dg.MaterializeResult[StudyLists
 
     lists = copy_lists(study.project)
     patterns = len(lists.patterns.best) if lists.patterns else 0
-    return output(
-        lists, lists.dataset.split.model_dump(mode="json") | {"ranked_patterns": patterns}
-    )
+    figures = lists.dataset.split.model_dump(mode="json") | {"ranked_patterns": patterns}
+    return output(lists, figures, origin(study.project, StudyLists))
 
 
 @study_asset
@@ -33,7 +33,7 @@ def evaluator_comparison(
 
     found = compare_evaluators(study.project, study_lists)
     figures = {name: each.model_dump(exclude={"points"}) for name, each in found.results.items()}
-    return output(found, figures, study_lists)
+    return output(found, figures, origin(study.project, EvaluatorComparison, study_lists))
 
 
 @study_asset
@@ -48,7 +48,8 @@ def generator_comparison(
         f"{each.generator} with {each.selector}": each.model_dump(include={"own", "judged"})
         for each in found.results
     }
-    return output(found, figures, study_lists, evaluator_comparison)
+    stems_from = origin(study.project, GeneratorComparison, study_lists, evaluator_comparison)
+    return output(found, figures, stems_from)
 
 
 @dg.asset(group_name="study", code_version=code_version())

@@ -13,9 +13,10 @@ from evalgen.releases.runs import markers
 from evalgen.settings.nightly import NightlySettings
 from evalgen.store import fingerprint
 from orchestration import jobs
-from orchestration.mirror import fail_killed_runs, show_live_release
+from orchestration.mirror import fail_killed_runs, note_failed_night, show_live_release
 
 LATEST_START = timedelta(minutes=30)
+MOST_TRIES = 3
 NO_PROJECT = dg.SkipReason("There is no project here. Set EVALGEN_PROJECT.")
 ON = dg.DefaultSensorStatus.RUNNING
 
@@ -40,7 +41,7 @@ def nightly_schedule() -> dg.ScheduleDefinition:
 
 
 @dg.sensor(job=jobs.ingest, minimum_interval_seconds=60, default_status=ON)
-def new_logs() -> dg.RunRequest | dg.SkipReason:
+def new_logs(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
     """Reads new and changed log files into `warehouse`, so that what follows it shows as stale."""
     if not (project := _project()):
         return NO_PROJECT
@@ -49,17 +50,27 @@ def new_logs() -> dg.RunRequest | dg.SkipReason:
     logs, sources = latest(project, IngestedLogs.asset), sources_of(project)
     if isinstance(logs, IngestedLogs) and logs.sources == sources:
         return dg.SkipReason("No log file is new.")
-    return dg.RunRequest(run_key=fingerprint(sources, logs))
+    tags = {"sources": fingerprint(sources, logs)}
+    tries = [
+        each.dagster_run for each in context.instance.get_run_records(dg.RunsFilter(tags=tags))
+    ]
+    if not all(run.is_finished for run in tries):
+        return dg.SkipReason("These files are being read.")
+    if len(tries) >= MOST_TRIES:
+        return dg.SkipReason(f"Reading these files has failed {len(tries)} times. See those runs.")
+    return dg.RunRequest(tags=tags)
 
 
 @dg.sensor(minimum_interval_seconds=15, default_status=ON)
 def project_status(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-    """Shows killed runs as failed, and a rollback on `live_release`, as `evalgen status` does."""
+    """Keeps Dagster and `evalgen status` agreed on what is live, and on which runs have failed."""
     if not (project := _project()):
         return NO_PROJECT
     fail_killed_runs(project, context.instance)
-    if not _is_busy(project):  # which materialises it itself
+    if not _is_busy(project):  # A night tells both of its own end.
         show_live_release(project, context.instance)
+        for job in (jobs.nightly, jobs.release_unvalidated):
+            note_failed_night(project, context.instance, job.name)
     return dg.SkipReason("Dagster agrees with `evalgen status`.")
 
 

@@ -44,6 +44,8 @@ def _execute(project: Project, job: str, allow_unvalidated: bool) -> None:
             definitions.resolve_job_def(job).execute_in_process(config, instance)
     except dg.DagsterUserCodeExecutionError as error:
         raise error.user_exception from None
+    except dg.Failure as failure:  # Something that a step had read was changed during the run.
+        raise EvalgenError(failure.description) from None
 
 
 def _is_storage_error(error: Exception) -> bool:

@@ -2,12 +2,15 @@
 
 from datetime import datetime
 
+from evalgen.datasets.health import EXPECTATIONS_FILE
 from evalgen.datasets.shards import Dataset
 from evalgen.evaluation.history import History
+from evalgen.logs.storage.index import Index
 from evalgen.logs.warehouse import Totals
+from evalgen.project import Project
 from evalgen.releases.evaluators import StoredEvaluator
 from evalgen.releases.lineage import WAREHOUSE, Artifact, Folder
-from evalgen.releases.record import Champion, Release
+from evalgen.releases.record import Champion, Record, Release
 from evalgen.schema.evidence import Assessment, Check, Health, LiveGain, ReleaseCheck
 
 
@@ -33,11 +36,26 @@ class DataHealth(Artifact):
     asset = "data_health"
     health: Health
 
+    @classmethod
+    def conditions(cls, project: Project) -> object:
+        settings, own = project.settings, project.root / EXPECTATIONS_FILE
+        index = Index.read(project.state / "warehouse") or Index()
+        taken_out = [index.tables.get(name) for name in ("withdrawn", "erased_users")]
+        days = settings.nightly.trusted_days, settings.training.window_days
+        reading = settings.logs.model_dump(exclude={"paths"}), settings.features
+        return taken_out, reading, days, own.exists() and own.read_bytes().hex()
+
 
 class ABHistory(Artifact):
     asset = "ab_results"
     folder: Folder
     live_gain: LiveGain | None
+
+    @classmethod
+    def conditions(cls, project: Project) -> object:
+        settings = project.settings
+        gate = settings.gate.model_dump(exclude={"allow_unvalidated"})
+        return gate, settings.serving.planned_splits, Record.read(project).resumed
 
     @property
     def history(self) -> History:
@@ -47,8 +65,10 @@ class ABHistory(Artifact):
 class ListDatasets(Artifact):
     asset = "list_datasets"
     folder: Folder
-    made_for: str
-    """Names the settings that a model must share with its datasets."""
+
+    @classmethod
+    def conditions(cls, project: Project) -> object:
+        return project.settings.features, project.settings.training.evaluator.members
 
     @property
     def dataset(self) -> Dataset:
@@ -58,6 +78,10 @@ class ListDatasets(Artifact):
 class Challenger(Artifact):
     asset = "evaluator"
     folder: Folder
+
+    @classmethod
+    def conditions(cls, project: Project) -> object:
+        return project.settings.training.evaluator, project.settings.training.seed
 
     @property
     def stored(self) -> StoredEvaluator:
@@ -70,6 +94,10 @@ class GateResult(Artifact):
     champion_check: Check | None
     """None when there is no champion other than the challenger itself."""
 
+    @classmethod
+    def conditions(cls, project: Project) -> object:
+        return Record.read(project).resumed  # It follows every rollback to another champion.
+
 
 class PromotedEvaluator(Artifact):
     """Only `promotion.promote` makes one, and no generator is trained without one."""
@@ -77,6 +105,10 @@ class PromotedEvaluator(Artifact):
     asset = "promoted_evaluator"
     folder: Folder
     champion: Champion
+
+    @classmethod
+    def conditions(cls, project: Project) -> object:
+        return project.settings.gate.allow_unvalidated
 
     @property
     def stored(self) -> StoredEvaluator:
@@ -87,6 +119,10 @@ class TrainedGenerator(Artifact):
     asset = "generator"
     folder: Folder
 
+    @classmethod
+    def conditions(cls, project: Project) -> object:
+        return project.settings.training.generator
+
 
 class CheckedRanker(Artifact):
     asset = "release_check"
@@ -95,11 +131,19 @@ class CheckedRanker(Artifact):
     """The same for the same networks, whatever settings or version of evalgen made them."""
     check: ReleaseCheck
 
+    @classmethod
+    def conditions(cls, project: Project) -> object:
+        return Record.read(project).resumed  # It follows every rollback to another rival.
+
 
 class PackedRelease(Artifact):
     asset = "bento"
     folder: Folder
     release: Release
+
+    @classmethod
+    def conditions(cls, project: Project) -> object:
+        return project.settings.serving
 
 
 class LiveRelease(Artifact):

@@ -80,7 +80,10 @@ def _write(run: Run, made: Made, record: Record, outcome: RunOutcome, reason: st
     if outcome == "released" and evidence.release:
         write_atomically(evidence_file(project, evidence.release), evidence.model_dump_json())
     queue_night(project, evidence)
-    record.last_run, record.failure = _last_run(_get(made, IngestedLogs), record, evidence), None
+    logs = _get(made, IngestedLogs)
+    record.last_run = _last_run(logs, record, evidence)
+    if outcome == "released" or logs.read_at >= run.started:  # Else the failed step may be untried.
+        record.failure = None
     record.releases = releases_to_keep(record, project.settings)
     return evidence
 

@@ -17,7 +17,6 @@ from evalgen.project import SETTINGS_FILE, Project
 from evalgen.releases.artifacts import ABHistory, DataHealth, IngestedLogs, ListDatasets
 from evalgen.releases.lineage import WAREHOUSE, OutOfDate
 from evalgen.releases.record import Record, now
-from evalgen.settings import Settings
 from evalgen.store import derive_latest, fingerprint, keep_only
 
 
@@ -74,17 +73,7 @@ def split_lists(
         )
         dataset = Dataset.build(project, warehouse, days.health, tests.history.findings.groups)
     folder = keep_only(dataset.folder)
-    return ListDatasets(id=folder.name, folder=folder, made_for=_shape_of(settings))
-
-
-def require_made_for(settings: Settings, asset: str, made_for: str) -> None:
-    if made_for != _shape_of(settings):
-        raise OutOfDate(asset, "was made for other features or members")
-
-
-def _shape_of(settings: Settings) -> str:
-    """Names the columns and folds that datasets have under these settings."""
-    return fingerprint(settings.features, settings.training.evaluator.members)
+    return ListDatasets(id=folder.name, folder=folder)
 
 
 @contextmanager

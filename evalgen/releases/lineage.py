@@ -4,17 +4,20 @@ An artifact is a small record. Its files, if it has any, lie in the content-addr
 """
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal, TypedDict
 
 from pydantic import AfterValidator, PlainSerializer, TypeAdapter, ValidationError
 
 from evalgen.errors import EvalgenError
 from evalgen.project import Project
 from evalgen.schema.columns import Strict
-from evalgen.store import write_atomically
+from evalgen.store import fingerprint, write_atomically
 
 WAREHOUSE = "warehouse"
+
+WayOn = Literal["release_unvalidated", "resume", "rollback"]
 
 Folder = Annotated[
     Path,
@@ -30,6 +33,13 @@ class Artifact(Strict):
     """The same for the same content. It is the asset's data version."""
     inputs: dict[str, str] = {}
     """By asset, the id of each artifact that this one was made from."""
+    made_under: str = ""
+    """A hash of its `conditions` at the time."""
+
+    @classmethod
+    def conditions(cls, project: Project) -> object:
+        """All that its step reads besides artifacts. When that changes, it must be made again."""
+        return None
 
 
 class Hold(Strict):
@@ -37,6 +47,12 @@ class Hold(Strict):
 
     held: str
     reason: str
+    ways_on: tuple[WayOn, ...]
+
+
+class Origin(TypedDict):
+    inputs: dict[str, str]
+    made_under: str
 
 
 class OutOfDate(EvalgenError):
@@ -55,19 +71,26 @@ def save(project: Project, artifact: Artifact | Hold) -> None:
 
 def latest(project: Project, asset: str) -> Artifact | Hold | None:
     """None also if it is damaged, or of another version of evalgen: it can be made again."""
-    [kind] = (kind for kind in Artifact.__subclasses__() if kind.asset == asset)
-    either: TypeAdapter[Artifact | Hold] = TypeAdapter(kind | Hold)  # type: ignore[arg-type]
     try:
-        return either.validate_json(_file(project, asset).read_bytes(), context=project.root)
+        return _reader(asset).validate_json(
+            _file(project, asset).read_bytes(), context=project.root
+        )
     except (FileNotFoundError, ValidationError):
         return None
+
+
+def origin(project: Project, kind: type[Artifact], *inputs: Artifact) -> Origin:
+    """What an artifact that is made now will stem from. The inputs must agree with each other."""
+    ids = {each.asset: each.id for each in inputs}
+    for each in inputs:
+        _require_made_from(each, ids)
+    return Origin(inputs=ids, made_under=fingerprint(kind.conditions(project)))
 
 
 def with_upstream(project: Project, assets: Iterable[str]) -> dict[str, Artifact] | Hold:
     """These assets' artifacts and all that they were made from, or the hold among them.
 
-    Each must have been made from the others as they are now. Only the warehouse may have moved
-    on, as logs never stop coming.
+    Each must be what its step would still make, but for newer logs, which never stop coming.
     """
     found: dict[str, Artifact] = {}
     pending = [*assets]
@@ -82,24 +105,35 @@ def with_upstream(project: Project, assets: Iterable[str]) -> dict[str, Artifact
             case Artifact() as artifact:
                 found[asset] = artifact
                 pending += artifact.inputs
-    require_in_step({asset: artifact for asset, artifact in found.items() if asset != WAREHOUSE})
-    for asset, artifact in found.items():
-        if not getattr(artifact, "folder", project.root).exists():
-            raise OutOfDate(asset, "has been deleted, by an erasure or to make room")
+    ids = {asset: artifact.id for asset, artifact in found.items() if asset != WAREHOUSE}
+    for asset in filter(found.__contains__, _kinds()):
+        _require_made_from(found[asset], ids)
+        _require_current(found[asset], project)
     return found
 
 
-def require_in_step(artifacts: Mapping[str, Artifact]) -> None:
-    """None may have been made from an earlier version of another."""
-    ids = {asset: artifact.id for asset, artifact in artifacts.items()}
-    stale = (
-        (len(artifact.inputs), asset, source)
-        for asset, artifact in artifacts.items()
-        for source, version in artifact.inputs.items()
-        if ids.get(source, version) != version
-    )
-    if first := min(stale, default=None):
-        raise OutOfDate(first[1], f"was made before `{first[2]}` last changed")
+def _require_made_from(artifact: Artifact, ids: Mapping[str, str]) -> None:
+    for source, version in artifact.inputs.items():
+        if ids.get(source, version) != version:
+            raise OutOfDate(artifact.asset, f"was made before `{source}` last changed")
+
+
+def _require_current(artifact: Artifact, project: Project) -> None:
+    if artifact.made_under != fingerprint(artifact.conditions(project)):
+        why = "was made before a change of settings, a withdrawal, an erasure or a resume"
+        raise OutOfDate(artifact.asset, why)
+    if not getattr(artifact, "folder", project.root).exists():
+        raise OutOfDate(artifact.asset, "has since been deleted")
+
+
+def _kinds() -> dict[str, type[Artifact]]:
+    """By asset, in the order of their definition, which is that of the graph."""
+    return {kind.asset: kind for kind in Artifact.__subclasses__()}
+
+
+@cache
+def _reader(asset: str) -> TypeAdapter[Artifact | Hold]:
+    return TypeAdapter(_kinds()[asset] | Hold)  # type: ignore[arg-type]
 
 
 def _file(project: Project, asset: str) -> Path:

@@ -26,7 +26,6 @@ from evalgen.releases.artifacts import (
     PromotedEvaluator,
     TrainedGenerator,
 )
-from evalgen.releases.data_steps import require_made_for
 from evalgen.releases.evaluators import StoredEvaluator
 from evalgen.releases.prune import bento_series
 from evalgen.releases.record import Record, Release, now
@@ -38,7 +37,6 @@ BuildBento = Callable[[Path, str, str], str]
 
 
 def train_challenger(project: Project, lists: ListDatasets) -> Challenger:
-    require_made_for(project.settings, lists.asset, lists.made_for)
     promotion.require_enough_lists(lists.dataset.split)
     folder = StoredEvaluator.train(project, lists.dataset).folder
     return Challenger(id=folder.name, folder=folder)
@@ -80,7 +78,7 @@ def train_against(
         evaluator, whole = promoted.stored.model, dataset.train_candidates
         train_generator(evaluator, dataset.train, dataset.tune, training, whole).save(folder)
 
-    inputs = (promoted.champion.name, training.generator, training.seed)
+    inputs = (promoted.champion.name, training.generator)
     folder = derive_latest(project.state / "generators", inputs, fill)
     return TrainedGenerator(id=folder.name, folder=folder)
 
@@ -89,7 +87,6 @@ def check_ranker(
     project: Project, generator: TrainedGenerator, promoted: PromotedEvaluator, lists: ListDatasets
 ) -> CheckedRanker:
     """Export the generator with its selector, and have a judge score what was exported."""
-    require_made_for(project.settings, lists.asset, lists.made_for)
     folder = _export(project, generator, promoted, lists)
     digest, record = checksum((folder / MANIFEST).read_bytes()), Record.read(project)
     # Once this ranker is live, its rival is still the release that it was checked against.

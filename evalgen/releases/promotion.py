@@ -1,7 +1,5 @@
 """The promotion policy: every decision that holds a release, or lets it go live."""
 
-from typing import Literal
-
 from safetensors import SafetensorError
 
 from evalgen.datasets.shards import Dataset
@@ -17,13 +15,12 @@ from evalgen.releases.artifacts import (
     PromotedEvaluator,
 )
 from evalgen.releases.evaluators import StoredEvaluator
+from evalgen.releases.lineage import WayOn
 from evalgen.releases.record import Champion, Record, Release
 from evalgen.schema.evidence import Check, Gate, ReleaseCheck, RunOutcome, Split, Verdict
 from evalgen.store import fingerprint
 
 MIN_TRAINING_LISTS = 200
-
-WayOn = Literal["release_unvalidated", "resume", "rollback"]
 
 
 class Held(EvalgenError):

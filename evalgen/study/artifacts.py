@@ -4,6 +4,8 @@ from pathlib import Path
 
 from evalgen.datasets.shards import Dataset
 from evalgen.evaluation.history import History
+from evalgen.project import Project
+from evalgen.releases.artifacts import Challenger, ListDatasets
 from evalgen.releases.lineage import Artifact, Folder
 from evalgen.schema.evidence import Measures
 from evalgen.study.results import EvaluatorResult, GeneratorResult, Logged, Patterns, Positions
@@ -14,8 +16,11 @@ class StudyLists(Artifact):
 
     asset = "study_lists"
     folder: Folder
-    made_for: str
     patterns: Patterns | None
+
+    @classmethod
+    def conditions(cls, project: Project) -> object:
+        return ListDatasets.conditions(project), project.settings.study
 
     @property
     def dataset(self) -> Dataset:
@@ -37,6 +42,10 @@ class EvaluatorComparison(Artifact):
     trained: dict[str, Folder]
     position_only: Measures
     positions: Positions
+
+    @classmethod
+    def conditions(cls, project: Project) -> object:
+        return Challenger.conditions(project)
 
 
 class GeneratorComparison(Artifact):

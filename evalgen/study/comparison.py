@@ -13,7 +13,6 @@ from evalgen.models.generator import Generator
 from evalgen.models.registry import method_of
 from evalgen.progress import say
 from evalgen.project import Project
-from evalgen.releases.data_steps import require_made_for
 from evalgen.releases.record import now
 from evalgen.settings import Settings
 from evalgen.settings.training import EvaluatorName, GeneratorName, TrainingSettings
@@ -35,7 +34,6 @@ RESULT = "result.json"
 
 
 def compare_evaluators(project: Project, lists: StudyLists) -> EvaluatorComparison:
-    require_made_for(project.settings, lists.asset, lists.made_for)
     folders = {name: _evaluator(name, lists, project.settings) for name in EVALUATORS}
     results = {
         name: EvaluatorResult.model_validate_json((folder / RESULT).read_bytes())
@@ -59,7 +57,6 @@ def compare_generators(
 ) -> GeneratorComparison:
     """Each generator with each of the paper's selectors, and then the default pair."""
     settings, trained, dataset = project.settings, evaluators.trained, lists.dataset
-    require_made_for(settings, lists.asset, lists.made_for)
     selectors = [name for name in trained if name in SELECTORS] or ["grnn"]
     pairs = [(generator, selector) for selector in selectors for generator in GENERATORS]
     pairs += [("default", "default")] * ("default" in trained)

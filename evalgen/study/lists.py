@@ -29,4 +29,4 @@ def copy_lists(project: Project) -> StudyLists:
         feature = settings.study.pattern_feature
         patterns = best_patterns(lists.dataset.train, settings.features, feature)
     version = fingerprint(own.name, patterns)
-    return StudyLists(id=version, folder=folder, made_for=lists.made_for, patterns=patterns)
+    return StudyLists(id=version, folder=folder, patterns=patterns)

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from evalgen.progress import say
 from evalgen.project import SETTINGS_FILE, Project
+from evalgen.releases.record import Record
 from evalgen.schema.columns import explain
 from evalgen.settings.logs import LogSettings
 from orchestration.commands.options import JsonOption, ProjectOption
@@ -108,6 +109,8 @@ def withdraw(file: FileArgument, project: ProjectOption = None) -> None:
         )
     else:
         say(f"Withdrew {file}. After `evalgen restore`, what the file then holds is read again.")
+        if Record.read(warehouse.project).live:
+            say("If the live release learnt from it, run a night or use `evalgen rollback`.")
 
 
 @app.command()

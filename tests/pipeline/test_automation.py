@@ -13,6 +13,7 @@ from evalgen.releases.rollback import roll_back
 from harness import crashes
 from harness.projects import add_day
 from orchestration.definitions import new_logs, nightly_schedule, project_status
+from orchestration.jobs import definitions
 from tests.pipeline.helpers import configure, evalgen, materialise, status
 
 
@@ -59,6 +60,32 @@ def test_the_sensor_asks_for_an_ingest_when_a_file_is_new_or_a_command_changed_t
         assert tick(new_logs, project) == []
     served.write_text("\n")
     assert tick(new_logs, project) == []
+
+
+def failed_run(project, job, tags=None):
+    """One that fails before its first step."""
+    config = {"resources": {"night": {"config": {"project": str(project.root / "elsewhere")}}}}
+    with opened(project) as instance:
+        definitions.resolve_job_def(job).execute_in_process(
+            config, instance, raise_on_error=False, tags=tags
+        )
+
+
+def test_an_ingest_that_fails_is_tried_again_but_not_for_ever(project):
+    add_day(project)
+    for _ in range(3):
+        [request] = tick(new_logs, project)
+        failed_run(project, "ingest", request.tags)
+    assert tick(new_logs, project) == []
+
+
+def test_a_night_that_fails_before_its_first_step_reaches_status(project):
+    configure(project, nightly={"huor": 5})
+    failed_run(project, "nightly")
+    tick(project_status, project)
+    failure = status(project)["failure"]
+    tick(project_status, project)
+    assert "nightly.huor" in failure["reason"] and status(project)["failure"] == failure
 
 
 def test_the_sensor_shows_a_change_to_the_record_once(project):

@@ -5,9 +5,11 @@ import pytest
 
 from assets.instance import opened
 from evalgen.releases.lineage import latest
+from evalgen.releases.record import Failure, now
+from evalgen.releases.runs import note_failure
 from harness.projects import add_day, small_project
 from orchestration.jobs import definitions
-from tests.pipeline.helpers import ASSETS, configure, evalgen, materialise, status, up_to
+from tests.pipeline.helpers import ASSETS, configure, evalgen, materialise, night, status, up_to
 
 TRAINED = ("evaluators", "generators", "rankers", "releases")
 
@@ -118,8 +120,39 @@ def test_a_bento_does_not_go_live_once_newer_evidence_is_in(held):
     up_to(held, "bento")
     configure(held, gate={"max_test_age_days": 1})
     materialise(held, "ab_results")
-    assert "before `ab_results` last changed" in refusal(held, "live_release")
+    assert "`list_datasets` was made before `ab_results`" in refusal(held, "live_release")
     assert status(held)["release"] is None
+
+
+def test_a_bento_does_not_go_live_once_anything_that_led_to_it_has_changed(released):
+    first, file = status(released)["release"], released.root / "evalgen.toml"
+    settings, own = file.read_text(), released.root / "expectations.json"
+    for asset, change in {
+        "ab_results": {"gate": {"exclude": {"test-00": "it changed prices"}}},
+        "evaluator": {"training": {"seed": 7}},
+        "promoted_evaluator": {"gate": {"allow_unvalidated": True}},
+        "generator": {"training": {"generator": {"steps": 11}}},
+        "bento": {"serving": {"holdout": 0.5}},
+    }.items():
+        assert refusal(configure(released, **change), "live_release").startswith(f"`{asset}` was")
+        file.write_text(settings)
+    own.write_text('{"expectations": []}')
+    assert refusal(released, "live_release").startswith("`data_health` was")
+    own.unlink()
+
+    evalgen(released, "rollback", first)
+    evalgen(released, "resume")
+    materialise(released, "ab_results", "ab_gate")
+    assert refusal(released, "live_release").startswith("`release_check` was")
+    assert "evalgen rollback" in evalgen(released, "withdraw", "logs/first.parquet").stderr
+    assert refusal(released, "live_release").startswith("`data_health` was")
+
+
+def test_live_release_alone_does_not_clear_the_failure_of_another_step(released):
+    note_failure(released, Failure(time=now(), reason="The warehouse could not be read."))
+    assert built(materialise(released, "live_release")) == ["live_release"]
+    assert status(released)["failure"]
+    assert night(released).outcome == "unchanged" and not status(released)["failure"]
 
 
 def test_an_asset_asked_for_too_early_names_the_one_to_start_from(tmp_path):
@@ -128,9 +161,9 @@ def test_an_asset_asked_for_too_early_names_the_one_to_start_from(tmp_path):
     assert "`live_release` has been neither" in refusal(project, "nightly_report")
     up_to(project, "list_datasets")
     configure(project, training={"evaluator": {"members": 2}})
-    assert "`list_datasets` was made for other" in refusal(project, "evaluator")
+    assert "`list_datasets` was made before a change" in refusal(project, "evaluator")
     evalgen(project, "erase", "u1")
-    assert "has been deleted" in refusal(project, "evaluator")
+    assert "`data_health` was made before" in refusal(project, "evaluator")
     assert "`warehouse` has since been changed" in refusal(project, "data_health")
     materialise(project, "warehouse", "data_health")
     (project.state / "assets/data_health.json").write_text("")
@@ -149,6 +182,7 @@ def test_a_rollback_and_a_resume_show_on_live_release(released):
     evalgen(released, "rollback", "incoming")
     found = shown(released, "live_release")
     assert (found["id"], found["bento"], found["paused"]) == ("incoming", None, True)
+    assert "live_release" in stale(released)
     with opened(released) as instance:
         for job, op, config in [
             ("rollback", "go_back", {"release": first}),
@@ -158,4 +192,5 @@ def test_a_rollback_and_a_resume_show_on_live_release(released):
             definitions.resolve_job_def(job).execute_in_process(config, instance)
     found = shown(released, "live_release")
     assert (found["id"], found["paused"]) == (first, False)
+    assert "live_release" not in stale(released)
     assert (status(released)["release"], status(released)["paused"]) == (first, False)
