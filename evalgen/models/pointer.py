@@ -9,6 +9,8 @@ from evalgen.models.registry import Method, register_generator
 
 HIDDEN = 24
 LEARNT_RELATIONS, PAIR_DIM = 2, 8
+NEAR_TIE = 0.003
+"""Closer relevance counts as better only in part, so that rounding cannot flip a rank."""
 SHARPNESS = 4.0
 """Scales the logits, so that the untrained policy is close to a sort by relevance."""
 
@@ -35,9 +37,8 @@ class Pointer(Policy):
         real, stated = real_items(observation.features).float(), observation.relations
         length = observation.wanted.float().sum(1, keepdim=True)
         # better[batch, i, j]: i has more relevance than j. A contender would make a plain top k.
-        better = (observation.relevance[:, :, None] > observation.relevance[:, None]) * real[
-            ..., None
-        ]
+        gaps = observation.relevance[:, :, None] - observation.relevance[:, None]
+        better = (gaps / NEAR_TIE).clamp(0, 1) * real[..., None]
         rank = (better.sum(1) / length).clamp(max=3)
         contends = (4 - 4 * rank).sigmoid() * real
         share = contends / contends.sum(1, keepdim=True)

@@ -61,9 +61,8 @@ def test_a_night_started_in_dagster_shows_its_failed_gate_there_and_in_mlflow(pa
         ui.wait_until((project.reports / "nightly.html").exists)
         page.goto(f"{dagster}/runs")
         expect(page.get_by_text("outcome: held")).to_be_visible()
-        for launched_by in ("new_logs", "Manually launched"):
-            run = page.get_by_role("row").filter(has_text=launched_by)
-            expect(run.get_by_text("Success", exact=True)).to_be_visible()
+        expect(page.get_by_role("link", name="new_logs")).to_be_visible()
+        expect(page.get_by_text("Success", exact=True)).to_have_count(2)
 
         page.goto(f"{dagster}/assets/nightly_report")
         page.get_by_role("row").filter(has_text="ab_gains").get_by_text("Show Markdown").click()
