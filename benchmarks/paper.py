@@ -19,10 +19,13 @@ from evalgen.evaluation.ab import analyse
 from evalgen.evaluation.arms import summarise
 from evalgen.features.arrays import Array
 from evalgen.logs.init import create_project
+from evalgen.models.evaluator import Evaluator
 from evalgen.models.export import export_release
+from evalgen.models.generator import Generator
 from evalgen.project import SETTINGS_FILE, Project
 from evalgen.ranking.ranker import Ranker
 from evalgen.ranking.search import propose, select
+from evalgen.releases.lineage import latest
 from evalgen.reports.page import figure
 from evalgen.schema.evidence import ArmResult
 from evalgen.settings.gate import GateSettings
@@ -30,8 +33,7 @@ from evalgen.simulation import POPULATIONS, World, simulate_logs
 from evalgen.simulation.logs import offered_rows
 from evalgen.simulation.policies import logging_policy
 from evalgen.simulation.truth import fresh_requests, served_orders
-from evalgen.study.comparison import Study
-from evalgen.study.lists import StudyLists
+from evalgen.study.comparison import results_of, stored_generator
 from evalgen.study.orderings import orderings
 from evalgen.study.results import Results
 from orchestration.execute import execute
@@ -55,6 +57,21 @@ TESTS = [
     ("wide_deep", "deep", ""),
 ]
 """Treatment, control, and the gain that the paper reports."""
+
+
+class Study:
+    """What `evalgen study` left in a project."""
+
+    def __init__(self, project: Project) -> None:
+        assets = ("study_lists", "evaluator_comparison", "generator_comparison")
+        self.lists, self.evaluators, self.generators = (latest(project, each) for each in assets)
+        self.settings = project.settings
+
+    def evaluator(self, name: str) -> Evaluator:
+        return Evaluator.load(self.evaluators.trained[name])
+
+    def generator(self, name: str, teacher: str) -> Generator:
+        return stored_generator(name, self.evaluators.trained[teacher], self.lists, self.settings)
 
 
 class Traffic:
@@ -85,7 +102,7 @@ class Traffic:
 
     def served_by_default(self, folder: Path) -> Array:
         models = self.study.evaluator("default"), self.study.generator("default", "default")
-        export_release(folder, *models, self.study.dataset.train)
+        export_release(folder, *models, self.study.lists.dataset.train)
         return served_orders(self.world, self.requests, Ranker.load(folder))
 
     def ab_test(self, treatment: Array, control: Array, rng: np.random.Generator) -> ArmResult:
@@ -168,10 +185,9 @@ def main(
             create_project(root, [root / "logs"], features=world.features)
         project = Project.find(root)
         execute(project, "study")
-        with StudyLists.open(project) as lists:
-            study = Study(lists)
-            print_study(study.results())
-            print_online_tests(Traffic(world, visits, study), Path(scratch))
+        study = Study(project)
+        print_study(results_of(study.lists, study.evaluators, study.generators))
+        print_online_tests(Traffic(world, visits, study), Path(scratch))
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ class Bound(NamedTuple):
     high: float | None = None
 
 
-class Failure(NamedTuple):
+class Violation(NamedTuple):
     day: date | None
     """None when the table as a whole is at fault."""
     check: str

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 from pydantic import BaseModel
 
-from evalgen.datasets.checks import AGAINST_USUAL, OWN, UNCLICKED, Failure, built_in_bounds
+from evalgen.datasets.checks import AGAINST_USUAL, OWN, UNCLICKED, Violation, built_in_bounds
 from evalgen.datasets.daily import daily_table
 from evalgen.datasets.selection import CLICKED_ONLY, find_selection_bias
 from evalgen.logs import sql
@@ -55,7 +55,7 @@ def check_health(
     days = daily_table(db, settings.features, today, bias.days)
     suite_json, failures = _validate(days, settings, own_file)
     if not bias.trained_on:
-        failures += [Failure(day, UNCLICKED, "only lists with a click") for day in bias.days]
+        failures += [Violation(day, UNCLICKED, "only lists with a click") for day in bias.days]
     failures = [f for f in failures if f.day not in settings.nightly.trusted_days]
     failures.sort(key=lambda failure: (failure.day or date.max, failure.check, failure.text))
     if_passed = _if_passed(len(days), own_file)
@@ -77,7 +77,7 @@ def check_health(
 
 def _validate(
     days: pl.DataFrame, settings: Settings, own_file: Path | None
-) -> tuple[str | None, list[Failure]]:
+) -> tuple[str | None, list[Violation]]:
     if days.is_empty() and own_file is None:
         return None, []
     from evalgen.datasets.suite import validate  # slow to import
@@ -86,7 +86,7 @@ def _validate(
     return json.dumps(suite, indent=2) + "\n", failures
 
 
-def _judged(days: pl.DataFrame, failures: list[Failure]) -> list[Day]:
+def _judged(days: pl.DataFrame, failures: list[Violation]) -> list[Day]:
     return [
         Day(**row, faults=[failure.text for failure in failures if failure.day == row["day"]])
         for row in days.select("day", "lists", "clicks_per_list").iter_rows(named=True)
@@ -101,7 +101,7 @@ def _if_passed(days: int, own_file: Path | None) -> dict[str, str]:
     return compared | {UNCLICKED: "No sign of filtering.", OWN: own}
 
 
-def _verdict(name: str, failures: list[Failure], if_passed: str) -> Check:
+def _verdict(name: str, failures: list[Violation], if_passed: str) -> Check:
     of_days = [f"{f.day}: {f.text}" for f in failures if f.check == name and f.day]
     of_table = [f.text for f in failures if f.check == name and not f.day]
     sentences = []

@@ -13,7 +13,7 @@ import great_expectations.expectations as gxe
 import polars as pl
 from pydantic import AliasPath, BaseModel, ConfigDict, Field, ValidationError
 
-from evalgen.datasets.checks import OWN, Bound, Failure
+from evalgen.datasets.checks import OWN, Bound, Violation
 from evalgen.errors import EvalgenError
 from evalgen.schema.columns import explain
 
@@ -23,7 +23,7 @@ _CLASSES = {name.lower(): getattr(gxe, name) for name in dir(gxe) if name.starts
 class Validation(NamedTuple):
     suite: dict[str, Any]
     """The whole suite, in Great Expectations' JSON form."""
-    failures: list[Failure]
+    failures: list[Violation]
 
 
 class _StoredExpectation(BaseModel):
@@ -113,7 +113,7 @@ def _run(suite: gx.ExpectationSuite, days: pl.DataFrame) -> list[Any]:
     return list(done.results)
 
 
-def _failures(result: Any, days: pl.DataFrame) -> Iterator[Failure]:
+def _failures(result: Any, days: pl.DataFrame) -> Iterator[Violation]:
     """One for each day that broke a row-level expectation, or one without a day for the table."""
     expectation, found = result.expectation_config, result.result
     if cause := _exception(result.exception_info):
@@ -123,9 +123,9 @@ def _failures(result: Any, days: pl.DataFrame) -> Iterator[Failure]:
     check, column = expectation.meta["check"], expectation.kwargs.get("column")
     rows = found.get("unexpected_index_list") or []
     for day in days[rows].iter_rows(named=True):
-        yield Failure(day["day"], check, _described(expectation, day.get(column)))
+        yield Violation(day["day"], check, _described(expectation, day.get(column)))
     if not rows:
-        yield Failure(None, check, _described(expectation, found.get("observed_value")))
+        yield Violation(None, check, _described(expectation, found.get("observed_value")))
 
 
 def _exception(info: dict[str, Any]) -> str | None:

@@ -29,7 +29,7 @@ from evalgen.schema.evidence import Evidence, Gate, RunOutcome
 from evalgen.store import write_atomically
 
 A = TypeVar("A", bound=Artifact)
-Made = Mapping[str, Artifact]
+Ancestors = Mapping[str, Artifact]
 """By asset, all that led up to the end of the night."""
 
 
@@ -59,20 +59,20 @@ def end_held(run: Run, inputs: Iterable[str], reason: str) -> Evidence:
     return evidence
 
 
-def _leading_to(run: Run, assets: Iterable[str]) -> Made:
+def _leading_to(run: Run, assets: Iterable[str]) -> Ancestors:
     made = with_upstream(run.project, assets)
     assert isinstance(made, dict), "no step is taken after one that was held"
     return made
 
 
-def _lacks_newer_logs(run: Run, made: Made) -> bool:
+def _lacks_newer_logs(run: Run, made: Ancestors) -> bool:
     """Those that came during this very run do not count, as some always do."""
     logs = _get(made, IngestedLogs)
     unused = any(each.inputs.get(WAREHOUSE, logs.id) != logs.id for each in made.values())
     return unused or (logs.read_at < run.started and logs.sources != sources_of(run.project))
 
 
-def _write(run: Run, made: Made, record: Record, outcome: RunOutcome, reason: str) -> Evidence:
+def _write(run: Run, made: Ancestors, record: Record, outcome: RunOutcome, reason: str) -> Evidence:
     """Store the night's evidence, and bring the record, which is being edited, up to date."""
     project, evidence = run.project, _evidence(run, made, record, outcome, reason)
     promotion.demote_if_failed(record, evidence.evaluator, evidence.gate)
@@ -88,7 +88,9 @@ def _write(run: Run, made: Made, record: Record, outcome: RunOutcome, reason: st
     return evidence
 
 
-def _evidence(run: Run, made: Made, record: Record, outcome: RunOutcome, reason: str) -> Evidence:
+def _evidence(
+    run: Run, made: Ancestors, record: Record, outcome: RunOutcome, reason: str
+) -> Evidence:
     health, tests = _get(made, DataHealth).health, _get(made, ABHistory)
     challenger, result = _find(made, Challenger), _find(made, GateResult)
     generator, ranker = _find(made, TrainedGenerator), _find(made, CheckedRanker)
@@ -138,11 +140,11 @@ def _last_run(logs: IngestedLogs, record: Record, evidence: Evidence) -> LastRun
     )
 
 
-def _find(made: Made, kind: type[A]) -> A | None:
+def _find(made: Ancestors, kind: type[A]) -> A | None:
     return _get(made, kind) if kind.asset in made else None
 
 
-def _get(made: Made, kind: type[A]) -> A:
+def _get(made: Ancestors, kind: type[A]) -> A:
     artifact = made[kind.asset]
     assert isinstance(artifact, kind)
     return artifact

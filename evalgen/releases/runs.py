@@ -17,7 +17,7 @@ from evalgen.store import written_aside
 REPORTED = "`evalgen status` shows this failure until a run finishes."
 STOPPED = "The run was stopped before it ended. Run it again."
 KILLED = "The run was killed, perhaps with `evalgen ui` or for want of memory. Run it again."
-Job = Literal["night", "study"]
+JobName = Literal["night", "study"]
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Marker(NamedTuple):
 
 
 @contextmanager
-def marked(project: Project, run_id: str, job: Job) -> Iterator[None]:
+def marked(project: Project, run_id: str, job: JobName) -> Iterator[None]:
     marker = project.state / "runs" / f"{run_id}.{job}"
     with written_aside(marker) as aside:
         file = aside.open("wb")

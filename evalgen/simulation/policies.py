@@ -8,7 +8,7 @@ from scipy.special import logit
 from evalgen.features.arrays import Array
 from evalgen.simulation.world import Requests, World
 
-Policy = Callable[[World, Requests, float, np.random.Generator], Array]
+ArmPolicy = Callable[[World, Requests, float, np.random.Generator], Array]
 """Orders [batch, slots] for some requests, with the idea applied at a strength up to 1."""
 
 
@@ -43,7 +43,7 @@ def curate(world: World, requests: Requests, strength: float, rng: np.random.Gen
     return _adjusted(world, requests, world.category, -0.8 * strength, boost)
 
 
-POLICIES: list[Policy] = [spread, cluster, curate, shuffle, one_look, curate, upsell]
+POLICIES: list[ArmPolicy] = [spread, cluster, curate, shuffle, one_look, curate, upsell]
 
 
 def _boosted(world: World, requests: Requests, boost: Array) -> Array:

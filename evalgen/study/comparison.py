@@ -71,7 +71,7 @@ def compare_generators(
             (_training(settings, selector, name), trained[selector].name, lists.patterns),
             GeneratorResult,
             lambda: requests.run(
-                _generator(name, teacher, lists, settings), Evaluator.load(trained[selector])
+                stored_generator(name, teacher, lists, settings), Evaluator.load(trained[selector])
             ),
         )
 
@@ -128,7 +128,7 @@ def _evaluator(name: str, lists: StudyLists, settings: Settings) -> Path:
     return derive_latest(lists.models / name, (training.evaluator, training.seed), fill)
 
 
-def _generator(name: str, teacher: Path, lists: StudyLists, settings: Settings) -> Generator:
+def stored_generator(name: str, teacher: Path, lists: StudyLists, settings: Settings) -> Generator:
     evaluator, dataset = Evaluator.load(teacher), lists.dataset
     taught_by = evaluator.card.settings.name
     training = _training(settings, taught_by, name)

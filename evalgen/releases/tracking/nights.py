@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
+from evalgen.models.curves import Curves
 from evalgen.project import Project
 from evalgen.releases.tracking.connection import Tracker
 from evalgen.releases.tracking.registry import evaluator_version
@@ -14,10 +15,9 @@ from evalgen.schema.evidence import Evidence
 from evalgen.store import discard, fingerprint, write_atomically
 
 NIGHT = "night.json"
-Curves = dict[str, list[tuple[int, float]]]
 
 
-class Night(Strict):
+class QueuedRun(Strict):
     name: str
     started: int
     """In Unix milliseconds, as is `finished`."""
@@ -58,7 +58,7 @@ def log_night(tracker: Tracker, folder: Path) -> None:
     """If it is cut off, the next call completes the same run."""
     client, run = tracker.client, tracker.first_run("night", folder.name)
     if (folder / NIGHT).exists():
-        night = Night.model_validate_json((folder / NIGHT).read_bytes())
+        night = QueuedRun.model_validate_json((folder / NIGHT).read_bytes())
         tags = night.tags | {"night": folder.name}
         run = (
             run
@@ -73,7 +73,7 @@ def log_night(tracker: Tracker, folder: Path) -> None:
     discard(folder)
 
 
-def _log_figures(tracker: Tracker, run: str, night: Night) -> None:
+def _log_figures(tracker: Tracker, run: str, night: QueuedRun) -> None:
     from mlflow.entities import Metric, Param
 
     metrics = [
@@ -85,7 +85,7 @@ def _log_figures(tracker: Tracker, run: str, night: Night) -> None:
     tracker.client.set_terminated(run, end_time=night.finished)
 
 
-def _night_of(project: Project, evidence: Evidence) -> Night:
+def _night_of(project: Project, evidence: Evidence) -> QueuedRun:
     training, state = project.settings.training, project.state
     tags = {"outcome": evidence.outcome, "reason": evidence.reason[:5000]}
     tags |= {"gate": evidence.gate.verdict, "evaluator": str(evidence.evaluator)}
@@ -103,7 +103,7 @@ def _night_of(project: Project, evidence: Evidence) -> Night:
         card, own = (json.loads((folder / f).read_bytes()) for f in ("card.json", "curves.json"))
         params |= {f"{kind}.{name}": value for name, value in card["settings"].items()}
         curves |= {f"{kind}/{name}": points for name, points in own.items()}
-    return Night(
+    return QueuedRun(
         name=tags.get("release") or f"held {evidence.finished:%Y-%m-%d %H:%M}",
         started=_milliseconds(evidence.started or evidence.finished),
         finished=_milliseconds(evidence.finished),
