@@ -80,9 +80,7 @@ def output(artifact: A, figures: Figures, stems_from: Origin) -> dg.MaterializeR
 
 
 def checks(
-    asset: dg.AssetsDefinition,
-    names: Sequence[str],
-    severity: dg.AssetCheckSeverity = dg.AssetCheckSeverity.WARN,
+    asset: dg.AssetsDefinition, names: Sequence[str]
 ) -> Callable[[Callable[[Run, Any], Iterable[Check]]], dg.AssetChecksDefinition]:
     """Show checks of an asset's latest artifact. The promotion policy acts on them, not Dagster.
 
@@ -109,7 +107,7 @@ def checks(
                 yield dg.AssetCheckResult(
                     check_name=check.name,
                     passed=check.passed,
-                    severity=severity,
+                    severity=dg.AssetCheckSeverity.WARN,
                     metadata={"detail": dg.MetadataValue.text(check.detail)},
                 )
 
