@@ -17,8 +17,11 @@ POLICY_TEMPERATURES = (0.5, 0.75, 1, 1.5, 2.5)
 VALUE_TEMPERATURES = (0.01, 0.02, 0.05, 0.1, 0.2)
 MOST_CAPS = 4
 BATCHES = 12
-PRIOR_ERROR = 0.02
-"""The lead that a wrong prior on the incoming place can lend, however long the logs."""
+PRIOR_ERROR = 0.05
+"""The lead that a wrong prior on the incoming place can lend, however long the logs.
+
+Where one of a strong ranker's inputs is logged, lists that lead by 3% can in truth lose 2%.
+"""
 FOR_POLICIES = Search(meaning="logits", method="beam", lists=12, temperature=0, shortlist=64)
 FOR_VALUES = Search(meaning="clicks", method="sampling", lists=20, temperature=0)
 
