@@ -10,7 +10,7 @@ from evalgen.features.kinds import KINDS
 from evalgen.logs import sql
 from evalgen.logs.parsing.events import events_of, served_candidates
 from evalgen.logs.parsing.values import typed_rows
-from evalgen.logs.storage.database import with_facts
+from evalgen.logs.storage.facts import with_facts
 from evalgen.logs.warehouse import Warehouse
 
 

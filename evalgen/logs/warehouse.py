@@ -18,7 +18,7 @@ from evalgen.logs.storage import ledger
 from evalgen.logs.storage.archive import Archive
 from evalgen.logs.storage.database import COPIES, DATABASE_FILE, UNLISTED, open_database
 from evalgen.logs.storage.intake import changed_files, take_in
-from evalgen.logs.storage.waiting import admit_lists
+from evalgen.logs.storage.waiting import admit_lists, why_left_out
 from evalgen.progress import progress, say
 from evalgen.project import Project
 from evalgen.store import fingerprint
@@ -87,8 +87,8 @@ class Warehouse:
         self._finish(now)
         for name, reason in report.refused.items():
             say(f"Refused {name}: {reason}")
-        if waiting := self.waiting_lists():
-            say(f"Lists left out because their clicks cannot be known yet: {waiting:,}.")
+        for sentence in why_left_out(self.db):
+            say(sentence)
         if report.loaded and sql.has_values(self.db, "logged", "_line"):
             self._mention_empty_columns()
         return report

@@ -7,7 +7,8 @@ from evalgen.errors import EvalgenError
 from evalgen.logs.files import scratch
 from evalgen.logs.init.features import Choices, choose_features
 from evalgen.logs.init.layout import choose_layout
-from evalgen.logs.init.sample import check_notation, read_samples, sample_rows
+from evalgen.logs.init.reading import read_samples
+from evalgen.logs.init.sample import check_notation, sample_rows
 from evalgen.logs.init.template import control_of, explain_choices, settings_text
 from evalgen.logs.parsing.schema import Schema
 from evalgen.logs.sources import find_logs

@@ -6,7 +6,8 @@ from pathlib import PurePath
 
 from evalgen.errors import EvalgenError
 from evalgen.logs import sql
-from evalgen.logs.init.sample import Samples, is_parallel, series_of
+from evalgen.logs.init.reading import Samples, series_of
+from evalgen.logs.init.sample import is_parallel
 from evalgen.logs.names import USUAL_NAMES, plain
 from evalgen.logs.parsing.events import dialect_of
 from evalgen.logs.parsing.layouts import Role, is_packed, role_of

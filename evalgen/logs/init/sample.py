@@ -1,15 +1,13 @@
 """A sample of the logs, with every unexplained column as text."""
 
-import re
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 import polars as pl
 
-from evalgen.errors import EvalgenError
 from evalgen.logs import sql
-from evalgen.logs.formats.copies import make_copy
+from evalgen.logs.init.reading import Samples
 from evalgen.logs.leaks import SAMPLE_ROWS
 from evalgen.logs.names import USUAL_NAMES, plain
 from evalgen.logs.parsing.events import dialect_of, event_fields
@@ -19,15 +17,9 @@ from evalgen.logs.parsing.table import RawColumn, RawTable
 from evalgen.logs.parsing.values import typed_rows
 from evalgen.logs.sources import LogFile
 from evalgen.logs.storage import loading
-from evalgen.logs.storage.database import create_tables, with_facts
-from evalgen.progress import progress, say
+from evalgen.logs.storage.database import create_tables
+from evalgen.logs.storage.facts import with_facts
 from evalgen.settings.logs import LogSettings
-
-Samples = dict[LogFile, RawTable]
-
-_FILES_PER_SERIES = 8
-_BYTES_PER_SERIES = 200 << 20
-_SERIAL = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|[0-9a-f]{16,}|\d(?:[\d_.:T-]*\d)?|[*?[]")
 
 
 @dataclass(frozen=True)
@@ -49,41 +41,6 @@ class Rows:
                 ELSE coalesce(point_number(value), comma_number(value)) END AS number
             FROM spellings""").pl()
         return rows.join(numbers, "value", nulls_equal=True, maintain_order="left")
-
-
-def series_of(file: LogFile) -> str:
-    """The file's name with `*` for its dates and serial numbers."""
-    return re.sub(r"\*+", "*", _SERIAL.sub("*", file.name))
-
-
-def read_samples(
-    db: sql.Database, folder: Path, files: list[LogFile], logs: LogSettings
-) -> Samples:
-    """Of each series of files a few, from the newest back to the oldest."""
-    series = defaultdict(list)
-    for file in files:
-        series[series_of(file)].append(file)
-    chosen: list[LogFile] = []
-    for members in series.values():
-        size = 1 + max(member.path.stat().st_size for member in members)
-        count = max(1, min(len(members), _FILES_PER_SERIES, _BYTES_PER_SERIES // size))
-        step = (len(members) - 1) / max(1, count - 1)
-        chosen += [members[-1 - round(n * step)] for n in reversed(range(count))]
-    samples, refusals = {}, []
-    for file in progress(chosen, "Reading logs"):
-        try:
-            copy = make_copy(file.path, folder, db, logs)
-            if copy.header and sql.has_values(db, copy.rows, "_line"):
-                samples[file] = RawTable(db, copy, logs)
-        except EvalgenError as error:
-            refusals.append(f"Refused {file.name}: {error}")
-    if not samples:
-        raise EvalgenError(
-            refusals[0] if refusals else "Found no rows in CSV, TSV, JSON Lines or Parquet there."
-        )
-    for refusal in refusals:
-        say(refusal)
-    return samples
 
 
 def sample_rows(

@@ -7,7 +7,7 @@ import polars as pl
 import tomlkit
 
 from evalgen.logs.init.features import Choices
-from evalgen.logs.init.sample import Samples
+from evalgen.logs.init.reading import Samples
 from evalgen.logs.names import USUAL_NAMES, plain
 from evalgen.logs.parsing.events import dialect_of, event_fields
 from evalgen.settings.gate import GateSettings

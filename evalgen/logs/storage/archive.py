@@ -209,4 +209,5 @@ class Archive:
         self.db.execute(f"""
             DELETE FROM kept.files WHERE id = {file};
             DELETE FROM tried WHERE _file = {file};
+            DELETE FROM skipped WHERE _file = {file};
             DELETE FROM lowest WHERE _file = {file}""")

@@ -35,6 +35,12 @@ CREATE TABLE faults (
     list_id VARCHAR, _file INTEGER, _line BIGINT, reason VARCHAR, across_files BOOLEAN
 );
 
+-- How many rows of each file are neither loaded nor broken, such as clicks that name no list.
+CREATE TABLE skipped (_file INTEGER, reason VARCHAR, count BIGINT);
+
+-- The ledger names one test of each list. These are the others, of lists in several at once.
+CREATE TABLE further_tests (list_id VARCHAR, experiment VARCHAR, arm VARCHAR);
+
 CREATE TABLE first_shown (item_id VARCHAR, _file INTEGER);
 
 -- The lowest position and incoming position of each surface in each of the user's own files.
@@ -46,3 +52,10 @@ CREATE TABLE shifts (_file INTEGER, _surface VARCHAR, _shift TINYINT, _incoming_
 CREATE VIEW lists AS
 SELECT list_id, timestamp, user_id, experiment, arm, length, clicks, release, traffic
 FROM ledger WHERE state <> 'broken' AND length > 0 AND NOT waiting;
+
+-- The lists of A/B tests, each once for every test that it is in.
+CREATE VIEW assignments AS
+FROM lists WHERE experiment IS NOT NULL
+UNION ALL BY NAME
+SELECT lists.* EXCLUDE (experiment, arm), other.experiment, other.arm
+FROM lists JOIN further_tests other USING (list_id);

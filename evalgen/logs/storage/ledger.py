@@ -25,6 +25,7 @@ def settle(db: sql.Database, schema: Schema, changed_file: int) -> None:
             DELETE FROM ledger WHERE first_file >= {first} AND {ids};
             DELETE FROM merged WHERE _file >= {first} AND {ids};
             DELETE FROM outcomes WHERE {ids};
+            DELETE FROM further_tests WHERE {ids};
             DELETE FROM faults WHERE {ids}""")
     recent = f"(FROM with_shifts WHERE _file >= {first})"
     _enter_plain_lists(db, schema, recent)

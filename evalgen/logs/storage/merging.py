@@ -5,7 +5,7 @@ from evalgen.logs.parsing.layouts import TOO_LONG
 from evalgen.logs.parsing.schema import Schema
 from evalgen.schema.columns import MAX_SLOTS
 
-_SCRATCH = ("origins", "copies", "slots", "heads", "found")
+_SCRATCH = ("origins", "copies", "others", "slots", "heads", "found")
 _SHIFTS = ("_shift", "_incoming_shift")
 
 
@@ -19,6 +19,7 @@ def merge(db: sql.Database, schema: Schema, rows: str) -> None:
     db.execute("DELETE FROM copies WHERE position IS NULL AND _fault IS NULL")  # not shown
     if sql.one(db, "SELECT bool_or(_served) AND NOT bool_and(_served) FROM copies"):
         _prefer_own_log(db, schema)
+    _set_further_tests_apart(db)
     _combine_copies(db, schema)
     _find_faults(db)
     _store(db, schema)
@@ -72,6 +73,22 @@ def _fill_from_served(db: sql.Database, keys: list[str], values: dict[str, str])
         FROM (SELECT {", ".join(keys)}, {sql.each("min", values)} FROM copies
             WHERE _served GROUP BY ALL) s
         WHERE NOT own._served AND {" AND ".join(f"own.{key} = s.{key}" for key in keys)}""")
+
+
+def _set_further_tests_apart(db: sql.Database) -> None:
+    """A list may be in several tests, with its rows once for each. It keeps the first by name.
+
+    A test in which the list has two arms goes before the others, as that breaks the list.
+    """
+    db.execute("""
+        CREATE TEMP TABLE others AS
+        SELECT list_id, experiment, min(arm) AS arm FROM copies
+        WHERE experiment IS NOT NULL AND _fault IS NULL GROUP BY list_id, experiment
+        QUALIFY row_number() OVER (
+            PARTITION BY list_id ORDER BY count(DISTINCT copies.arm) < 2, experiment) > 1;
+        INSERT INTO further_tests FROM others;
+        UPDATE copies SET experiment = NULL, arm = NULL FROM others
+        WHERE copies.list_id = others.list_id AND copies.experiment = others.experiment""")
 
 
 def _combine_copies(db: sql.Database, schema: Schema) -> None:

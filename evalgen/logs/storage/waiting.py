@@ -56,3 +56,11 @@ def admit_lists(db: sql.Database, now: datetime, click_wait: timedelta) -> None:
             WHERE first_file >= {first} AND list_id IN (SELECT list_id FROM turned)""")
         outdate(db, first)
     db.execute("DROP TABLE turned")
+
+
+def why_left_out(db: sql.Database) -> list[str]:
+    """A sentence for each reason why lists are held back."""
+    waiting = sql.one(db, "SELECT count(*) FROM ledger WHERE waiting")
+    return [f"Lists left out because their clicks cannot be known yet: {waiting:,}."] * (
+        waiting > 0
+    )
