@@ -31,6 +31,8 @@ FORMATS = {
     ".jsonl": "json", ".ndjson": "json", ".json": "json",
     ".parquet": "parquet", ".pq": "parquet",
 }  # fmt: skip
+SELECTED = "\0selected"
+"""The name of an empty column that marks the result of a query. No file has such a name."""
 _BATCH_VALUES = 2_000_000
 _NO_VALUE = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 
@@ -40,6 +42,11 @@ class ArchivedLog:
     file: Path
     header: list[str]
     """The names of the columns `c0`, `c1` and so on, which may be empty or repeat."""
+
+    @property
+    def selected(self) -> bool:
+        """Whether it is what a query of `logs.select` gave."""
+        return SELECTED in self.header
 
     @property
     def rows(self) -> str:
