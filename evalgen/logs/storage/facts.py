@@ -1,44 +1,120 @@
-"""What the tables of items and users say, as of each list's time."""
+"""What the tables of items and users say: as of each list's time, and as of now for serving."""
 
+import sqlite3
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from evalgen.errors import EvalgenError
+from evalgen.features.facts import ITEMS, USERS, Row, version_of, write_facts
 from evalgen.logs import sql
 from evalgen.logs.parsing.schema import Schema
+from evalgen.store import code_version, fingerprint, write_atomically, written_aside
+
+_NOW = "now()::TIMESTAMP"
 
 
-def with_facts(db: sql.Database, rows: str, schema: Schema) -> str:
-    for table, key, features in (
-        ("item_facts", "item_id", schema.item),
-        ("user_facts", "user_id", schema.context),
+class FactTable(NamedTuple):
+    name: str
+    key: str
+    kinds: dict[str, str]
+    """Of the features that it has values for."""
+    dated: bool
+
+    def history(self) -> str:
+        """SQL for each id's values from each `_since` on. Of equal times, the later file wins."""
+        features = [*map(sql.name, self.kinds)]
+        latest = ", ".join(f"max_by({name}, (_file, {name})) AS {name}" for name in features)
+        stated = f"""(
+            SELECT {self.key}, coalesce(timestamp, '-infinity') AS _since, {latest}
+            FROM {self.name} WHERE _fault IS NULL GROUP BY 1, 2)"""
+        if not self.dated:
+            return stated
+        carried = ", ".join(f"last_value({n} IGNORE NULLS) OVER w AS {n}" for n in features)
+        return f"""(
+            SELECT {self.key}, _since, {carried} FROM {stated}
+            WINDOW w AS (PARTITION BY {self.key} ORDER BY _since))"""
+
+
+def fact_tables(db: sql.Database, schema: Schema) -> dict[str, FactTable]:
+    """Those that hold any values, by the name of their published file."""
+    tables = {}
+    for file, table, key, features in (
+        (ITEMS, "item_facts", "item_id", schema.item),
+        (USERS, "user_facts", "user_id", schema.context),
     ):
         if not sql.has_values(db, table, key):
             continue
-        known = [name for name in features if sql.has_values(db, table, sql.name(name))]
-        if known:
-            rows = _joined(db, rows, table, key, known)
+        if known := {n: k for n, k in features.items() if sql.has_values(db, table, sql.name(n))}:
+            tables[file] = FactTable(table, key, known, sql.has_values(db, table, "timestamp"))
+    return tables
+
+
+def with_facts(db: sql.Database, rows: str, schema: Schema) -> str:
+    for table in fact_tables(db, schema).values():
+        rows = _joined(rows, table)
     return rows
 
 
-def _joined(db: sql.Database, rows: str, table: str, key: str, known: list[str]) -> str:
-    """Each feature as it stood when the list was shown. Of equal times, the later file wins.
+def publish_facts(db: sql.Database, schema: Schema, folder: Path) -> None:
+    """Bring the files that the service reads in line with the warehouse's tables."""
+    tables = fact_tables(db, schema)
+    for name in (ITEMS, USERS):
+        if name in tables:
+            _publish(db, tables[name], schema, folder / name)
+        else:
+            for leftover in folder.glob(f"*{Path(name).stem}.*"):
+                leftover.unlink()
 
-    A row's own value stands, unless the service filled it in from an older release's catalogue.
+
+def _joined(rows: str, table: FactTable) -> str:
+    """Each feature as it stood when the list was shown, or stands now if the list has no time.
+
+    A row's own value stands, unless the service filled it in.
     """
-    features = {sql.name(name): sql.text(name) for name in known}
-    latest = ", ".join(f"max_by({name}, (_file, {name})) AS {name}" for name in features)
-    facts = f"""(
-        SELECT {key}, coalesce(timestamp, '-infinity') AS _since, {latest}
-        FROM {table} WHERE _fault IS NULL GROUP BY 1, 2)"""
-    join = f"LEFT JOIN {facts} f ON r.{key} = f.{key}"
-    if sql.has_values(db, table, "timestamp"):
-        carried = ", ".join(
-            f"last_value({name} IGNORE NULLS) OVER w AS {name}" for name in features
-        )
-        join = f"""ASOF LEFT JOIN (
-            SELECT {key}, _since, {carried} FROM {facts}
-            WINDOW w AS (PARTITION BY {key} ORDER BY _since)) f
-            ON r.{key} = f.{key} AND coalesce(r.timestamp, '9999-01-01') >= f._since"""
+    join = f"LEFT JOIN {table.history()} f ON r.{table.key} = f.{table.key}"
+    if table.dated:
+        join = f"ASOF {join} AND coalesce(r.timestamp, {_NOW}) >= f._since"
+    features = {sql.name(name): sql.text(name) for name in table.kinds}
     filled = ", ".join(
         f"""if(list_contains(r._filled, {text}),
             coalesce(f.{name}, r.{name}), coalesce(r.{name}, f.{name})) AS {name}"""
         for name, text in features.items()
     )
     return f"(SELECT r.* REPLACE ({filled}) FROM {rows} r {join})"
+
+
+def _publish(db: sql.Database, table: FactTable, schema: Schema, file: Path) -> None:
+    """A stamp beside the file notes what it was made from, and that nothing has touched it."""
+    copies = f"""
+        SELECT copy, rows FROM kept.files JOIN (
+            SELECT _file AS id, count(*) AS rows FROM {table.name} WHERE _fault IS NULL GROUP BY 1)
+        USING (id) ORDER BY id"""
+    source = db.execute(copies).fetchall(), table, schema.logs, code_version()
+    stamp = file.with_suffix(".stamp")
+    with suppress(OSError, ValueError):
+        if stamp.read_text(encoding="utf-8") == fingerprint(source, version_of(file)):
+            return
+    try:
+        with written_aside(file) as aside:
+            write_facts(aside, table.kinds, _from_now_on(db, table))
+    except sqlite3.OperationalError as error:
+        raise EvalgenError(
+            f"{file} could not be written, so the service still has the earlier values. If the "
+            f"disk is full, free some and run `evalgen ingest`; nothing is lost. ({error})"
+        ) from error
+    write_atomically(stamp, fingerprint(source, version_of(file)))
+
+
+def _from_now_on(db: sql.Database, table: FactTable) -> Iterator[Row]:
+    """The rows that hold now, and those that are dated ahead."""
+    following = f"lead(_since) OVER (PARTITION BY {table.key} ORDER BY _since)"
+    db.execute(f"""
+        SELECT {table.key}, coalesce(epoch(_since), '-inf'), coalesce(epoch(_until), 'inf'),
+            {", ".join(map(sql.name, table.kinds))}
+        FROM (SELECT *, {following if table.dated else "NULL::TIMESTAMP"} AS _until
+            FROM {table.history()})
+        WHERE coalesce(_until > {_NOW}, true)""")
+    while rows := db.fetchmany(1000):
+        yield from rows
