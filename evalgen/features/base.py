@@ -8,8 +8,9 @@ from zlib import crc32
 
 from pydantic_core import CoreSchema
 
-from evalgen.features.arrays import CODE_LIMIT, Array
+from evalgen.features.arrays import CODE_LIMIT, MISSING, Array
 from evalgen.schema.columns import Kind, Strict
+from evalgen.schema.spelling import spelled, spelled_category
 from evalgen.settings.serving import Limits
 
 LEAST_SHOWINGS = 20
@@ -113,11 +114,15 @@ class Coded(Feature):
 
     @cached_property
     def index(self) -> dict[str | None, int]:
-        return {value: code for code, value in enumerate([None, *self.vocabulary])}
+        """Format 1 kept values as they were logged, so its `2.0` answers to `2` as well."""
+        codes = {value: code for code, value in enumerate(self.vocabulary, 1)}
+        spell = spelled if self.name in ("item_id", "user_id") else spelled_category
+        respelt = {spell(value): code for value, code in reversed(codes.items())}
+        return respelt | codes | {None: MISSING}
 
     def codes(self, values: Sequence[str | None]) -> list[int]:
         """Other values are hashed past the vocabulary, so equal ones still match each other."""
-        index, first = self.index, len(self.index)
+        index, first = self.index, 1 + len(self.vocabulary)
         return [
             index[value] if value in index else first + _hash(value) % (CODE_LIMIT - first)
             for value in values

@@ -13,7 +13,7 @@ from pydantic_core.core_schema import list_schema
 
 from evalgen.features.arrays import MISSING, Array
 from evalgen.features.base import Coded, ColumnType, Feature, Sample
-from evalgen.features.spelling import BLANK, FLAG, FRACTION, NUMBER, WHOLE, text, then
+from evalgen.features.spelling import NUMBER, category, then
 from evalgen.settings.serving import Limits
 
 MOST_TAGS = 16
@@ -31,7 +31,7 @@ class Category(Coded):
 
     @classmethod
     def request_schema(cls, limits: Limits, length: int | None = None) -> CoreSchema:
-        return text(limits.text, BLANK, WHOLE, FLAG, FRACTION)
+        return category(limits.text)
 
     @classmethod
     def fit(cls, name: str, sample: Sample) -> Self:

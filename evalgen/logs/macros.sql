@@ -1,18 +1,30 @@
 -- Strict readings of text. Each gives NULL for what it cannot read; DuckDB's own casts would
 -- round, drop a time zone or take 03/04/26 for the year 3.
 
--- A JSON value as a CSV cell would hold it. The number 7.0 is 7; the string "7.0" stays.
-CREATE TEMP MACRO json_text(j) AS CASE
-    WHEN starts_with(j::VARCHAR, '"') THEN json_extract_string(j, '$')
-    WHEN ends_with(j::VARCHAR, '.0') THEN (j::VARCHAR)[:-3]
-    ELSE nullif(j::VARCHAR, 'null') END;
+-- A JSON value as a CSV cell would hold it.
+CREATE TEMP MACRO json_text(j) AS json_extract_string(j, '$');
 
 CREATE TEMP MACRO float_text(x) AS CASE
     WHEN x = trunc(x) AND abs(x) < 1e30 THEN x::HUGEINT::VARCHAR
     WHEN NOT isnan(x::DOUBLE) THEN x::VARCHAR END;
 
-CREATE TEMP MACRO is_missing(x) AS x IS NULL OR lower(trim(x)) IN (
-    '', '-', '?', 'na', 'n/a', '#n/a', '<na>', 'nan', 'nat', 'null', 'none', '\n');
+-- The one spelling of an id and of a category, as schema/spelling.py has it.
+CREATE TEMP MACRO spelled(x) AS CASE
+    WHEN contains(x, '.0') THEN regexp_replace(x, '^(?:(-?[1-9]\d*)|-?(0))\.0+$', '\1\2')
+    WHEN x IN ('True', 'TRUE', 'False', 'FALSE') THEN lower(x)
+    ELSE x END;
+
+CREATE TEMP MACRO spelled_category(x) AS CASE
+    WHEN x >= ':' THEN spelled(x)
+    WHEN regexp_full_match(x, '-?(0\.0000\d{1,40}|[1-9](\.\d+)?[eE][-+]\d\d?)')
+        THEN float_text(try_cast(x AS DOUBLE))
+    WHEN regexp_full_match(x, '-?(0|[1-9]\d*)\.\d*[1-9]0+') THEN rtrim(x, '0')
+    ELSE spelled(x) END;
+
+-- Of a number or a time: nothing, a dash, a word for nothing, or a spreadsheet's error value.
+CREATE TEMP MACRO is_missing(x) AS x IS NULL OR regexp_full_match(x,
+    '(?i)\s*([\p{Pd}−]*|[.?]|n/?a|n\.a\.|<na>|nan|nat|null|none|\\N'
+    || '|#(n/?[abdv]|\S+[!?]|#+|getting_data)|err:\d+)\s*');
 
 -- Several values in one cell: a JSON, Python or PostgreSQL array, or delimited text.
 CREATE TEMP MACRO is_array(x) AS

@@ -11,7 +11,7 @@ from pydantic_core import core_schema as cs
 from evalgen.errors import EvalgenError
 from evalgen.features.encoder import Encoder
 from evalgen.features.kinds import KINDS
-from evalgen.features.spelling import BLANK, WHOLE, integer, text, then
+from evalgen.features.spelling import any_of, identifier, integer, then
 from evalgen.schema.columns import MAX_SLOTS, Features, Kind, Strict, explain
 from evalgen.settings.serving import MAX_PINS, Limits
 
@@ -98,7 +98,7 @@ class Parser:
 
     def _request(self) -> CoreSchema:
         context, item = (
-            {name: _any_of([*map(self._value, types)]) for name, types in group.items()}
+            {name: any_of([*map(self._value, types)]) for name, types in group.items()}
             for group in (self.fields.context, self.fields.item)
         )
         candidate = _record({"item_id": self._id()}, {"incoming_position": _count(1)} | item)
@@ -114,7 +114,7 @@ class Parser:
         return _record(
             {"candidates": cs.list_schema(candidate, max_length=most, fail_fast=True)},
             {
-                "user_id": text(self.limits.text, BLANK, WHOLE),
+                "user_id": identifier(self.limits.text, needed=False),
                 "context": _record({}, context),
                 "surface": self._value(FieldType("category")),
                 "k": _count(1, MAX_SLOTS),
@@ -127,7 +127,7 @@ class Parser:
         return KINDS[field.kind].request_schema(self.limits, field.length)
 
     def _id(self) -> CoreSchema:
-        return text(self.limits.text, WHOLE)
+        return identifier(self.limits.text, needed=True)
 
 
 def _count(least: int, most: int = LARGEST_COUNT) -> CoreSchema:
@@ -138,10 +138,6 @@ def _rising(positions: list[int]) -> list[int]:
     if any(later <= earlier for earlier, later in pairwise(positions)):
         raise ValueError("each should be greater than the one before")
     return positions
-
-
-def _any_of(schemas: list[Any]) -> CoreSchema:
-    return cs.union_schema(schemas, mode="left_to_right")
 
 
 def _record(needed: dict[str, CoreSchema], optional: dict[str, CoreSchema]) -> CoreSchema:

@@ -3,12 +3,21 @@
 from datetime import UTC, date, datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PlainSerializer, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainSerializer,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from evalgen.schema.columns import MAX_SLOTS, Strict
+from evalgen.schema.spelling import spelled
 
 MAX_PINS = 50
 Name = Annotated[str, Field(min_length=1)]
+ItemId = Annotated[Name, AfterValidator(lambda name: spelled(name) or name)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -26,10 +35,10 @@ class SpacingRules(Strict):
 
 
 class DefaultRules(SpacingRules):
-    pin: dict[Name, Annotated[int, Field(ge=1, le=MAX_SLOTS)]] = Field(
+    pin: dict[ItemId, Annotated[int, Field(ge=1, le=MAX_SLOTS)]] = Field(
         {}, max_length=MAX_PINS, description="By item id, its position, from 1."
     )
-    exclude: Annotated[frozenset[Name], PlainSerializer(sorted, list[str])] = Field(
+    exclude: Annotated[frozenset[ItemId], PlainSerializer(sorted, list[str])] = Field(
         frozenset(), description="Items that are never shown."
     )
 

@@ -19,8 +19,20 @@ def rows_of(frame: pl.DataFrame | pd.DataFrame, settings: Settings) -> pl.DataFr
     """A log's sound lists, read by the same rules as a file. This is what `predict` takes."""
     with TemporaryDirectory() as folder:
         file = Path(folder, "frame.parquet")
-        pl.DataFrame(frame).write_parquet(file)
+        pl.DataFrame(_unmixed(frame)).write_parquet(file)
         return read_rows(file, settings)
+
+
+def _unmixed(frame: pl.DataFrame | pd.DataFrame) -> pl.DataFrame | pd.DataFrame:
+    """A pandas column may hold both `7` and `"7"`. Parquet cannot, so it gets them as text."""
+    if isinstance(frame, pl.DataFrame):
+        return frame
+    mixed = {
+        str(name): values.map(str, na_action="ignore")
+        for name, values in frame.items()
+        if values.dtype == object and not values.map(pd.api.types.is_list_like).any()
+    }
+    return frame.assign(**mixed)
 
 
 def train_on_frame(frame: pl.DataFrame | pd.DataFrame, settings: Settings) -> Evaluator:

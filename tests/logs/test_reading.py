@@ -73,7 +73,7 @@ def test_whole_numbers_are_the_same_ids_as_their_digits(read):
     ids = [7, 7.0, "7.0", "007", 2**70, 1.5]
     rows = [{"list_id": 1, "position": n, "item_id": i, "click": False} for n, i in enumerate(ids)]
     found = read(jsonl_of(rows), "log.jsonl")["item_id"].to_list()
-    assert found == ["7", "7", "7.0", "007", str(2**70), "1.5"]
+    assert found == ["7", "7", "7", "007", str(2**70), "1.5"]
     typed = {"list_id": [3.0], "position": [1.0], "item_id": [Decimal("7.00")], "click": [2]}
     assert read(pl.DataFrame(typed)).row(0)[:4] == ("3", 1, "7", True)
 

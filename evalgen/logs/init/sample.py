@@ -111,12 +111,13 @@ def _columns(file: LogFile, table: RawTable, logs: LogSettings) -> list[tuple[st
     if role != "lists":
         scope = {"items": "item", "users": "context", "clicks": "clicks"}[role]
         return [(name, scope) for name, _ in table.columns if plain(name) != "id"]
+    columns = [(name, raw) for name, raw in table.columns if raw != table.click_event]
     if is_packed(table, separator):
         return [
             (name, "item" if is_parallel(table, raw, separator) else "context")
-            for name, raw in table.columns
+            for name, raw in columns
         ]
-    return [(name, None) for name, _ in table.columns]
+    return [(name, None) for name, _ in columns]
 
 
 def is_parallel(table: RawTable, raw: RawColumn, separator: str) -> bool:

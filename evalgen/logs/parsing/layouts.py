@@ -34,18 +34,23 @@ def role_of(path: PurePath, settings: LogSettings) -> Role:
     return next((role for role in patterns if any(map(path.match, patterns[role]))), "lists")
 
 
-def table_projection(
+def table_projections(
     table: RawTable, schema: Schema, role: Role, *, need_click: bool
-) -> Projection:
-    match role:
-        case "lists":
-            return _shown(table, schema, need_click and not schema.logs.clicks)
-        case "clicks":
-            return _clicks(table, schema)
-        case "items":
-            return _facts(table, schema, "item_facts", "item_id")
-        case "users":
-            return _facts(table, schema, "user_facts", "user_id")
+) -> list[Projection]:
+    if role == "items":
+        return [_facts(table, schema, "item_facts", "item_id")]
+    if role == "users":
+        return [_facts(table, schema, "user_facts", "user_id")]
+    if table.click_event:
+        is_click = f"coalesce(plain_number({table.click_event.text}) > 0, false)"
+        shown, clicks = (replace(table, condition=c) for c in (f"NOT {is_click}", is_click))
+        return [
+            *([_shown(shown, schema, need_click=False)] if shown.has("_line") else []),
+            *([_clicks(clicks, schema)] if clicks.has("_line") else []),
+        ]
+    if role == "clicks":
+        return [_clicks(table, schema)]
+    return [_shown(table, schema, need_click and not schema.logs.clicks)]
 
 
 def is_packed(table: RawTable, separator: str) -> bool:
@@ -84,23 +89,20 @@ def _shown(table: RawTable, schema: Schema, need_click: bool) -> Projection:
     clicked = table.find("clicked_item")
     if "click" in columns:
         overruled = clicked and "clicked_item" in schema.logs.columns
-        if overruled or not (
-            need_click or sql.has_values(table.db, table.copy.rows, columns["click"].text)
-        ):
+        if overruled or not (need_click or table.has(columns["click"].text)):
             del columns["click"]
         else:
             clicked = None
     if need_click and "click" not in columns and not clicked:
         raise table.lacks("click", " Files that hold clicks apart go in logs.clicks.")
-    projection = Projection(
-        "logged", table.copy.rows, columns | _list_id(table, columns["list_id"])
-    )
+    projection = Projection("logged", table.rows, columns | _list_id(table, columns["list_id"]))
     if is_packed(table, separator):
         return _unpacked(projection, schema, clicked)
     if "position" not in columns:
         raise table.lacks("position", " Files with one row per click go in logs.clicks.")
     if clicked:
-        is_clicked = f"list_contains({clicked.texts(separator)}, {columns['item_id'].text})"
+        ids = clicked.each(separator, "spelled")
+        is_clicked = f"list_contains({ids}, {columns['item_id'].spelled})"
         projection.columns["click"] = RawColumn(f"coalesce({is_clicked}, false)", "BOOLEAN")
     return projection
 
@@ -141,14 +143,14 @@ def _unpacked(projection: Projection, schema: Schema, clicked: RawColumn | None)
     columns |= {name: arrays[name].element(f"{own}[slot]") for name, own in alias.items()}
     selected = [f"{arrays[name].sql} AS {own}" for name, own in alias.items()]
     if incoming := projection.columns.get("_incoming"):
-        selected.append(f"{incoming.texts(separator)} AS places")
+        selected.append(f"{incoming.each(separator, 'text')} AS places")
         # Places that do not line up with the items stay whole, and so cannot be read.
         columns["_incoming"] = RawColumn("if(len(places) = len(a0), places[slot], places::VARCHAR)")
     if clicked:
-        items = replace(arrays["item_id"], sql="a0").texts(separator)
+        items = replace(arrays["item_id"], sql="a0").each(separator, "spelled")
         selected.append(f"""list_transform(
-            list_filter({clicked.texts(separator)}, lambda one: list_contains({items}, one)
-                OR NOT is_missing(one)),
+            list_filter({clicked.each(separator, "spelled")},
+                lambda one: list_contains({items}, one) OR NOT is_missing(one)),
             lambda one: coalesce(list_position({items}, one), 0)) AS hits""")
         faults.append("WHEN list_contains(hits, 0) THEN 'the clicked item is not in the list'")
         columns["click"] = RawColumn("coalesce(list_contains(hits, slot), false)", "BOOLEAN")
@@ -168,13 +170,13 @@ def _clicks(table: RawTable, schema: Schema) -> Projection:
         raise table.lacks("list_id")
     if "item_id" not in columns and "position" not in columns:
         raise table.lacks("item_id")
-    if "item_id" in columns and "position" in columns:  # the latter tells repeated items apart
-        columns["position"] = RawColumn(f"coalesce({columns['position'].text}, '0')")
-    return Projection("clicks", table.copy.rows, columns)
+    if table.click_event:  # its `click` is the shown items' too, and may be theirs alone
+        columns["click"] = RawColumn(f"coalesce({columns['click'].text}, 'true')")
+    return Projection("clicks", table.rows, columns)
 
 
 def _facts(table: RawTable, schema: Schema, target: Target, key: str) -> Projection:
     identity = table.find(key) or table.named("id")
     if identity is None:
         raise table.lacks(key)
-    return Projection(target, table.copy.rows, _found(table, schema, target) | {key: identity})
+    return Projection(target, table.rows, _found(table, schema, target) | {key: identity})

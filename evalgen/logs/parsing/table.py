@@ -3,11 +3,11 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from evalgen.errors import EvalgenError
 from evalgen.logs import sql
-from evalgen.logs.formats.copies import ArchivedLog
+from evalgen.logs.formats.copies import SELECTED, ArchivedLog
 from evalgen.logs.formats.json_lines import pointer
 from evalgen.logs.names import USUAL_NAMES, plain
 from evalgen.settings.logs import LogSettings
@@ -46,20 +46,32 @@ class RawColumn:
         """The value as a CSV file would spell it, or NULL if it is empty."""
         if self.is_list or self.type.startswith(("STRUCT", "MAP")):
             return f"to_json({self.sql})::VARCHAR"
-        if self.type == "BLOB":  # some writers do not mark their strings as text
-            return f"nullif(coalesce(try(decode({self.sql})), hex({self.sql})), '')"
         if self._is_fraction:
             return f"float_text({self.sql})"
-        return f"nullif({self.sql}::VARCHAR, '')"
+        text = f"{self.sql}::VARCHAR"
+        if self.type == "BLOB":  # some writers do not mark their strings as text
+            text = f"coalesce(try(decode({self.sql})), hex({self.sql}))"
+        return rf"CASE WHEN {text} NOT IN ('', '\N') THEN {text} END"
+
+    @property
+    def spelled(self) -> str:
+        """The value as an id, in the one spelling that all formats and requests share."""
+        return self.text if self.is_number else f"spelled({self.text})"
+
+    @property
+    def category(self) -> str:
+        return f"spelled_category({self.text})"
 
     def split(self, separator: str) -> "RawColumn":
         if self.is_list:
             return self
         return RawColumn(f"read_list({self.text}, {sql.text(separator)})", "VARCHAR[]")
 
-    def texts(self, separator: str) -> str:
+    def each(self, separator: str, reading: Literal["text", "spelled", "category"]) -> str:
+        """A cell's several values as a list."""
         values = self.split(separator)
-        return f"list_transform({values.sql}, lambda part: {values.element('part').text})"
+        part = getattr(values.element("part"), reading)
+        return f"list_transform({values.sql}, lambda part: {part})"
 
 
 @dataclass(frozen=True)
@@ -67,6 +79,18 @@ class RawTable:
     db: sql.Database
     copy: ArchivedLog
     settings: LogSettings
+    condition: str | None = None
+    """Narrows the table to some of the copy's rows."""
+
+    @property
+    def rows(self) -> str:
+        rows = self.copy.rows
+        return f"(FROM {rows} WHERE {self.condition})" if self.condition else rows
+
+    @property
+    def click_event(self) -> RawColumn | None:
+        """Of a query's result: whether a row is a click, and not a shown item."""
+        return self.named("click_event") if self.copy.selected else None
 
     @cached_property
     def own(self) -> list[tuple[str, RawColumn]]:
@@ -77,7 +101,8 @@ class RawTable:
             columns = [
                 RawColumn(unquote.format(c.sql)) if c.type == "VARCHAR" else c for c in columns
             ]
-        return list(zip(self.copy.header, columns, strict=True))
+        named = zip(self.copy.header, columns, strict=True)
+        return [(name, raw) for name, raw in named if name != SELECTED]
 
     @cached_property
     def columns(self) -> list[tuple[str, RawColumn]]:
@@ -143,7 +168,10 @@ class RawTable:
             f"under [logs.columns] (for `init`, with --column {column}=NAME).{hint}"
         )
 
+    def has(self, value: str) -> bool:
+        return sql.has_values(self.db, self.rows, value)
+
     def sample(self, expression: str) -> list[Any]:
         """The values of an expression in the first well-formed rows."""
-        first = f"FROM {self.copy.rows} WHERE _fault IS NULL LIMIT 2000"
+        first = f"FROM {self.rows} WHERE _fault IS NULL LIMIT 2000"
         return sql.column(self.db, f"SELECT {expression} FROM ({first})")

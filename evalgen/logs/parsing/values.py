@@ -26,11 +26,11 @@ def typed_rows(db: sql.Database, projection: Projection, schema: Schema) -> str:
     well_formed = f"(FROM {source} WHERE malformed IS NULL)"
     notation = read_notation(db, well_formed, columns, kinds, schema.logs)
     parsed, values, faults = [], [], ["WHEN malformed IS NOT NULL THEN malformed"]
-    unshown = _is_unshown(columns)
+    excuses = _excuses(projection.target, columns)
     for n, (name, raw) in enumerate(columns.items()):
         kind, needed = kinds[name], name in _NEEDED[projection.target]
         parsed.append(f"{notation.get(name) or _parse(raw, kind, schema.separator(name))} AS v{n}")
-        column, spared = COLUMN_TYPES[kind], unshown if kind in ("position", "click") else "false"
+        column, spared = COLUMN_TYPES[kind], excuses.get(name, "false")
         if needed:
             empty = f"v{n} IS NULL AND {raw.text} IS NULL AND NOT {spared}"
             faults.append(f"WHEN {empty} THEN '{name} is empty'")
@@ -45,14 +45,21 @@ def typed_rows(db: sql.Database, projection: Projection, schema: Schema) -> str:
         FROM (SELECT *, {", ".join(parsed)} FROM {source})"""
 
 
-def _is_unshown(columns: dict[str, RawColumn]) -> str:
-    """Whether a row is a candidate that was not shown, which needs no position and no click."""
+def _excuses(target: Target, columns: dict[str, RawColumn]) -> dict[str, str]:
+    """By needed column, when a row can do without it.
+
+    A click needs only one of its item and position. An unshown candidate has no position or click.
+    """
+    if target == "clicks" and {"item_id", "position"} <= columns.keys():
+        item, position = columns["item_id"].text, columns["position"].text
+        return {"item_id": f"(NOT is_missing({position}))", "position": f"({item} NOT NULL)"}
     if "_incoming" not in columns:
-        return "false"
+        return {}
     parsed = {name: f"v{n}" for n, name in enumerate(columns)}
     clicked = COLUMN_TYPES["click"].value_of(parsed.get("click", "0"))
-    return f"""(coalesce({parsed["_incoming"]} >= 0, false)
+    unshown = f"""(coalesce({parsed["_incoming"]} >= 0, false)
         AND is_missing({columns["position"].text}) AND {clicked} IS NOT TRUE)"""
+    return {"position": unshown, "click": unshown}
 
 
 def _parse(raw: RawColumn, kind: str, separator: str) -> str:
@@ -63,7 +70,7 @@ def _parse(raw: RawColumn, kind: str, separator: str) -> str:
         return f"coalesce({COLUMN_TYPES['position'].value_of(number)}, {unreadable})"
     match COLUMN_TYPES[kind].parsed:
         case "VARCHAR[]":
-            return raw.texts(separator)
+            return raw.each(separator, "category")
         case "DOUBLE[]":
             return f"try_cast({raw.sql} AS DOUBLE[])" if raw.is_list else f"read_vector({raw.text})"
-    return raw.text
+    return raw.spelled if kind == "id" else raw.category

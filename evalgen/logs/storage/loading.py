@@ -8,7 +8,7 @@ from evalgen.errors import EvalgenError
 from evalgen.features.kinds import KINDS
 from evalgen.logs import sql
 from evalgen.logs.parsing.events import dialect_of, event_projections
-from evalgen.logs.parsing.layouts import Projection, role_of, table_projection
+from evalgen.logs.parsing.layouts import Projection, role_of, table_projections
 from evalgen.logs.parsing.schema import Schema
 from evalgen.logs.parsing.table import RawTable
 from evalgen.logs.parsing.values import UNREADABLE, typed_rows
@@ -31,13 +31,12 @@ def blaming(file: object) -> Iterator[None]:
 def projections_of(
     table: RawTable, path: str, schema: Schema, *, need_click: bool = True
 ) -> list[Projection]:
-    if not table.copy.header or not sql.has_values(table.db, table.copy.rows, "_line"):
+    if not table.copy.header or not table.has("_line"):
         return []
     if dialect := dialect_of(table):
         return event_projections(table, schema, dialect)
-    return [
-        table_projection(table, schema, role_of(PurePath(path), schema.logs), need_click=need_click)
-    ]
+    role = role_of(PurePath(path), schema.logs)
+    return table_projections(table, schema, role, need_click=need_click)
 
 
 def insert(
