@@ -35,7 +35,7 @@ def data_health(run: Run, warehouse: IngestedLogs) -> Made[DataHealth]:
 
 @checks(data_health, CHECK_NAMES)
 def health_checks(run: Run, days: DataHealth) -> list[Check]:
-    """A day that fails is kept out of training and of A/B results. The night goes on."""
+    """A day that fails is kept out of training. The night goes on."""
     return days.health.checks
 
 

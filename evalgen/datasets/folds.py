@@ -2,10 +2,13 @@
 
 A model that trained on a test's lists has seen its result. So has one that trained on a rerun
 with the same users in the same arms, for it can learn each user's arm from their clicks.
+
+A list is left out by one member, that of its first test. So a test's *sources* are itself, its
+reruns, and the first tests of all their lists. A member may predict it if it left out them all.
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import polars as pl
@@ -14,6 +17,8 @@ import scipy
 NO_FOLD = -1
 MIN_SHARE = 0.3
 """The least share of the training lists that a member must be left with."""
+MOST_TIED = 0.95 * (1 - MIN_SHARE)
+"""As a share of the window, whose latest lists are not trained on."""
 
 
 def rerun_groups(assignments: pl.DataFrame) -> dict[str, str]:
@@ -42,6 +47,29 @@ def rerun_groups(assignments: pl.DataFrame) -> dict[str, str]:
     return {test: names.setdefault(label, test) for test, label in zip(tests, labels, strict=True)}
 
 
+def fold_groups(
+    sources: Mapping[str, Iterable[str]], lists: Mapping[str, int], total: int
+) -> dict[str, str]:
+    """For each test, the first of those that are to share its fold. Sizes are as in `assign_folds`.
+
+    Tests that overlap in turn can tie a whole history together. The smallest ties are made first,
+    and one that no member could leave out is not made, which costs only the test that needs it.
+    """
+    groups = {test: frozenset([test]) for each in sources.values() for test in each}
+
+    def tied(tests: Iterable[str]) -> frozenset[str]:
+        return frozenset().union(*(groups[test] for test in tests if test in lists))
+
+    def size(tests: Iterable[str]) -> int:
+        return sum(lists[test] for test in tied(tests))
+
+    pending = [*sources.values()]
+    while pending := sorted((each for each in pending if tied(each)), key=size):
+        if size(smallest := pending.pop(0)) <= MOST_TIED * total:
+            groups |= dict.fromkeys(group := tied(smallest), group)
+    return {test: min(group) for test, group in sorted(groups.items())}
+
+
 def assign_folds(
     lists: Mapping[str, int], groups: Mapping[str, str], total: int, members: int
 ) -> dict[str, int]:
@@ -58,15 +86,12 @@ def assign_folds(
     return {test: fold_of.get(groups.get(test, test), NO_FOLD) for test in sorted(lists)}
 
 
-def out_of_fold_member(
-    test: str, folds: Mapping[str, int], groups: Mapping[str, str]
-) -> int | None:
-    """The member that saw neither `test` nor a rerun: None if all qualify, NO_FOLD if none does.
+def out_of_fold_member(sources: Iterable[str], folds: Mapping[str, int]) -> int | None:
+    """The member that saw none of a test's sources: None if all qualify, NO_FOLD if none does.
 
-    `folds` is what the model was trained with; `groups` may know of tests that came later.
+    `folds` is what the model was trained with; `sources` may have tests that came later.
     """
-    group = groups.get(test, test)
-    seen = {fold for other, fold in folds.items() if groups.get(other, other) == group}
+    seen = {folds[test] for test in sources if test in folds}
     if not seen:
         return None
     return seen.pop() if len(seen) == 1 else NO_FOLD

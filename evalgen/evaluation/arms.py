@@ -73,18 +73,38 @@ class Comparison(NamedTuple):
 def compare(
     control: ArmStats, arm: ArmStats, settings: GateSettings, guardrails: Sequence[str]
 ) -> Comparison:
-    from tea_tasting import Mean, RatioOfMeans
+    from tea_tasting import RatioOfMeans
 
     sides = (control.users, arm.users)
     return Comparison(
         Difference(RatioOfMeans("clicks", "lists").analyze_aggregates(*sides)),
-        Difference(Mean("clicks").analyze_aggregates(*sides)),
+        Difference(_means("clicks", *sides)),
         {
-            name: Difference(
-                Mean(f"guardrail_{i}").analyze_aggregates(*sides), name in settings.lower_is_better
-            )
+            name: Difference(_means(f"guardrail_{i}", *sides), name in settings.lower_is_better)
             for i, name in enumerate(guardrails)
         },
+    )
+
+
+def _means(outcome: str, control: "Aggregates", arm: "Aggregates") -> "MeanResult":
+    from tea_tasting import Mean
+    from tea_tasting.aggr import Aggregates
+
+    try:
+        return Mean(outcome).analyze_aggregates(control, arm)
+    except OverflowError:  # in the log ratio of a mean near 0; a shift keeps the difference
+        shift = sum(abs(side.mean(outcome)) + side.var(outcome) ** 0.5 for side in (control, arm))
+        shifted = (
+            Aggregates(
+                side.count(), {outcome: side.mean(outcome) + shift}, {outcome: side.var(outcome)}
+            )
+            for side in (control, arm)
+        )
+        found = Mean(outcome).analyze_aggregates(*shifted)
+    return found._replace(
+        control=control.mean(outcome),
+        treatment=arm.mean(outcome),
+        rel_effect_size_ci_upper=math.inf,
     )
 
 

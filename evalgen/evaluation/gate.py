@@ -65,8 +65,12 @@ class Regression:
 
     @property
     def model_error(self) -> float:
-        """The root of the mean squared error that chance does not explain."""
-        return math.sqrt(max(0, self.mean_squared_error - self.noise_variance))
+        """The root of the mean squared error that chance does not explain.
+
+        It is no less than these tests could tell from chance, or noisy ones would put it at zero.
+        """
+        resolution = self.noise_variance * math.sqrt(2 / self.tests)
+        return math.sqrt(max(resolution, self.mean_squared_error - self.noise_variance))
 
     @property
     def signal(self) -> float:
@@ -150,7 +154,7 @@ def decide(points: Sequence[Point], left_out: Mapping[str, str], clicks_per_list
         lower_bound=fit.lower_bound if fit else None,
         signal=fit.signal if fit else None,
         slope=fit.whole.slope if fit else None,
-        forecast_error=fit.whole.model_error if fit else None,
+        forecast_error=fit.whole.model_error if fit and tests >= MIN_TESTS else None,
         tests_needed=more,
         lists_per_test_needed=lists,
         points=points,

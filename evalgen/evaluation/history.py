@@ -9,12 +9,13 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from evalgen.datasets.folds import NO_FOLD, out_of_fold_member, rerun_groups
-from evalgen.datasets.selection import CLICKED_ONLY
+from evalgen.datasets.folds import NO_FOLD, fold_groups, out_of_fold_member
+from evalgen.datasets.selection import CLICKED_ONLY, find_selection_bias
 from evalgen.datasets.shards import shards_in, write_shards
-from evalgen.datasets.splits import first_day, healthy_lists, uniform_hash
+from evalgen.datasets.splits import first_day, healthy_lists
 from evalgen.evaluation.ab import analyse
 from evalgen.evaluation.arms import summarise, with_guardrails
+from evalgen.evaluation.assignments import define_compared, refuse_misspelt, sources_of_tests
 from evalgen.evaluation.coverage import coverage
 from evalgen.evaluation.gate import decide, point_of
 from evalgen.evaluation.offline import ClickModel, PositionBaseline, read_shard
@@ -30,12 +31,13 @@ from evalgen.settings.gate import GateSettings
 from evalgen.store import derive
 
 IN_SAMPLE = (
-    "every member of the evaluator trained on it or on a rerun of it (a test is held out only if "
-    "there are two members or more, and 30% of the training lists remain)"
+    "every member of the evaluator trained on some of its lists or on a rerun of it (a test is "
+    "held out only if there are two members or more, and 30% of the training lists remain)"
 )
-SAMPLED_USERS = 2_000
-_REORDERED = """SELECT experiment FROM impressions WHERE experiment IS NOT NULL GROUP BY experiment
-    HAVING count_if({} <> position) > count(*) / 50 ORDER BY experiment"""
+ARMS = "arms.parquet"
+"""The arm of each list in each test that counts."""
+_REORDERED = """SELECT compared.experiment FROM impressions JOIN compared USING (list_id)
+    GROUP BY 1 HAVING count_if({} <> position) > count(*) / 50 ORDER BY 1"""
 
 Predict = Callable[[pl.DataFrame, int | None], np.ndarray]
 """From rows and a member to click probabilities."""
@@ -47,7 +49,10 @@ class Findings(Strict):
     results: ABResults
     left_out: dict[str, str]
     """What the gate does not count: all that gave no result, and what the settings set aside."""
+    sources: dict[str, list[str]]
+    """By test, those that a member must have left out to predict it."""
     groups: dict[str, str]
+    """Which tests are to share a fold."""
     control: str
     clicks_per_list: float
     reordered: list[str]
@@ -67,16 +72,19 @@ class History:
     @classmethod
     def build(cls, project: Project, warehouse: Warehouse, health: Health) -> Self:
         settings, db = project.settings, warehouse.db
-        gate = _with_served_tests(settings)
+        gate, window = _with_served_tests(settings), settings.training.window_days
+        refuse_misspelt(db, settings)
 
         def fill(folder: Path) -> None:
-            findings = _find(db, health, gate, warehouse.schema)
+            findings = _find(db, health, gate, warehouse.schema, window)
             tests = ", ".join(sql.text(arm.experiment) for arm in findings.counted) or "NULL"
-            lists = f"(FROM {healthy_lists(health)} WHERE experiment IN ({tests}))"
+            counted = f"FROM compared WHERE experiment IN ({tests})"
+            lists = f"(SELECT DISTINCT list_id, length {counted})"
             write_shards(db, lists, settings.features, {}, folder / "lists")
+            db.sql(f"SELECT list_id, experiment, arm {counted}").write_parquet(str(folder / ARMS))
             (folder / "findings.json").write_text(findings.model_dump_json(), encoding="utf-8")
 
-        read = (settings.features, settings.logs.guardrails, health.broken_days)
+        read = (settings.features, settings.logs.guardrails, health.broken_days, window)
         inputs = (warehouse.version, read, gate.model_dump(exclude={"allow_unvalidated"}))
         return cls(derive(project.state / "histories", inputs, fill))
 
@@ -97,7 +105,7 @@ class History:
         """
         found = self.findings
         members = {
-            arm.experiment: out_of_fold_member(arm.experiment, folds, found.groups)
+            arm.experiment: out_of_fold_member(found.sources[arm.experiment], folds)
             for arm in found.counted
         }
         in_sample = {test: IN_SAMPLE for test, member in members.items() if member == NO_FOLD}
@@ -121,14 +129,17 @@ class History:
         """For each arm, the gain over its control that each model expects."""
         sums = []
         for shard in map(read_shard, shards_in(self.folder / "lists")):
+            every = pl.scan_parquet(self.folder / ARMS, glob=False)
+            assigned = every.join(shard.lazy(), "list_id", "semi").collect()
             for member in sorted(set(members.values()), key=str):
                 tests = [test for test in members if members[test] == member]
-                rows = shard.filter(pl.col("experiment").is_in(tests))
+                own = assigned.filter(pl.col("experiment").is_in(tests))
+                rows = shard.join(own, "list_id", "semi", maintain_order="left")
                 if not rows.is_empty():
                     clicks = (predict(rows, member).astype(float) for predict in models)
                     columns = (pl.Series(str(n), each) for n, each in enumerate(clicks))
-                    predicted = rows.select("experiment", "arm", *columns)
-                    sums.append(predicted.group_by("experiment", "arm").sum())
+                    predicted = rows.select("list_id", *columns).join(own, "list_id")
+                    sums.append(predicted.drop("list_id").group_by("experiment", "arm").sum())
         summed = pl.concat(sums).group_by("experiment", "arm").sum().rows() if sums else []
         totals = {(test, arm): np.array(clicks) for test, arm, *clicks in summed}
         gains = []
@@ -144,17 +155,21 @@ def _with_served_tests(settings: Settings) -> GateSettings:
     return settings.gate.model_copy(update={"planned_splits": splits})
 
 
-def _find(db: Database, health: Health, gate: GateSettings, schema: Schema) -> Findings:
-    guardrails = schema.logs.guardrails
+def _find(
+    db: Database, health: Health, gate: GateSettings, schema: Schema, window_days: int
+) -> Findings:
     logged = "incoming_position" if "incoming_position" in schema.optional else "NULL"
-    tested = f"(FROM {healthy_lists(health)} WHERE experiment IS NOT NULL)"
-    tests = summarise(db, with_guardrails(f"FROM {tested}", guardrails), len(guardrails))
+    filtered_days = {*find_selection_bias(db, window_days).days} & {*health.broken_days}
+    unfit, sources = define_compared(db, gate, filtered_days), sources_of_tests(db)
     if health.clicked_only:
-        results = ABResults(left_out=dict.fromkeys(tests, CLICKED_ONLY))
+        results = ABResults(left_out=dict.fromkeys(sources, CLICKED_ONLY))
     else:
+        guardrails = schema.logs.guardrails
+        tests = summarise(db, with_guardrails("FROM compared", guardrails), len(guardrails))
         results = analyse(tests, gate, guardrails)
+        results = results.model_copy(update={"left_out": unfit | results.left_out})
     aged = db.sql(
-        f"""SELECT experiment FROM {tested} GROUP BY experiment
+        f"""SELECT experiment FROM assignments GROUP BY experiment
         HAVING max("timestamp") < DATE '{first_day(health, gate.max_test_age_days)}' ORDER BY 1"""
     ).fetchall()
     mismatched = [arm.experiment for arm in results.arms if arm.ratio_mismatch]
@@ -163,26 +178,20 @@ def _find(db: Database, health: Health, gate: GateSettings, schema: Schema) -> F
         left_out=results.left_out
         | dict.fromkeys(mismatched, "its users are not split as planned (sample ratio mismatch)")
         | {test: f"it ended over {gate.max_test_age_days} days ago" for (test,) in aged}
-        | {test: f"it is excluded: {why}" for test, why in gate.exclude.items() if test in tests},
-        groups=rerun_groups(_sampled_assignments(db)),
+        | {test: f"it is excluded: {why}" for test, why in gate.exclude.items() if test in sources},
+        sources=sources,
+        groups=_fold_groups(db, health, window_days, sources),
         control=gate.control,
         clicks_per_list=health.clicks / max(health.lists, 1),
         reordered=sql.column(db, _REORDERED.format(f"coalesce(_place + 1, {logged})")),
     )
 
 
-def _sampled_assignments(db: Database) -> pl.DataFrame:
-    """Every assignment of a sample of each test's users."""
-    sample: pl.DataFrame = db.sql(
-        f"""
-        WITH assigned AS (
-            SELECT DISTINCT experiment, arm, user_id FROM lists
-            WHERE experiment IS NOT NULL AND arm IS NOT NULL AND user_id IS NOT NULL
-        )
-        FROM assigned WHERE user_id IN (
-            SELECT user_id FROM assigned QUALIFY row_number()
-                OVER (PARTITION BY experiment ORDER BY {uniform_hash("user_id")}) <= {SAMPLED_USERS}
-        )
-        """
-    ).pl()
-    return sample
+def _fold_groups(
+    db: Database, health: Health, window_days: int, sources: Mapping[str, list[str]]
+) -> dict[str, str]:
+    lists = db.sql(
+        f"""SELECT experiment, count(*) FROM {healthy_lists(health)}
+        WHERE coalesce("timestamp" >= DATE '{first_day(health, window_days)}', true) GROUP BY 1"""
+    ).fetchall()
+    return fold_groups(sources, dict(lists), sum(count for _, count in lists))

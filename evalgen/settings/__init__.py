@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Self
 
-from pydantic import ValidationError
+from pydantic import ValidationError, model_validator
 
 from evalgen.errors import EvalgenError
 from evalgen.schema.columns import Features, Strict, explain
@@ -13,6 +13,7 @@ from evalgen.settings.gate import GateSettings
 from evalgen.settings.logs import LogSettings
 from evalgen.settings.nightly import NightlySettings
 from evalgen.settings.serving import ServingSettings
+from evalgen.settings.spelling import unknown
 from evalgen.settings.study import StudySettings
 from evalgen.settings.training import TrainingSettings
 
@@ -26,6 +27,13 @@ class Settings(Strict):
     nightly: NightlySettings = NightlySettings()
     serving: ServingSettings = ServingSettings()
     study: StudySettings = StudySettings()
+
+    @model_validator(mode="after")
+    def _guardrails_are_declared(self) -> Self:
+        declared = self.logs.guardrails
+        for name in (name for name in self.gate.lower_is_better if name not in declared):
+            raise ValueError(unknown("gate.lower_is_better", name, "in logs.guardrails", declared))
+        return self
 
     @classmethod
     def read(cls, file: Path) -> Self:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints
+from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, StringConstraints
 
 from evalgen.schema.columns import Strict
 
@@ -12,7 +12,14 @@ Reason = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class GateSettings(Strict):
-    control: str = Field(default=CONTROL, description="The name of every A/B test's baseline arm.")
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    baseline: str = Field(
+        default=CONTROL,
+        alias="control",
+        description='The name of every A/B test\'s baseline arm. With `""`, it is `control` or, in '
+        "a test without that arm, the lists that have none.",
+    )
     allow_unvalidated: bool = Field(
         default=False,
         description="Release on offline checks alone while the gate's verdict is `insufficient`.",
@@ -32,3 +39,12 @@ class GateSettings(Strict):
     lower_is_better: list[str] = Field(
         default=[], description="Guardrails for which a rise is a loss, such as complaints."
     )
+
+    @property
+    def control(self) -> str:
+        """The name that every test's baseline goes by, also one that is logged without a name."""
+        return self.baseline or CONTROL
+
+    @property
+    def no_arm_is_control(self) -> bool:
+        return not self.baseline

@@ -37,7 +37,7 @@ def sections(model, path):
         else:
             assert field.description, f"{'.'.join([*path, name])} has no description"
             meaning = field.description.replace("|", "\\|")
-            keys.append(f"| `{name}` | {shown(field.default)} | {meaning} |\n")
+            keys.append(f"| `{field.alias or name}` | {shown(field.default)} | {meaning} |\n")
     head = f"\n## `[{'.'.join(path)}]`\n\n| Key | Default | Meaning |\n|---|---|---|\n"
     return [head, *keys, *below] if keys else below
 

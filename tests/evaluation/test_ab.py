@@ -105,3 +105,15 @@ def test_one_useless_arm_does_not_take_the_others_with_it():
 
 def test_lists_that_nearly_always_get_many_clicks_are_not_taken_for_a_filtered_export():
     assert results(arm("control", 2000, 20), arm("new", 2000, 20)).arms
+
+
+@pytest.mark.parametrize("near_zero", ["control", "new"])
+def test_a_guardrail_whose_mean_is_near_zero_gets_its_interval_from_the_difference(near_zero):
+    arms = {name: arm(name, 50, 1, visits=1) for name in ("control", "new")}
+    refunded = pl.Series([19.99, -19.98] + [0.0] * 48)
+    arms[near_zero] = arms[near_zero].with_columns(guardrail_0=refunded)
+    control, new = (each["guardrail_0"] for each in arms.values())
+    gain = results(*arms.values()).arms[0].guardrails["purchases"]
+    assert gain.value * control.mean() == pytest.approx(new.mean() - control.mean())
+    error = ((control.var() + new.var()) / 50) ** 0.5
+    assert gain.error * control.mean() == pytest.approx(error, rel=0.03)

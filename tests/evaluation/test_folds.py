@@ -1,7 +1,13 @@
 import numpy as np
 import polars as pl
 
-from evalgen.datasets.folds import NO_FOLD, assign_folds, out_of_fold_member, rerun_groups
+from evalgen.datasets.folds import (
+    NO_FOLD,
+    assign_folds,
+    fold_groups,
+    out_of_fold_member,
+    rerun_groups,
+)
 from harness.ab_histories import memorises_users, simulate
 
 
@@ -42,11 +48,20 @@ def test_a_test_gets_no_fold_if_too_little_would_be_left_to_train_on():
 
 def test_only_a_member_that_saw_neither_a_test_nor_its_reruns_may_predict_it():
     folds = {"a": 0, "b": 1, "seen by all": NO_FOLD}
-    assert out_of_fold_member("b", folds, {}) == 1
-    assert out_of_fold_member("later", folds, {}) is None
-    assert out_of_fold_member("later", folds, {"later": "a"}) == 0
-    assert out_of_fold_member("later", folds, {"later": "a", "b": "a"}) == NO_FOLD
-    assert out_of_fold_member("seen by all", folds, {}) == NO_FOLD
+    assert out_of_fold_member(["b"], folds) == 1
+    assert out_of_fold_member(["later"], folds) is None
+    assert out_of_fold_member(["later", "a"], folds) == 0
+    assert out_of_fold_member(["later", "a", "b"], folds) == NO_FOLD
+    assert out_of_fold_member(["seen by all"], folds) == NO_FOLD
+
+
+def test_a_chain_of_overlapping_tests_loses_only_those_at_which_it_is_cut():
+    tests = [f"t{number:02}" for number in range(12)]
+    sources = {test: tests[max(0, number - 1) : number + 1] for number, test in enumerate(tests)}
+    lists = dict.fromkeys(tests, 100)
+    folds = assign_folds(lists, fold_groups(sources, lists, 1200), 1200, 3)
+    assert [out_of_fold_member(each, folds) for each in sources.values()].count(NO_FOLD) == 2
+    assert sorted(folds.values()) == [0] * 4 + [1] * 4 + [2] * 4
 
 
 def test_sharing_a_fold_is_what_stops_a_model_that_memorises_users():

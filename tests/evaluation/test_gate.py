@@ -111,3 +111,9 @@ def test_simulated_histories_pass_good_models_and_no_misleading_one(share):
     for model, counts in verdicts.items():
         good = model.startswith(("true", "well"))
         assert counts["failed" if good else "passed"] == 0, model
+
+
+def test_the_forecast_error_is_unknown_from_few_tests_and_never_zero():
+    assert gate(GAINS[:3], GAINS[:3]).forecast_error is None
+    assert 0.01 < gate(GAINS, GAINS).forecast_error < 0.02
+    assert gate(GAINS, GAINS + 0.1).forecast_error == pytest.approx(0.098, abs=0.001)

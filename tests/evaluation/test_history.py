@@ -1,0 +1,149 @@
+"""A/B histories as they are logged, from files to the gate's predictions."""
+
+from datetime import date, datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+from evalgen.datasets.shards import Dataset
+from evalgen.errors import EvalgenError
+from evalgen.evaluation.history import History
+from evalgen.evaluation.offline import PositionBaseline
+from evalgen.project import Project
+from evalgen.schema.columns import Features
+from evalgen.schema.evidence import Day, Health
+from tests.logs.samples import Shop
+
+START = datetime(2026, 3, 1)
+TREATED_RATE, USUAL_RATE = 0.5, 0.25
+
+
+def lists_of(tests, first=0, count=400, day=0, users=None):
+    """Lists of one item, whose `rate` is its chance of a click, once for each of `tests`."""
+    rng, numbers = np.random.default_rng(first), range(first, first + count)
+    arms = {test: rng.random(count) < 0.5 for test in tests}
+    rate = np.where(arms[tests[-1]], TREATED_RATE, USUAL_RATE)
+    lists = pl.DataFrame(
+        {
+            "list_id": [f"L{n}" for n in numbers],
+            "user_id": users or [f"u{n}" for n in numbers],
+            "timestamp": [START + timedelta(day, seconds=n) for n in numbers],
+            "position": 1,
+            "item_id": "i",
+            "rate": rate,
+            "click": rng.random(count) < rate,
+        }
+    )
+    return pl.concat(
+        lists.with_columns(experiment=pl.lit(test), arm=pl.Series(np.where(new, "new", "control")))
+        for test, new in arms.items()
+    )
+
+
+def built(folder, rows, settings="", broken=()):
+    """The history and the datasets of a project with these logs."""
+    shop = Shop(folder, f'{settings}\n[features.item]\nrate = "number"')
+    rows.write_parquet(folder / "logs" / "log.parquet")
+    days = [
+        Day(day=day, lists=lists, clicks_per_list=1, faults=["odd"] * (day in broken))
+        for day, lists in sorted(rows.group_by(pl.col("timestamp").dt.date()).len().rows())
+    ]
+    health = Health(lists=len(rows), clicks=len(rows), days=days, checks=[], clicked_only=False)
+    with shop.open() as warehouse:
+        warehouse.ingest()
+        history = History.build(Project(folder), warehouse, health)
+        return history, Dataset.build(Project(folder), warehouse, health, history.findings.groups)
+
+
+class Truth:
+    def __init__(self):
+        self.asked = {}
+
+    def predict(self, rows, member=None):
+        self.asked.setdefault(member, set()).update(rows["list_id"])
+        return rows["rate"].to_numpy()
+
+
+def gate_of(history, dataset, model):
+    return history.gate(model, dataset.split.folds, PositionBaseline.fit(dataset.train, Features()))
+
+
+def gain(rows, column="click"):
+    means = dict(rows.group_by("arm").agg(pl.mean(column)).rows())
+    return pytest.approx(means["new"] / means["control"] - 1)
+
+
+def test_lists_in_several_tests_count_in_each_and_no_member_predicts_one_that_it_saw(tmp_path):
+    overlaps = [["a"], ["a", "b"], ["c", "b"], ["c"], ["d"], ["d", "e"], ["f"], ["f"]]
+    rows = pl.concat(lists_of(tests, 400 * day, day=day) for day, tests in enumerate(overlaps))
+    history, dataset = built(tmp_path, rows)
+    gate = gate_of(history, dataset, truth := Truth())
+    assert [point.experiment for point in gate.points] == [*"abcdef"]
+    for point in gate.points:
+        own = rows.filter(experiment=point.experiment)
+        assert (point.lists, point.observed) == (len(own), gain(own))
+        assert point.predicted == gain(own, "rate")
+    trained = pl.read_parquet(dataset.train + dataset.tune)
+    for member, asked in truth.asked.items():
+        assert asked.isdisjoint(trained.filter(pl.col("_fold") != member)["list_id"])
+
+
+def test_a_broken_day_counts_and_a_few_users_in_both_arms_do_not(tmp_path):
+    sound = pl.concat([lists_of(["t"]), lists_of(["t"], 400, day=1).with_columns(click=False)])
+    testers = lists_of(["t"], 800, 120, users=["x", "y", "z"] * 40)
+    testers = testers.with_columns(click=pl.col("arm") == "control", rate=0.9)
+    untested = lists_of(["t"], 1000, 600, day=2).with_columns(experiment=None, arm=None)
+    rows = pl.concat([sound, testers, untested], how="vertical_relaxed")
+    [point] = gate_of(*built(tmp_path, rows, broken=[date(2026, 3, 2)]), Truth()).points
+    assert (point.lists, point.observed, point.predicted) == (800, gain(sound), gain(sound, "rate"))
+
+
+def test_days_that_the_export_chose_by_their_clicks_do_not_count(tmp_path):
+    whole, clicked = lists_of(["t"]), lists_of(["u", "t"], 400, day=1).filter("click")
+    history, _ = built(tmp_path, pl.concat([whole, clicked]), broken=[date(2026, 3, 2)])
+    assert history.findings.results.arms[0].per_list.value == gain(whole)
+    assert "only lists with a click" in history.findings.left_out["u"]
+
+
+def test_a_test_with_many_users_in_both_arms_is_left_out(tmp_path):
+    rows = lists_of(["t"], count=200)
+    other = pl.col("arm").replace({"new": "control", "control": "new"})
+    rows = pl.concat([rows, rows.head(80).with_columns(pl.col("list_id") + "b", other)])
+    found = built(tmp_path, rows)[0].findings
+    assert not found.results.arms
+    assert found.left_out["t"].startswith("80 of its 200 users were in both arms")
+
+
+def test_lists_without_an_arm_can_be_the_control_beside_tests_that_name_theirs(tmp_path):
+    bare, named, idle = lists_of(["t1"]), lists_of(["t2"], 400), lists_of(["t2"], 800)
+    no_control = pl.col("arm").replace("control", None)
+    rows = pl.concat([bare.with_columns(no_control), named, idle.with_columns(arm=None)])
+    why = built(tmp_path, rows)[0].findings.left_out["t1"]
+    assert why.startswith(f"{len(bare.filter(arm='control'))} lists of t1 have no arm")
+    assert why.endswith('gate.control = ""')
+    gate = gate_of(*built(tmp_path, rows, '[gate]\ncontrol = ""'), Truth())
+    assert [point.observed for point in gate.points] == [gain(bare), gain(named)]
+    assert [point.predicted for point in gate.points] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("gate", "error"),
+    [
+        ('lower_is_better = ["refund"]', "lower_is_better: 'refund'.*Did you mean 'refunds'"),
+        ('exclude = { sael-1 = "why" }', "exclude: 'sael-1'.*Did you mean 'sale-1'"),
+        ('exclude = { promo = "why" }', "exclude: 'promo'.*There are: 'later', 'sale-1'"),
+        ("planned_splits.Sale_1 = { control = 1, new = 1 }", "Did you mean 'sale-1'"),
+        ("planned_splits.sale-1 = { contrl = 1, new = 1 }", "Did you mean 'control'"),
+        ('exclude.later = "why"\nplanned_splits.sale-2 = { control = 1, new = 1 }', None),
+    ],
+)
+def test_a_misspelt_name_is_an_error_and_a_test_to_come_is_not(tmp_path, gate, error):
+    served = "serving.tests.later.arms = { control = {}, new = {} }"
+    settings = f'logs.guardrails = ["refunds"]\n{served}\n[gate]\n{gate}'
+    rows = lists_of(["sale-1"], count=40).with_columns(refunds=1)
+    if error:
+        with pytest.raises(EvalgenError, match=error):
+            built(tmp_path, rows, settings)
+    else:
+        assert built(tmp_path, rows, settings)[0].findings.counted
