@@ -19,6 +19,8 @@ from evalgen.settings.serving import Limits
 MOST_TAGS = 16
 KNOTS = 128
 SAMPLE_VECTORS = 5_000
+LARGEST = 1e100
+"""Numbers are fitted as if none were larger, so that their sums and squares stay finite."""
 
 
 class Category(Coded):
@@ -92,7 +94,7 @@ class Number(Feature):
 
     @classmethod
     def fit(cls, name: str, sample: Sample) -> Self:
-        logged = sample.values().astype(np.float64)
+        logged = sample.values().astype(np.float64).clip(-LARGEST, LARGEST)
         values = np.sort(logged if len(logged) else np.zeros(1))
         knots = np.unique(values[np.linspace(0, len(values) - 1, KNOTS).round().astype(int)])
         ranks = (values.searchsorted(knots, "left") + values.searchsorted(knots, "right")) / 2
@@ -148,6 +150,9 @@ class Vector(Feature):
     def fit(cls, name: str, sample: Sample) -> Self:
         """One scale for all axes keeps the angles. Long vectors shrink, not to drown the rest."""
         values = np.array([*sample.values(SAMPLE_VECTORS)] or [[0]], np.float64)
+        sizes = np.abs(values).max(axis=1)
+        wild = sizes / 1000 > (np.quantile(sizes, 0.99, method="lower") or LARGEST)
+        values = values[~wild].clip(-LARGEST, LARGEST)  # They would flatten all the others.
         centre = values.mean(axis=0)
         scale = (values - centre).std() * max(1, values.shape[1] / 8) ** 0.5
         return cls(name=name, centre=centre.tolist(), scale=scale or 1)
