@@ -30,7 +30,7 @@ from evalgen.releases.evaluators import StoredEvaluator
 from evalgen.releases.prune import bento_series
 from evalgen.releases.record import Record, Release, now
 from evalgen.schema.evidence import Assessment, Check, ReleaseCheck
-from evalgen.store import derive, derive_latest, discard, fingerprint, remember
+from evalgen.store import derive_latest, discard, fingerprint, remember, written_aside
 
 BuildBento = Callable[[Path, str, str], str]
 """From the project's folder, a release and a series, to a bento's tag."""
@@ -108,10 +108,12 @@ def pack(
 ) -> PackedRelease:
     """The release's folder and its bento. They are not live until the record says so."""
     promotion.require_no_worse(ranker.check)
-    folder = _release_folder(project, ranker.folder, promoted.champion.validated)
     with Record.editing(project) as record:  # stored, so that a new project's name lasts
         live, own = record.live_release, bento_series(project, record)
-    series = live.series if live and live.name == folder.name else own  # a move changes no tag
+    same = live if live and live.ranker == ranker.checksum else None  # It is no new release.
+    folder = project.releases / (same.name if same else fingerprint(ranker.checksum))
+    _copy_release(ranker.folder, folder)
+    series = same.series if same else own  # a move changes no tag
     release = Release(
         name=folder.name,
         created=now(),
@@ -148,17 +150,14 @@ def _rival_ranker(project: Project, release: str) -> Ranker | None:
     return ranker if project.settings.features.include(ranker.features) else None
 
 
-def _release_folder(project: Project, ranker: Path, validated: bool) -> Path:
-    def copy() -> Path:
-        return derive(
-            project.releases,
-            (ranker.name, validated),
-            lambda folder: shutil.copytree(ranker, folder, dirs_exist_ok=True),
-        )
-
-    try:
-        Ranker.load(copy())
-    except EvalgenError as damage:
-        say(f"Warning: {damage} Writing the release again.")
-        discard(copy())
-    return copy()
+def _copy_release(ranker: Path, release: Path) -> None:
+    """Unless it is there already, and sound."""
+    if release.exists():
+        try:
+            Ranker.load(release)
+            return
+        except EvalgenError as damage:
+            say(f"Warning: {damage} Writing the release again.")
+            discard(release)
+    with written_aside(release) as aside:
+        shutil.copytree(ranker, aside)

@@ -120,15 +120,17 @@ def publish(record: Record, release: Release) -> tuple[RunOutcome, str]:
             "rollback",
         )
     record.champion, live = release.champion, record.live_release
-    if live and live.name == release.name:
-        live.older_bentos = sorted({*live.older_bentos, live.bento} - {release.bento})
-        live.bento, live.champion = release.bento, release.champion
-        return "unchanged", "Nothing that bears on the live release has changed."
-    record.go_live(release)
-    gate = release.champion.gate
-    if release.champion.validated:
-        return "released", f"The A/B gate passed. {gate.reason}"
-    return "released", f"It is unvalidated: only the offline checks support it. {gate.reason}"
+    if not live or live.name != release.name:
+        record.go_live(release)
+        return "released", _support(release.champion)
+    before, live.champion = live.champion, release.champion
+    live.older_bentos = sorted({*live.older_bentos, live.bento} - {release.bento})
+    live.bento = release.bento
+    if before.validated != live.champion.validated:
+        return "unchanged", f"The ranker is the live one. {_support(live.champion)}"
+    if before.name != live.champion.name:
+        return "unchanged", "Training gave the live ranker again: it had nothing new to learn from."
+    return "unchanged", "Nothing that bears on the live release has changed."
 
 
 def keep_unreleased(record: Record, promoted: Champion) -> None:
@@ -141,6 +143,12 @@ def demote_if_failed(record: Record, evaluator: str | None, gate: Gate) -> None:
     """A champion that newer tests contradict gives no more forecasts."""
     if record.champion and record.champion.name == evaluator and gate.verdict == "failed":
         record.champion = None
+
+
+def _support(champion: Champion) -> str:
+    if champion.validated:
+        return f"The A/B gate passed. {champion.gate.reason}"
+    return f"It is unvalidated: only the offline checks support it. {champion.gate.reason}"
 
 
 def _require_unpaused(record: Record) -> None:

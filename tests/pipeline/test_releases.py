@@ -68,6 +68,17 @@ def test_a_rolled_back_ranker_stays_out_under_another_name_until_it_is_asked_for
     assert night(released).outcome == "unchanged"
 
 
+def test_the_same_ranker_from_other_logs_is_not_a_new_release(released):
+    before = Record.read(released)
+    rows = simulate_logs(WORLD, 400, tests=0, days=1, start=START + timedelta(10))
+    rows.with_columns(click=False).write_parquet(released.logs / "no-clicks.parquet")
+    evidence, after = night(released), Record.read(released)
+    assert (evidence.outcome, len(evidence.health.broken_days)) == ("unchanged", 1)
+    assert "nothing new to learn" in evidence.reason
+    assert (after.live, after.previous, len(after.releases)) == (before.live, None, 1)
+    assert after.live_release.created == before.live_release.created
+
+
 def test_a_rollback_during_a_run_wins(held):
     up_to(held, "bento")
     roll_back(held, "incoming")
