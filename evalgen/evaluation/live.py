@@ -1,6 +1,6 @@
 """The live gain: served users against those who keep the incoming order."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 from evalgen.evaluation.arms import ArmStats, compare, summarise, with_guardrails
 from evalgen.logs.sql import Database
@@ -24,8 +24,9 @@ def live_gain(db: Database, settings: Settings, since: datetime | None) -> LiveG
     """
     served = f"""FROM lists
         WHERE traffic IS NOT NULL AND "timestamp" >= TIMESTAMP '{since or datetime.min}'"""
-    recent = f"""{served}
-        AND "timestamp" > (SELECT max("timestamp") {served}) - INTERVAL {DAYS} DAY"""
+    now = f"TIMESTAMP '{datetime.now(UTC):%Y-%m-%d %H:%M:%S}'"
+    latest = f"""(SELECT least(max("timestamp"), {now}) {served})"""
+    recent = f"""{served} AND "timestamp" > {latest} - INTERVAL {DAYS} DAY"""
     # Both sides must cover the same times: those of ranking, or those of holding users out.
     holdout = f"{recent} AND traffic = 'holdout'"
     own_lists = f"""{recent} AND ({RANKING} OR traffic = 'holdout')

@@ -1,10 +1,13 @@
 """The user's own lists, whose clicks come in other files."""
 
 import time
+from datetime import timedelta
 
 import pytest
 
-from tests.logs.samples import csv_of
+from evalgen.logs import warehouse
+from tests.logs import samples
+from tests.logs.samples import csv_of, jsonl_of, served
 
 DAY = 86_400
 START = 1_700_000_000
@@ -72,3 +75,38 @@ def test_a_click_in_both_the_row_and_a_file_counts_once(shop):
     shop.drop("shown.csv", csv_of(["0-0,1,a,1", "0-1,1,a,0"], "list_id,position,item_id,click"))
     click(shop, 0, [0, 0, 1])
     assert shop.ingest().lists["clicks"].to_list() == [1, 1]
+
+
+def dated(shop, **hours_ahead):
+    lines = (f"{name},1,a,1,{int(time.time() + 3600 * h)}" for name, h in hours_ahead.items())
+    return shop.drop("dated.csv", csv_of(lines, "list_id,position,item_id,click,timestamp"))
+
+
+def test_only_a_date_that_no_time_zone_explains_is_set_aside(shop, evalgen):
+    dated(shop, past=-1, skewed=0.1, kiribati=14, tomorrow=24, far=600_000)
+    said = evalgen("ingest", "--project", shop.root)[2]
+    assert "in the future when they were read: 2, such as 'far' in logs/dated.csv" in said
+    assert "cannot be known" not in said
+    assert shop.ingest().lists["list_id"].to_list() == ["kiribati", "past", "skewed"]
+
+
+def test_a_misdated_list_stays_aside_when_its_date_comes_until_it_is_mended(shop, monkeypatch):
+    file = dated(shop, early=20)
+    shop.drop("served/1.jsonl", jsonl_of([served("s", -20 * 60), samples.click("s")]))
+    assert shop.ingest().totals.lists == 0
+    later = warehouse._now() + timedelta(2)
+    monkeypatch.setattr(warehouse, "_now", lambda: later)
+    assert shop.ingest().totals.lists == 0
+    with shop.open() as opened:
+        opened.withdraw(file)
+    dated(shop, early=-4)
+    assert shop.ingest().lists["list_id"].to_list() == ["early"]
+
+
+@pytest.mark.parametrize("hours_ahead", [9, 600_000])
+def test_a_clicked_list_ahead_of_the_clock_ends_no_wait(shop, hours_ahead):
+    ahead = f"0-ahead,1,a,{int(time.time()) + 3600 * hours_ahead}"
+    lines = [*(f"0-{n},1,a,{START + n}" for n in range(100)), ahead]
+    shop.drop("shown.csv", csv_of(lines, "list_id,position,item_id,timestamp"))
+    click(shop, 0, [*range(0, 51, 2), "ahead"])
+    assert shop.ingest().totals.lists == 51

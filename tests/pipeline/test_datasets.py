@@ -69,7 +69,7 @@ def test_without_timestamps_no_user_is_in_two_roles(tmp_path):
 
 def test_the_window_slides_past_strays_and_broken_days_and_the_history_outlives_it(tmp_path):
     rows = ROWS.with_columns(click=pl.col("click") & (DAY != 9))
-    stray = ROWS[:10].with_columns(list_id=pl.lit("stray"), timestamp=START + timedelta(9999))
+    stray = ROWS[:10].with_columns(list_id=pl.lit("stray"), timestamp=START + timedelta(200))
     dataset, history = build(tmp_path, rows, stray, training={"window_days": 5})
     assert set(read(dataset)[0].select(DAY).to_series()) == {7, 8, 10, 11}
     assert len(history.findings.counted) == 6
