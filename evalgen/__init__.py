@@ -12,9 +12,10 @@ def load(project: Path | str | None = None) -> "Deployment":
 
     The project is the folder given, else `EVALGEN_PROJECT`, else the current folder.
     """
+    from evalgen.features.facts import FACTS
     from evalgen.project import Project
     from evalgen.ranking.deployment import Deployment
     from evalgen.releases.deploying import spec_of
 
     found = Project.find(project)
-    return Deployment(spec_of(found), found.releases)
+    return Deployment(spec_of(found), found.releases, facts=found.state / FACTS)

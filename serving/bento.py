@@ -1,4 +1,4 @@
-"""Bentos: a release, the serving settings and the code that serves them, and nothing else."""
+"""Bentos: a release, the facts, the serving settings and the code that serves them."""
 
 import hashlib
 import logging
@@ -12,12 +12,14 @@ import bentoml
 from bentoml.exceptions import NotFound
 from pydantic_core import to_json
 
+from evalgen.features.facts import FACTS, copy_facts, fact_files
 from evalgen.project import Project
 from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.release import MANIFEST, Manifest
+from evalgen.ranking.spec import SPEC
 from evalgen.releases.deploying import fix_arms, spec_of
 from serving.openapi import specification
-from serving.source import PACKED, SPEC
+from serving.source import PACKED
 
 CODE_ROOT = Path(__file__).parent.parent
 CODE = (
@@ -44,7 +46,9 @@ def build_bento(root: Path, release: str, name: str) -> str:
     packed = PACKED.relative_to(CODE_ROOT)
     files[packed / SPEC] = spec.model_dump_json(indent=1).encode()
     packages = [*(f"{package}=={version(package)}" for package in REQUIREMENTS), *FASTER_HTTP]
-    digest = hashlib.sha256(b"".join([*files.values(), *map(str.encode, packages)])).hexdigest()
+    facts = project.state / FACTS
+    parts = [*files.values(), *map(str.encode, packages), *map(_digest_of, fact_files(facts))]
+    digest = hashlib.sha256(b"".join(parts)).hexdigest()
     tag = bentoml.Tag(_bento_name(name), f"{release}-{digest[:8]}")
     with suppress(NotFound):
         return str(bentoml.get(tag).tag)
@@ -55,7 +59,7 @@ def build_bento(root: Path, release: str, name: str) -> str:
         files |= {packed / each / f: manifest.verified(folder, f) for f in manifest.checksums}
     described = to_json(specification(Deployment(spec, project.releases)), indent=1)
     fix_arms(spec, project)
-    bento = _build(tag, files, packages)
+    bento = _build(tag, files, facts, packages)
     # BentoML describes only its own kind of endpoint. JSON is YAML too.
     Path(bento.path_of("apis/openapi.yaml")).write_bytes(described)
     return str(tag)
@@ -73,12 +77,20 @@ def _bento_name(name: str) -> str:
     return f"evalgen-{name}"
 
 
-def _build(tag: bentoml.Tag, files: dict[Path, bytes], packages: list[str]) -> bentoml.Bento:
+def _digest_of(file: Path) -> bytes:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").digest()
+
+
+def _build(
+    tag: bentoml.Tag, files: dict[Path, bytes], facts: Path, packages: list[str]
+) -> bentoml.Bento:
     """BentoML packs its whole build folder, so that folder holds only what was chosen."""
     with tempfile.TemporaryDirectory() as stage, _without_warnings():
         for path, content in files.items():
             (stage / path).parent.mkdir(parents=True, exist_ok=True)
             (stage / path).write_bytes(content)
+        copy_facts(facts, stage / PACKED.relative_to(CODE_ROOT) / FACTS)
         return bentoml.build(
             "serving.service:Reranker",
             name=tag.name,

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 
 from evalgen.errors import EvalgenError
+from evalgen.features.facts import FACTS
 from evalgen.project import Project
 from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
@@ -64,7 +65,7 @@ class FollowedProject(Source):
         logger.info("The project changed. Now serving %s.", self._name())
 
     def _load(self, spec: DeploymentSpec, loaded: Iterable[Ranker] = ()) -> Deployment:
-        deployment = Deployment(spec, self.project.releases, loaded)
+        deployment = Deployment(spec, self.project.releases, loaded, self.project.state / FACTS)
         fix_arms(spec, self.project)
         return deployment
 

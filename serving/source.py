@@ -4,14 +4,14 @@ import os
 from pathlib import Path
 
 from evalgen.errors import EvalgenError
+from evalgen.features.facts import FACTS
 from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.spec import DeploymentSpec
 from serving import metrics
 from serving.journal import Journal
 
 PACKED = Path(__file__).parent / "packed"
-"""Only a bento has this folder: its `DeploymentSpec`, and a folder for each release."""
-SPEC = "deployment.json"
+"""Only a bento has this folder: its `DeploymentSpec`, its facts, and a folder for each release."""
 
 
 class Source:
@@ -28,8 +28,13 @@ class Source:
 
 
 def packed_source() -> Source:
-    spec = DeploymentSpec.model_validate_json((PACKED / SPEC).read_bytes())
-    logs = os.environ.get("EVALGEN_LOG_DIR")
-    if logs and not Path(logs).is_absolute():
-        raise EvalgenError("Make EVALGEN_LOG_DIR an absolute path: a bento runs in its own folder.")
-    return Source(Deployment(spec, PACKED), Path(logs) if logs else None)
+    facts = _folder_in("EVALGEN_FACTS_DIR") or PACKED / FACTS
+    deployment = Deployment(DeploymentSpec.read(PACKED), PACKED, facts=facts)
+    return Source(deployment, _folder_in("EVALGEN_LOG_DIR"))
+
+
+def _folder_in(variable: str) -> Path | None:
+    folder = os.environ.get(variable)
+    if folder and not Path(folder).is_absolute():
+        raise EvalgenError(f"Make {variable} an absolute path: a bento runs in its own folder.")
+    return Path(folder) if folder else None

@@ -13,7 +13,7 @@ from array import array
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
@@ -29,11 +29,17 @@ Row = Sequence[Any]
 
 Version = tuple[int, ...] | None
 
-_AS_BYTES: dict[object, tuple[Callable[[Any], bytes], Callable[[bytes], Any]]] = {
-    list[str]: (to_json, from_json),
-    list[float]: (lambda numbers: array("d", numbers).tobytes(), lambda b: array("d", b).tolist()),
+
+class _Codec(NamedTuple):
+    write: Callable[[Any], bytes]
+    read: Callable[[bytes], Any]
+
+
+_CODECS: dict[object, _Codec] = {
+    list[str]: _Codec(to_json, from_json),
+    list[float]: _Codec(lambda own: array("d", own).tobytes(), lambda b: array("d", b).tolist()),
 }
-"""How the types that SQLite lacks are written and read."""
+"""For the types that SQLite lacks."""
 
 logger = logging.getLogger("bentoml.evalgen")
 
@@ -86,22 +92,21 @@ class FactFile:
         query = f"""
             SELECT {", ".join(["id", *columns.values()])} FROM facts
             WHERE id IN (SELECT value FROM json_each(:ids)) AND since <= :now AND :now < until"""
-        rows = db.execute(query, {"ids": json.dumps([*ids]), "now": time.time()}).fetchall()
-        found: dict[str, dict[str, Any]] = {row[0]: {} for row in rows}
+        rows: Iterable[Row] = db.execute(
+            query, {"ids": json.dumps([*ids]), "now": time.time()}
+        ).fetchall()
         for n, name in enumerate(columns, 1):
-            _, read = _AS_BYTES.get(KINDS[kinds[name]].dtype, (None, None))
-            for row in rows:
-                if row[n] is not None:
-                    found[row[0]][name] = read(row[n]) if read else row[n]
-        return found
+            if codec := _CODECS.get(KINDS[kinds[name]].dtype):
+                rows = _converted(rows, n, codec.read)
+        return {row[0]: dict(zip(columns, row[1:], strict=True)) for row in rows}
 
 
 def write_facts(file: Path, kinds: Mapping[str, str], rows: Iterable[Row]) -> None:
     """Make a new file, of features with these `kinds`."""
     columns = ["id TEXT", "since", "until", *(f"f{n}" for n in range(len(kinds)))]
     for n, kind in enumerate(kinds.values(), 3):
-        if codec := _AS_BYTES.get(KINDS[kind].dtype):
-            rows = _converted(rows, n, codec[0])
+        if codec := _CODECS.get(KINDS[kind].dtype):
+            rows = _converted(rows, n, codec.write)
     with closing(sqlite3.connect(file)) as db, db:
         db.executescript(f"""
             PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
@@ -130,5 +135,5 @@ def copy_facts(source: Path, target: Path) -> None:
         shutil.copyfile(file, target / file.name)
 
 
-def _converted(rows: Iterable[Row], n: int, write: Callable[[Any], bytes]) -> Iterable[Row]:
-    return (row if row[n] is None else (*row[:n], write(row[n]), *row[n + 1 :]) for row in rows)
+def _converted(rows: Iterable[Row], n: int, convert: Callable[[Any], Any]) -> Iterable[Row]:
+    return (row if row[n] is None else (*row[:n], convert(row[n]), *row[n + 1 :]) for row in rows)

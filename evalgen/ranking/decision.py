@@ -3,10 +3,15 @@
 from itertools import count, zip_longest
 from typing import NamedTuple
 
+from pydantic_core import to_json
+
 from evalgen.ranking.ranker import Ranker
 from evalgen.ranking.request import Body
 from evalgen.ranking.task import Ranking, RankingTask
 from evalgen.ranking.traffic import Treatment
+
+MOST_FILLED_BYTES, MOST_SHOWN_BYTES = 1_000_000, 6_000_000
+"""What is filled in must not turn a short request into a line that is too long to ingest."""
 
 
 class Decision(NamedTuple):
@@ -19,7 +24,9 @@ class Decision(NamedTuple):
     late: bool = False
     """Whether the deadline passed."""
     filled_from: str | None = None
-    """The release that filled in what the candidates left out."""
+    """The release whose catalogue was at hand."""
+    completed: Body | None = None
+    """The request with what the tables of items and users added, before the catalogue did."""
 
     def summary(self) -> Body:
         """What the response and the record both say of the list."""
@@ -52,41 +59,62 @@ class Decision(NamedTuple):
 
     def record(self) -> Body:
         """All that training or an inquiry could later need, less the parts that are empty."""
-        task, ranking, context = self.task, self.ranking, dict(self.task.context)
-        candidates, filled = self._candidates()
+        task, ranking, request = self.task, self.ranking, self.request
+        context = request.get("context") or {}
+        candidates, origins = self._candidates()
         optional = {
             "surface": task.surface,
-            "k": self.request.get("k"),
+            "k": request.get("k"),
             "positions": task.positions and task.positions[: len(ranking.order)],
             "rules": task.stated_rules,
-            "eligible": task.eligible if len(task.eligible) < len(candidates) else None,
-            "filled": filled,
-            "filled_from": filled and self.filled_from,
+            "eligible": task.eligible if len(task.eligible) < len(task.candidates) else None,
+            # Apart from `context`, so that training takes these from the table and not from here.
+            "filled_context": {
+                name: value
+                for name, value in task.context.items()
+                if name not in context and name != "user_id"
+            },
             "click_probabilities": [round(chance, 5) for chance in ranking.click_probabilities],
             "chances": ranking.chances,
             "late": self.late,
         }
-        asked = {"user_id": context.pop("user_id"), "context": context, "candidates": candidates}
-        given = {name: value for name, value in optional.items() if value}
+        asked = {"user_id": request.get("user_id"), "context": context, "candidates": candidates}
+        given = {name: value for name, value in (optional | origins).items() if value}
         return self.summary() | asked | {"shown": ranking.order} | given
 
-    def _candidates(self) -> tuple[list[Body], dict[str, list[int]]]:
-        """As they were ranked, and by feature those whose value was filled in.
-
-        Filled-in vectors are kept only of the shown. They would make a short request a huge line.
-        """
-        candidates, shown = list(self.task.candidates), set(self.ranking.order)
+    def _candidates(self) -> tuple[list[Body], Body]:
+        """As they were ranked, and the keys that say what was filled in and from where."""
+        candidates, added = list(self.request["candidates"]), self._added()
+        with_tables = (self.completed or self.request)["candidates"]
         filled: dict[str, list[int]] = {}
-        for index, sent in enumerate(self.request["candidates"]):
-            if (used := candidates[index]) is sent:
-                continue
-            if index not in shown:
-                kept = (name for name in used if name in sent or not _is_vector(used[name]))
-                candidates[index] = used = {name: used[name] for name in kept}
-            for name in used:
-                if name not in sent:
-                    filled.setdefault(name, []).append(index)
-        return candidates, filled
+        from_table: dict[str, list[int]] = {}
+        for index, values in added.items():
+            candidates[index] = values | candidates[index]
+            for name in values:
+                filled.setdefault(name, []).append(index)
+                if name in with_tables[index]:
+                    from_table.setdefault(name, []).append(index)
+        release = self.filled_from if filled != from_table else None
+        return candidates, {"filled": filled, "from_table": from_table, "filled_from": release}
+
+    def _added(self) -> dict[int, Body]:
+        """By candidate, the filled-in values to record: less of them for those not shown.
+
+        Training takes what is not recorded from the table, if that is where it came from.
+        """
+        sent, shown = self.request["candidates"], set(self.ranking.order)
+        added: dict[int, Body] = {}
+        for index, used in enumerate(self.task.candidates):
+            if len(used) > len(sent[index]):
+                added[index] = {
+                    name: value
+                    for name, value in used.items()
+                    if name not in sent[index] and (index in shown or not _is_vector(value))
+                }
+        if len(to_json(added)) <= MOST_FILLED_BYTES:
+            return added
+        added = {index: values for index, values in added.items() if index in shown}
+        return added if len(to_json(added)) <= MOST_SHOWN_BYTES else {}
 
 
 def _is_vector(value: object) -> bool:

@@ -18,24 +18,39 @@ from evalgen.ranking.release import CATALOGUE, Catalogue, Manifest
 from evalgen.ranking.request import Body, Fields, Parser
 from evalgen.ranking.rules import OutOfTime
 from evalgen.ranking.spec import DeploymentSpec
+from evalgen.ranking.tables import Tables
 from evalgen.ranking.task import Ranking, RankingTask, task_to_rank, task_to_score
 from evalgen.ranking.traffic import RANKED, Treatment, assign, preference
-from evalgen.schema.columns import MAX_SLOTS
+from evalgen.schema.columns import MAX_SLOTS, Features
 from evalgen.settings.serving import Limits, ServingSettings
 
 NO_LIMITS = Limits(candidates=2**31, text=2**31, tags=2**31)
+NO_FEATURES = Features()
 GRACE = 0.05
 """Seconds past the deadline in which the lists that were begun may be finished within the rules."""
 
 
 class Deployment:
-    def __init__(self, spec: DeploymentSpec, releases: Path, loaded: Iterable[Ranker] = ()) -> None:
-        """Load the releases from the folder `releases`, except those that are `loaded` already."""
+    def __init__(
+        self,
+        spec: DeploymentSpec,
+        releases: Path,
+        loaded: Iterable[Ranker] = (),
+        facts: Path | None = None,
+    ) -> None:
+        """Load the releases from the folder `releases`, except those that are `loaded` already.
+
+        The tables in the folder `facts` are read as they stand at each request.
+        """
         at_hand = {ranker.release: ranker for ranker in loaded}
         self.spec, self.settings = spec, spec.settings
         self.parser = Parser(spec.fields, spec.settings.limits)
         self.rankers: dict[str, Ranker] = {
             name: at_hand.get(name) or Ranker(releases / name) for name in spec.releases
+        }
+        self.tables = Tables(facts) if facts else None
+        self.features = {None: _declared(spec.fields)} | {
+            name: _declared(spec.fields, ranker.features) for name, ranker in self.rankers.items()
         }
         self.live = self.rankers[spec.live] if spec.live else None
         self.catalogue, self.usual_length = Catalogue(), _every_candidate
@@ -69,7 +84,7 @@ class Deployment:
     def score(self, body: bytes | Mapping[str, Any]) -> Body:
         """The response to a `/score` body."""
         request = self.parser.request(body)
-        task = task_to_score(request, self._adapt(request, self.live))
+        task = task_to_score(*self._adapt(request, self.live))
         ranking = _predicted(self.live, task, np.arange(task.length))
         return Decision(_new_id(), request, self.live, RANKED, task, ranking).response()
 
@@ -87,15 +102,15 @@ class Deployment:
         """Every list is made here, from a request that `parser` has checked."""
         policy = treatment.policy
         ranker = self.rankers[policy.release] if policy.release else self.live
-        catalogue = self._adapt(request, ranker)
-        task = task_to_rank(request, catalogue, self.usual_length, self.settings.rules)
+        completed, catalogue = self._adapt(request, ranker)
+        task = task_to_rank(completed, catalogue, self.usual_length, self.settings.rules)
         task = task.spaced(policy).until(deadline + GRACE)
         ranking = _searched(ranker, task, treatment, list_id, deadline) if ranker else None
         if ranking is None:
             wanted = preference(policy, task.items, _chance(list_id))
             ranking = _predicted(ranker, task, task.arranged(wanted))
         late, source = time.monotonic() > deadline, ranker.release if ranker else self.spec.previous
-        return Decision(list_id, request, ranker, treatment, task, ranking, late, source)
+        return Decision(list_id, request, ranker, treatment, task, ranking, late, source, completed)
 
     def warm_up(self) -> None:
         """Pay for the first call of each network, and for the tables built on first use."""
@@ -103,12 +118,14 @@ class Deployment:
         for ranker in self.rankers.values():
             Deployment.of(ranker).rank(body)
 
-    def _adapt(self, request: Body, ranker: Ranker | None) -> Catalogue:
-        """Fit the request to the release that answers it, and give that release's catalogue."""
-        if not ranker:
-            return self.catalogue
-        self.parser.narrow(request, ranker.features)
-        return ranker.catalogue
+    def _adapt(self, request: Body, ranker: Ranker | None) -> tuple[Body, Catalogue]:
+        """The request for one release, with what the tables add, and a catalogue for the rest."""
+        if ranker:
+            self.parser.narrow(request, ranker.features)
+        if self.tables:
+            features = self.features[ranker.release if ranker else None]
+            request = self.tables.complete(request, features)
+        return request, ranker.catalogue if ranker else self.catalogue
 
     def _remember(self, folder: Path) -> None:
         """After a rollback to the incoming order, callers still count on `k` and the catalogue."""
@@ -116,6 +133,15 @@ class Deployment:
             manifest = Manifest.read(folder)
             self.usual_length = manifest.length_on
             self.catalogue = Catalogue.model_validate_json(manifest.verified(folder, CATALOGUE))
+
+
+def _declared(fields: Fields, learnt: Features = NO_FEATURES) -> Features:
+    """Rules may go by any feature. One whose kind has changed keeps the kind that was learnt."""
+    context, item = (
+        {name: types[0].kind for name, types in group.items()}
+        for group in (fields.context, fields.item)
+    )
+    return Features.model_construct(context=context | learnt.context, item=item | learnt.item)
 
 
 def _every_candidate(surface: str | None) -> int:

@@ -5,20 +5,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from evalgen.features.facts import FACTS, copy_facts
 from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
 from evalgen.ranking.request import Body, Fields
-from evalgen.ranking.spec import DeploymentSpec
+from evalgen.ranking.spec import SPEC, DeploymentSpec
 from evalgen.settings.serving import DefaultRules, ServingSettings
 
 REQUIREMENTS = ("numpy", "onnxruntime", "pydantic")
-SPEC = "deployment.json"
 
 
 class RankingModel:
     def __init__(self, folder: Path) -> None:
-        spec = DeploymentSpec.model_validate_json((folder / SPEC).read_bytes())
-        self.deployment = Deployment(spec, folder)
+        self.deployment = Deployment(DeploymentSpec.read(folder), folder, facts=folder / FACTS)
 
     def predict(self, requests: Any, params: object = None) -> Body | list[Body]:
         """The response to one `/rank` body, or one for each in a list or a pandas frame."""
@@ -30,11 +29,12 @@ class RankingModel:
 
 
 def write_data(folder: Path, release: Path, rules: DefaultRules) -> None:
-    """Fill the folder that `RankingModel` is loaded from."""
+    """Fill the folder that `RankingModel` is loaded from, given one of a project's releases."""
     ranker = Ranker.load(shutil.copytree(release, folder / release.name))
     fields, settings = Fields.of(ranker.features, ranker.encoder), ServingSettings(rules=rules)
     spec = DeploymentSpec(settings=settings, fields=fields, live=release.name)
     (folder / SPEC).write_text(spec.model_dump_json(), encoding="utf-8")
+    copy_facts(release.parent.with_name(FACTS), folder / FACTS)
 
 
 def _load_pyfunc(path: str) -> RankingModel:

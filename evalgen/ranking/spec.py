@@ -1,8 +1,13 @@
 """What to serve: the live release, the fields that callers may send, and `[serving]`."""
 
+from pathlib import Path
+from typing import Self
+
 from evalgen.ranking.request import Fields
 from evalgen.schema.columns import Strict
 from evalgen.settings.serving import ServingSettings
+
+SPEC = "deployment.json"
 
 
 class DeploymentSpec(Strict):
@@ -18,3 +23,8 @@ class DeploymentSpec(Strict):
     def releases(self) -> set[str]:
         """Those that rank some traffic."""
         return self.settings.named_releases | ({self.live} if self.live else set())
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """The one that was packed in a bento or an MLflow model, beside its releases."""
+        return cls.model_validate_json((folder / SPEC).read_bytes())

@@ -1,3 +1,4 @@
+import math
 import os
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ import pytest
 import yaml
 
 import evalgen
+from evalgen.features.facts import FACTS, ITEMS, write_facts
 from harness.servers import BENTOML, CHECKOUT, serving, write_project
 from tests.serving.helpers import FEATURES, bodies, client_of, events
 
@@ -39,6 +41,8 @@ def built(make_project, home):
     secret = {"webhook": "https://hooks.invalid/s3cret"}
     write_project(project, FEATURES, "new", serving=SERVING, nightly=secret)
     (project / "state/releases/new/notes.txt").write_text("s3cret")
+    (project / "state" / FACTS).mkdir()
+    write_facts(project / "state" / FACTS / ITEMS, {"price": "number"}, [("x", 0, math.inf, 2.5)])
     tags = {
         subprocess.check_output(
             [sys.executable, "-c", BUILD, project],
@@ -61,12 +65,12 @@ def bare(home, tmp_path_factory):
     return {"BENTOML_HOME": home, "PYTHONPATH": folder}
 
 
-def test_a_bento_holds_code_and_releases_and_nothing_else(built, home):
+def test_a_bento_holds_code_releases_and_facts_and_nothing_else(built, home):
     folder = home / "bentos" / built[0].replace(":", "/")
     files = [
         path for path in (folder / "src").rglob("*") if path.is_file() and path.suffix != ".pyc"
     ]
-    assert {file.suffix for file in files} == {".py", ".json", ".onnx", ".npz", ".yaml"}
+    assert {f.suffix for f in files} == {".py", ".json", ".onnx", ".npz", ".yaml", ".sqlite"}
     assert not any(b"s3cret" in file.read_bytes() for file in files)
     assert "torch" not in (folder / "env/python/requirements.txt").read_text()
 
@@ -107,7 +111,9 @@ def test_with_a_log_folder_and_a_token_it_tests_and_guards(built, bare, home, tm
         client.headers.update(
             {"Authorization": "Bearer open sesame", "X-Forwarded-For": "192.0.2.1"}
         )
-        responses = [client.post("/rank", json=body).json() for body in bodies(20)]
+        sent = [*bodies(20), {"candidates": [{"item_id": "x"}]}]
+        responses = [client.post("/rank", json=body).json() for body in sent]
+    assert events(tmp_path)[-1]["candidates"] == [{"item_id": "x", "price": 2.5}]
     assert {(r["arm"], r["release"]) for r in responses} == {("control", "new"), ("older", "old")}
     assert [event["arm"] for event in events(tmp_path)] == [r["arm"] for r in responses]
 

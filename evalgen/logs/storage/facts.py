@@ -71,15 +71,15 @@ def publish_facts(db: sql.Database, schema: Schema, folder: Path) -> None:
 def _joined(rows: str, table: FactTable) -> str:
     """Each feature as it stood when the list was shown, or stands now if the list has no time.
 
-    A row's own value stands, unless the service filled it in.
+    A row's own value stands, unless the service filled it in and the table knows the id.
     """
     join = f"LEFT JOIN {table.history()} f ON r.{table.key} = f.{table.key}"
     if table.dated:
         join = f"ASOF {join} AND coalesce(r.timestamp, {_NOW}) >= f._since"
     features = {sql.name(name): sql.text(name) for name in table.kinds}
     filled = ", ".join(
-        f"""if(list_contains(r._filled, {text}),
-            coalesce(f.{name}, r.{name}), coalesce(r.{name}, f.{name})) AS {name}"""
+        f"""if(list_contains(r._filled, {text}) AND f.{table.key} IS NOT NULL,
+            f.{name}, coalesce(r.{name}, f.{name})) AS {name}"""
         for name, text in features.items()
     )
     return f"(SELECT r.* REPLACE ({filled}) FROM {rows} r {join})"
