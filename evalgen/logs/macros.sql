@@ -88,8 +88,9 @@ CREATE TEMP MACRO clock_seconds(c) AS CASE
         - (c.sign || '1')::INT * (3600 * ('0' || c.zh)::INT + 60 * ('0' || c.zm)::INT) END;
 
 -- The date of a timestamp as bare words: "Sun, March 1st, 2026 08:00" gives "March 1 2026".
+-- Java writes the zone's name after the offset, which says all that is needed.
 CREATE TEMP MACRO date_words(x) AS trim(regexp_replace(regexp_replace(
-    regexp_replace(x, clock_pattern(), ' '),
+    regexp_replace(regexp_replace(x, '(Z|[-+]\d\d:?\d\d)\[[\w/+:-]+\]$', '\1'), clock_pattern(), ' '),
     '(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(\d)(?:st|nd|rd|th)\b|(sep)t\b', '\1\2', 'g'),
     '[-/.,年月日\s]+', ' ', 'g'));
 

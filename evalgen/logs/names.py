@@ -33,6 +33,16 @@ _USUAL: dict[LogColumn, str] = {
 USUAL_NAMES = {column: names.split() for column, names in _USUAL.items()}
 """The names that `init` recognises, best first."""
 
+FILE_DATE = "(date in the file's name)"
+_TABLE_TIMES = (
+    "valid_from valid_since effective_from effective_date effective_at dbt_valid_from as_of "
+    "as_of_date snapshot_date snapshot_time snapshot_at snapshot_ts snapshot export_date "
+    "exported_at partition_date dt ds date day updated_at updated update_time last_updated "
+    "modified_at last_modified changed_at ts event_time"
+)
+TABLE_TIMES = [*_TABLE_TIMES.split(), FILE_DATE]
+"""What dates a row in a table of items or users, best first."""
+
 
 def plain(name: str) -> str:
     """A name without letter case, spacing or punctuation: `List Id` and `list_id` are one."""

@@ -1,5 +1,6 @@
 """Logs that are not one row per shown item, from `init` to the warehouse."""
 
+from collections import defaultdict
 from dataclasses import replace
 from datetime import datetime
 
@@ -9,6 +10,7 @@ import pytest
 from evalgen.logs.files import read_rows, scratch
 from evalgen.logs.formats.copies import SELECTED, make_copy
 from evalgen.logs.init import create_project
+from evalgen.logs.names import FILE_DATE
 from evalgen.logs.parsing.schema import Schema
 from evalgen.logs.parsing.table import RawTable
 from evalgen.logs.storage import ledger, loading
@@ -73,6 +75,87 @@ def test_arrays_that_do_not_line_up_are_quarantined(shop):
         (1, "price does not have one value for each item"),
         (2, "the clicked item is not in the list"),
     ]
+
+
+def test_rows_without_a_list_id_are_lists_however_often_they_come(shop):
+    header = "user_id,timestamp,item_id,clicked_item"
+    twin, other, later = "7,2026-03-01,1|2,", "8,2026-03-01,1|2,1", "7,2026-03-02,1|2,2"
+    shop.drop("a.csv", csv_of([twin, other, twin], header))
+    first = set(shop.ingest().lists["list_id"])
+    assert len(first) == 3
+    shop.drop("a.csv", csv_of([twin, other, twin, twin], header))
+    shop.drop("b.csv", csv_of([later, "7.0,2026-03-01,1.0|2,2", twin], header))
+    lists = shop.ingest().lists
+    assert first < set(lists["list_id"]) and (len(lists), shop.totals.clicks) == (5, 3)
+    (shop.root / "state" / "warehouse" / "warehouse.duckdb").unlink()
+    assert shop.ingest().lists.equals(lists)
+
+
+def test_an_empty_list_is_broken_if_it_has_clicks(shop):
+    rows = [f"l{n},a|b,0|1" for n in range(30)]
+    shop.drop("a.csv", csv_of([*rows, "x,[],[]", "y,,", "z,,0|1"], "list_id,item_id,click"))
+    assert shop.ingest().faults["list_id"].to_list() == ["z"]
+
+
+SNAPSHOTS = {
+    "updated_at": lambda day: ("products.csv", f",2026-03-0{day}T00:00:00"),
+    "snapshot_date": lambda day: (f"products-{day}.csv", f",2026-03-0{day}"),
+    "dt": lambda day: (f"products/dt=2026-03-0{day}/part-0.csv", ""),
+    FILE_DATE: lambda day: (f"products_2026030{day}.csv", ""),
+}
+
+
+@pytest.mark.parametrize("time", SNAPSHOTS)
+def test_each_list_gets_its_days_values_from_a_dated_table(time, shop):
+    """The lists have such columns too, which are not their time."""
+    log = clean_frame().drop("price").with_columns(updated_at=pl.lit("2026-04-01"), dt=None)
+    shop.drop("shown.csv", log.write_csv())
+    files = defaultdict(list)
+    for day in (1, 4, 7):
+        name, cell = SNAPSHOTS[time](day)
+        files[name] += [f"i{n},{100 * day + n}{cell}" for n in range(12)]
+    for name, lines in files.items():
+        shop.drop(name, csv_of(lines, f"item_id,price,{time}" if cell else "item_id,price"))
+    rows = through_init(shop).rows
+    assert Project(shop.root).settings.logs.columns == {"timestamp": ["timestamp", time]}
+    assert rows["timestamp"].dt.day().n_unique() == 9
+    assert (rows["price"] // 100 == (rows["timestamp"].dt.day() - 1) // 3 * 3 + 1).all()
+
+
+@pytest.mark.parametrize(("day", "is_dated"), [("2026-02-01", True), ("2026-04-01", False)])
+def test_a_single_export_is_dated_unless_that_leaves_the_lists_without_values(day, is_dated, shop):
+    shop.drop("shown.csv", clean_frame().drop("price").write_csv())
+    lines = [f"i{n},{n}.5,{day}" for n in range(12)]
+    shop.drop("products.csv", csv_of(lines, "item_id,price,updated_at"))
+    assert through_init(shop).rows["price"].null_count() == 0
+    assert ("timestamp" in Project(shop.root).settings.logs.columns) == is_dated
+
+
+def test_metarank_is_read_in_all_the_forms_that_it_accepts(shop):
+    def ranking(n, **who):
+        items = [{"id": "a", "relevancy": n + 0.5}, {"id": "b", "relevancy": 0.25}]
+        time = "2026-06-01T12:00:00+02:00[Europe/Paris]"
+        return {"event": "ranking", "id": f"r{n}", "timestamp": time, "items": items, **who}
+
+    def about(item):
+        return {
+            "event": "metadata",
+            "item": item,
+            "fields": [{"name": "price", "value": ord(item)}],
+        }
+
+    events = [
+        about("a"), about("b"),
+        ranking(1, session="s"), ranking(2, user="u", session="s"), ranking(3) | {"items": []},
+        {"event": "interaction", "type": "click", "ranking": "r2", "item": "a"},
+        {"event": "interaction", "type": "click", "item": "a"},
+    ]  # fmt: skip
+    shop.drop("a.jsonl", jsonl_of(events))
+    rows = through_init(shop).rows
+    assert rows.select("user_id", "relevancy", "price").rows() == [
+        ("s", 1.5, 97), ("s", 0.25, 98), ("u", 2.5, 97), ("u", 0.25, 98),
+    ]  # fmt: skip
+    assert set(rows["timestamp"]) == {datetime(2026, 6, 1, 10)} and shop.faults.is_empty()
 
 
 def test_separate_clicks_items_and_users(shop, clean):

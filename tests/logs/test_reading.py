@@ -115,6 +115,7 @@ def test_a_time_is_never_guessed(values, read):
         (["\uff18\uff0e\uff12\uff15", "Yes", "no"], None, [8.25, 1, 0]),
         (["1,234"], ",", [1.234]),
         (["1,234"], ".", [1234]),
+        (["#N/A", "#DIV/0!", "#NAME?", "#WERT!", "\u2014", "--", "2"], None, [None] * 6 + [2]),
         (["", "NaN", "N/A", "inf", "\\N", "0.6"], None, [None] * 5 + [0.6]),
     ],
 )
@@ -168,6 +169,30 @@ def test_broken_rows_keep_their_line_and_take_their_list_with_them(shop):
     reasons = dict(shop.faults.select("line", "reason").iter_rows())
     for index, (_, reason) in broken.items():
         assert reasons[index + 4].startswith(reason)
+
+
+@pytest.mark.parametrize("total", ["Total,60,420,20,99.5", "Grand total,,,20,", "Summe:,20"])
+def test_rows_of_totals_and_units_are_counted_and_not_broken(total, shop):
+    lines = [f"l{n},{p},7,{p - 1},1.5" for n in range(20) for p in (1, 2)]
+    header = "list_id,position,item_id,click,price"
+    shop.drop("log.csv", csv_of([",rank,,0/1,EUR", *lines, total], header))
+    assert (shop.ingest().totals.lists, shop.totals.quarantined_lists) == (20, 0)
+    with shop.open() as warehouse:
+        skipped = warehouse.db.sql("SELECT reason, count FROM skipped ORDER BY 1").fetchall()
+    assert skipped == [("rows of totals", 1), ("rows of units", 1)]
+
+
+def test_a_row_of_a_list_is_never_taken_for_a_total(read):
+    rows = csv_of(["Total,x,1,a,0", "Total,x,2,b,1"], "category,list_id,position,item_id,click")
+    assert read(rows)["item_id"].to_list() == ["a", "b"]
+
+
+def test_keys_that_differ_in_case_are_one_column_unless_a_line_has_both(read):
+    rows = [{"list_id": 1, "position": 1, "click": 0, "itemId": "a"}]
+    rows.append({"list_id": 1, "position": 2, "click": 0, "item_id": "b"})
+    assert read(jsonl_of(rows), "log.jsonl")["item_id"].to_list() == ["a", "b"]
+    with pytest.raises(EvalgenError, match=r"log\.jsonl.*called 'itemId' and 'itemID'"):
+        read(jsonl_of([rows[0] | {"itemID": "b"}]), "log.jsonl")
 
 
 def test_lines_stay_right_across_blocks(shop):

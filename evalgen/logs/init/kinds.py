@@ -32,8 +32,12 @@ def scope_of(rows: pl.DataFrame) -> str:
     usual = rows["value"].mode().sort()[0]
     value = pl.col("value")
     lists = rows.group_by("list_id").agg(
-        varies=value.n_unique() > 1, tells=value.ne_missing(usual).any() & (pl.len() > 1)
+        varies=value.n_unique() > 1,
+        clashes=value.drop_nulls().n_unique() > 1,
+        tells=value.ne_missing(usual).any() & (pl.len() > 1),
     )
+    if lists["clashes"].any():  # as context, it would have those lists quarantined
+        return "item"
     if lists["tells"].any():
         return "context" if share(lists.filter("tells")["varies"]) < MAX_BROKEN_SHARE else "item"
     return "context" if is_property(rows, "value", of="user_id") else "item"

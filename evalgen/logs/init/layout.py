@@ -6,9 +6,12 @@ from pathlib import PurePath
 
 from evalgen.errors import EvalgenError
 from evalgen.logs import sql
+from evalgen.logs.init.dating import table_times
 from evalgen.logs.init.reading import Samples, series_of
 from evalgen.logs.init.sample import is_parallel
+from evalgen.logs.init.signs import showing
 from evalgen.logs.names import USUAL_NAMES, plain
+from evalgen.logs.parsing.advice import lacks
 from evalgen.logs.parsing.events import dialect_of
 from evalgen.logs.parsing.layouts import Role, is_packed, role_of
 from evalgen.logs.parsing.table import RawColumn, RawTable
@@ -33,7 +36,9 @@ def choose_layout(
     tables = {file: table for file, table in samples.items() if not dialect_of(table)}
     for column, name in given.columns.items():
         if not any(table.named(*given.names_of(column)[:-1]) for table in tables.values()):
-            raise next(iter(samples.values())).lacks(column, f" There is none called {name!r}.")
+            file, table = next(iter(samples.items()))
+            with showing(file.name, table):
+                raise lacks(table, column, f" There is none called {name!r}.")
     names = {file: _names(table, given) for file, table in tables.items()}
     separators = {file: _list_separator(table, names[file]) for file, table in tables.items()}
     roles = _roles(names, {file for file in tables if separators[file]}, given)
@@ -60,7 +65,18 @@ def choose_layout(
         },
     }
     logs = LogSettings.model_validate(given.model_dump() | guessed)
-    return {file: replace(table, settings=logs) for file, table in samples.items()}, logs
+    # The lists' own names go first, so that a list is never timed by its `updated_at`.
+    times = [*logs.names_of("timestamp"), *given.names_of("timestamp")]
+    times += table_times(_seen_under(tables, logs), logs)
+    if set(times) != set(logs.names_of("timestamp")):
+        logs = logs.model_copy(
+            update={"columns": logs.columns | {"timestamp": [*dict.fromkeys(times)]}}
+        )
+    return _seen_under(samples, logs), logs
+
+
+def _seen_under(samples: Samples, logs: LogSettings) -> Samples:
+    return {file: replace(table, settings=logs) for file, table in samples.items()}
 
 
 def _names(table: RawTable, given: LogSettings) -> _Names:
@@ -68,12 +84,14 @@ def _names(table: RawTable, given: LogSettings) -> _Names:
     own = {plain(name): (name, raw) for name, raw in reversed(table.columns)}
     names: _Names = {}
     for column in sorted(USUAL_NAMES, key=lambda column: column not in given.columns):
-        certain = given.names_of(column)
-        for key in map(plain, (*certain, *USUAL_NAMES[column])):
-            if key in own and (
-                key in map(plain, certain) or _fits(table, column, own[key][1], names)
+        certain = [*map(plain, given.names_of(column))]
+        for key in filter(own.__contains__, (*certain, *map(plain, USUAL_NAMES[column]))):
+            name, raw = own[key]
+            is_free = name not in names.values()
+            if key in certain[:-1] or (
+                is_free and (key in certain or _fits(table, column, raw, names))
             ):
-                names[column] = own.pop(key)[0]
+                names[column] = name
                 break
     return names
 
@@ -96,6 +114,8 @@ def _under(table: RawTable, names: _Names) -> RawTable:
 
 def _list_separator(table: RawTable, names: _Names) -> str | None:
     """What separates a row's items, if it holds a whole list."""
+    if not names.keys() & {"list_id", "click", "clicked_item"}:
+        return None
     given, named = table.settings.separators.get("item_id"), _under(table, names)
     return next((sign for sign in ([given] if given else "|,; ") if is_packed(named, sign)), None)
 
@@ -115,7 +135,7 @@ def _roles(
     lack_clicks = any(not {"click", "clicked_item"} & names[file].keys() for file in shown)
 
     def role(file: LogFile, own: _Names) -> Role:
-        if (declared := role_of(PurePath(file.name), given)) != "lists" or file in shown:
+        if (declared := role_of(file.name, given)) != "lists" or file in shown:
             return declared
         if "list_id" in own:
             is_apart = lack_clicks or (_mentions(file, "click") and file not in ordered)

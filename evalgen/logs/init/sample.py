@@ -2,12 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import PurePath
 
 import polars as pl
 
 from evalgen.logs import sql
 from evalgen.logs.init.reading import Samples
+from evalgen.logs.init.signs import check_layout, showing
 from evalgen.logs.leaks import SAMPLE_ROWS
 from evalgen.logs.names import USUAL_NAMES, plain
 from evalgen.logs.parsing.events import dialect_of, event_fields
@@ -52,10 +52,11 @@ def sample_rows(
     schema = Schema(logs, context, {name: "category" for name in scopes if name not in context})
     create_tables(db, schema)
     for number, (file, table) in enumerate(samples.items()):
-        with loading.blaming(file.name):
+        with showing(file.name, table):
             projections = loading.projections_of(table, file.name, schema)
             loading.insert(db, schema, projections, number, file.name)
         db.execute("DROP TABLE touched")
+    check_layout(db, samples, scopes)
     every = 1 + sql.one(db, "SELECT count(*) FROM logged") // SAMPLE_ROWS
     clicked = """EXISTS (FROM clicks c WHERE c.click AND c.list_id = l.list_id
         AND coalesce(c.item_id = l.item_id, c.position = l.position))"""
@@ -107,7 +108,7 @@ def _candidates(
 def _columns(file: LogFile, table: RawTable, logs: LogSettings) -> list[tuple[str, str | None]]:
     if dialect := dialect_of(table):
         return list(event_fields(table, dialect).items())
-    role, separator = role_of(PurePath(file.name), logs), logs.separators.get("item_id", "|")
+    role, separator = role_of(file.name, logs), logs.separators.get("item_id", "|")
     if role != "lists":
         scope = {"items": "item", "users": "context", "clicks": "clicks"}[role]
         return [(name, scope) for name, _ in table.columns if plain(name) != "id"]

@@ -8,7 +8,7 @@ import tomlkit
 
 from evalgen.logs.init.features import Choices
 from evalgen.logs.init.reading import Samples
-from evalgen.logs.names import USUAL_NAMES, plain
+from evalgen.logs.names import FILE_DATE, USUAL_NAMES, plain
 from evalgen.logs.parsing.events import dialect_of, event_fields
 from evalgen.settings.gate import GateSettings
 from evalgen.settings.logs import LogSettings
@@ -32,13 +32,20 @@ def control_of(rows: pl.DataFrame) -> Control:
     arms, default = rows["arm"].drop_nulls().unique().sort().to_list(), GateSettings().control
     if arms and not rows["experiment"].count():
         return Control(None, "There are arms but no experiment column, so no A/B test is read.")
+    armless = rows.filter(pl.col("experiment").is_not_null() & pl.col("arm").is_null())
+    counts = armless.group_by("experiment").agg(pl.col("list_id").n_unique()).sort("experiment")
+    notes = [f"{count:,} lists of {test!r} have no arm." for test, count in counts.head(5).rows()]
     if not arms or default in arms:
-        return Control()
-    found = f"No arm is called {default!r}; there are {', '.join(map(repr, arms[:20]))}."
-    for baseline in _BASELINES:
-        for arm in (arm for arm in arms if plain(arm) == baseline):
-            return Control(arm, f"{found} Took {arm!r} as the baseline: check gate.control.")
-    return Control(None, f'{found} Name the baseline in evalgen.toml: [gate] control = "...".')
+        return Control(None, " ".join(notes))
+    notes.append(f"No arm is called {default!r}; there are {', '.join(map(repr, arms[:20]))}.")
+    baseline = next((arm for name in _BASELINES for arm in arms if plain(arm) == name), None)
+    if len(armless):
+        notes.append('To take the lists without an arm as control, set [gate] control = "".')
+    if baseline:
+        notes.append(f"Took {baseline!r} as the baseline: check gate.control.")
+    elif not len(armless):
+        notes.append('Name the baseline in evalgen.toml: [gate] control = "...".')
+    return Control(baseline, " ".join(notes))
 
 
 def settings_text(logs: LogSettings, choices: Choices, control: Control) -> str:
@@ -68,8 +75,11 @@ def explain_choices(samples: Samples, logs: LogSettings, choices: Choices, contr
     tables = [table for table in samples.values() if not dialect_of(table)]
     for column in USUAL_NAMES if tables else ():
         names = logs.names_of(column)
-        if found := [name for name in names if any(table.named(name) for table in tables)]:
-            lines.append(f"Took {' or '.join(map(repr, found[:-1] or found))} as {column}.")
+        if found := [n for n in names if n == FILE_DATE or any(table.named(n) for table in tables)]:
+            once = [n for at, n in enumerate(found) if plain(n) not in map(plain, found[:at])]
+            lines.append(f"Took {' or '.join(map(repr, once))} as {column}.")
+        elif column == "list_id":
+            lines.append("There is no list id, so each row is taken as one list.")
         elif column == "timestamp":
             lines.append("There is no timestamp, so lists will be split by user, not by time.")
     fields = {

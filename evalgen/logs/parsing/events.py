@@ -8,18 +8,22 @@ from evalgen.logs.formats.source import check_width
 from evalgen.logs.names import plain
 from evalgen.logs.parsing.layouts import TOO_LONG, Projection
 from evalgen.logs.parsing.schema import COLUMN_TYPES, Schema
+from evalgen.logs.parsing.skips import NO_ITEMS
 from evalgen.logs.parsing.table import RawColumn, RawTable
 from evalgen.schema.columns import MAX_SLOTS
 
 Dialect = Literal["metarank", "served"]
 
-_METARANK_EVENTS = ("item", "user", "ranking", "interaction")
+_METARANK_EVENTS = ("item", "metadata", "user", "ranking", "interaction")
 _KEYS: dict[Dialect, str] = {
-    "metarank": "event id timestamp user item ranking type fields items",
+    "metarank": "event id timestamp user session item ranking type fields items",
     "served": "event list_id timestamp user_id item_id release experiment arm traffic context "
     "candidates shown surface positions eligible filled",
 }
-_ITEMS = '[{"id": "JSON", "fields": [{"name": "VARCHAR", "value": "JSON"}]}]'
+_ITEMS = '[{"id": "JSON", "relevancy": "JSON", "fields": [{"name": "VARCHAR", "value": "JSON"}]}]'
+_ITEM_FIELDS = """if(json_text(entry.relevancy) IS NULL, entry.fields,
+    list_append(entry.fields, {name: 'relevancy', value: entry.relevancy}))"""
+"""Metarank keeps the upstream score beside an item's fields."""
 
 
 def dialect_of(table: RawTable) -> Dialect | None:
@@ -52,10 +56,10 @@ def event_fields(table: RawTable, dialect: Dialect) -> dict[str, str]:
     events = events_of(table, dialect)
     fields = {
         "metarank": f"""
-            SELECT unnest(read_fields(fields)).name, event = 'item'
+            SELECT unnest(read_fields(fields)).name, event IN ('item', 'metadata')
             FROM {events} WHERE event <> 'interaction'
-            UNION ALL SELECT unnest(shown.fields).name, true
-            FROM (SELECT unnest(try(from_json(items, '{_ITEMS}'))) AS shown FROM {events})""",
+            UNION ALL SELECT unnest({_ITEM_FIELDS}).name, true
+            FROM (SELECT unnest(try(from_json(items, '{_ITEMS}'))) AS entry FROM {events})""",
         "served": f"""
             SELECT unnest(try(json_keys(context))), false FROM {events}
             UNION ALL SELECT unnest(flatten(try(json_keys(candidates, '$[*]')))), true
@@ -91,22 +95,24 @@ def _metarank(events: str, schema: Schema) -> list[Projection]:
     def fields(of: str, *names: str) -> dict[str, RawColumn]:
         return {name: RawColumn(f"field_value({of}, {sql.text(name)})") for name in names}
 
-    def about(event: str) -> str:
-        own = f"WHERE event = '{event}' AND _fault IS NULL"
+    def about(*types: str) -> str:
+        own = f"WHERE event IN {types} AND _fault IS NULL"
         return f"(SELECT *, read_fields(fields) AS own FROM {events} {own})"
 
     rankings = f"""
-        SELECT _line, coalesce(ranking, id) AS id, timestamp, "user", read_fields(fields) AS own,
-            try(from_json(items, '{_ITEMS}')) AS shown,
-            coalesce(_fault, CASE WHEN event IS DISTINCT FROM 'ranking'
+        SELECT _line, coalesce(ranking, id) AS id, timestamp, coalesce("user", session) AS "user",
+            read_fields(fields) AS own, try(from_json(items, '{_ITEMS}')) AS shown,
+            coalesce(_fault, CASE WHEN event = 'ranking' AND items = '[]' THEN '{NO_ITEMS}'
+                WHEN event IS DISTINCT FROM 'ranking'
                 THEN 'the event is not one of {", ".join(_METARANK_EVENTS)}' END) AS problem
         FROM {events}
-        WHERE _fault IS NOT NULL OR coalesce(event, '') NOT IN ('item', 'user', 'interaction')"""
+        WHERE _fault IS NOT NULL OR event = 'ranking'
+            OR coalesce(event, '') NOT IN {_METARANK_EVENTS}"""
     shown = _texts(
         list_id="id", item_id="json_text(entry.id)", timestamp="timestamp", user_id='"user"'
     )
     shown |= _position() | fields("own", "experiment", "arm", *schema.context)
-    shown |= fields("entry.fields", *schema.item)
+    shown |= fields("item_fields", *schema.item)
     optional = fields("entry.fields", "incoming_position") | fields("own", "surface")
     shown |= {stored: optional[name] for name, stored in schema.optional.items()}
     outcomes = ", ".join(map(sql.text, ["click", *schema.guardrails]))
@@ -116,11 +122,12 @@ def _metarank(events: str, schema: Schema) -> list[Projection]:
     }
     item = _texts(item_id="item", timestamp="timestamp") | fields("own", *schema.item)
     user = _texts(user_id='"user"', timestamp="timestamp") | fields("own", *schema.context)
-    in_lists = f"(FROM {about('interaction')} WHERE type IN ({outcomes}) AND ranking IS NOT NULL)"
+    in_lists = f"(FROM {about('interaction')} WHERE type IN ({outcomes}))"
+    slots = f"(SELECT *, {_ITEM_FIELDS} AS item_fields FROM {_slots(rankings)})"
     return [
-        Projection("logged", _slots(rankings), shown, "fault"),
+        Projection("logged", slots, shown, "fault"),
         Projection("clicks", in_lists, clicks),
-        Projection("item_facts", about("item"), item),
+        Projection("item_facts", about("item", "metadata"), item),
         Projection("user_facts", about("user"), user),
     ]
 

@@ -1,12 +1,16 @@
 """The shapes that a log comes in, each turned into rows for the warehouse's tables."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Literal
 
 from evalgen.errors import EvalgenError
 from evalgen.logs import sql
+from evalgen.logs.names import FILE_DATE, TABLE_TIMES, plain
+from evalgen.logs.parsing.advice import lacks
 from evalgen.logs.parsing.schema import Schema, Target
+from evalgen.logs.parsing.skips import NO_ITEMS
 from evalgen.logs.parsing.table import RawColumn, RawTable
 from evalgen.progress import say
 from evalgen.schema.columns import MAX_SLOTS
@@ -14,6 +18,7 @@ from evalgen.settings.logs import LogSettings
 
 Role = Literal["lists", "clicks", "items", "users"]
 TOO_LONG = f"the list is longer than the limit of {MAX_SLOTS} items"
+_DATE = re.compile(r"(?<!\d)(20\d\d)[-_./]?(0[1-9]|1[0-2])[-_./]?(0[1-9]|[12]\d|3[01])(?!\d)")
 
 
 @dataclass(frozen=True)
@@ -25,22 +30,26 @@ class Projection:
     """A relation with `_line`, over which `columns` and `fault` are expressions."""
     columns: dict[str, RawColumn]
     fault: str = "_fault"
+    skips: str | None = None
+    """The query for its lines that hold no data."""
 
 
-def role_of(path: PurePath, settings: LogSettings) -> Role:
+def role_of(path: PurePath | str, settings: LogSettings) -> Role:
     patterns: dict[Role, list[str]] = {
         "clicks": settings.clicks, "items": settings.items, "users": settings.users,
     }  # fmt: skip
-    return next((role for role in patterns if any(map(path.match, patterns[role]))), "lists")
+    matches = PurePath(path).match
+    return next((role for role in patterns if any(map(matches, patterns[role]))), "lists")
 
 
 def table_projections(
-    table: RawTable, schema: Schema, role: Role, *, need_click: bool
+    table: RawTable, schema: Schema, path: str, *, need_click: bool
 ) -> list[Projection]:
+    role = role_of(path, schema.logs)
     if role == "items":
-        return [_facts(table, schema, "item_facts", "item_id")]
+        return [_facts(table, schema, path, "item_facts")]
     if role == "users":
-        return [_facts(table, schema, "user_facts", "user_id")]
+        return [_facts(table, schema, path, "user_facts")]
     if table.click_event:
         is_click = f"coalesce(plain_number({table.click_event.text}) > 0, false)"
         shown, clicks = (replace(table, condition=c) for c in (f"NOT {is_click}", is_click))
@@ -56,12 +65,20 @@ def table_projections(
 def is_packed(table: RawTable, separator: str) -> bool:
     """Whether a row holds a whole list."""
     raw, list_id = table.find("position") or table.find("item_id"), table.find("list_id")
-    if raw is None or list_id is None:
+    if raw is None:
         return False
     several = f"len({raw.split(separator).sql}) > 1 OR is_array({raw.text})"
-    [packed] = table.sample(f"""
-        avg(({several})::INT) > 0.2 AND count(DISTINCT {list_id.text}) > 0.4 * count(*)""")
-    return bool(packed)
+    own_id = f"count(DISTINCT {list_id.text if list_id else '_line'}) > 0.4 * count(*)"
+    filled = replace(table, condition=f"{table.condition or 'true'} AND {raw.text} IS NOT NULL")
+    return bool(filled.sample(f"avg(({several})::INT) > 0.2 AND {own_id}")[0])
+
+
+def table_time(table: RawTable, path: str, names: list[str]) -> RawColumn | None:
+    """Names that are usual in tables go first: an item's `created_at` dates none of its prices."""
+    time = table.named(*sorted(names, key=lambda name: plain(name) not in map(plain, TABLE_TIMES)))
+    if not time and FILE_DATE in names and (dates := _DATE.findall(path)):
+        return RawColumn(sql.text("-".join(dates[-1])))
+    return time
 
 
 def _found(table: RawTable, schema: Schema, target: Target) -> dict[str, RawColumn]:
@@ -83,9 +100,11 @@ def _optional(table: RawTable, schema: Schema) -> dict[str, RawColumn]:
 def _shown(table: RawTable, schema: Schema, need_click: bool) -> Projection:
     columns = _found(table, schema, "logged") | _optional(table, schema)
     separator = schema.separator("item_id")
-    for name in ("list_id", "item_id"):
+    packed = is_packed(table, separator)
+    needs_id = not packed or schema.logs.clicks or "list_id" in schema.logs.columns
+    for name in ("list_id", "item_id") if needs_id else ("item_id",):
         if name not in columns:
-            raise table.lacks(name, " A table of items or users goes in logs.items or logs.users.")
+            raise lacks(table, name, " A table of items or users goes in logs.items or logs.users.")
     clicked = table.find("clicked_item")
     if "click" in columns:
         overruled = clicked and "clicked_item" in schema.logs.columns
@@ -94,12 +113,15 @@ def _shown(table: RawTable, schema: Schema, need_click: bool) -> Projection:
         else:
             clicked = None
     if need_click and "click" not in columns and not clicked:
-        raise table.lacks("click", " Files that hold clicks apart go in logs.clicks.")
-    projection = Projection("logged", table.rows, columns | _list_id(table, columns["list_id"]))
-    if is_packed(table, separator):
+        raise lacks(table, "click", " Files that hold clicks apart go in logs.clicks.")
+    if "list_id" in columns:
+        projection = Projection("logged", table.rows, columns | _list_id(table, columns["list_id"]))
+    else:
+        projection = _row_as_list(table, schema, columns, clicked)
+    if packed:
         return _unpacked(projection, schema, clicked)
     if "position" not in columns:
-        raise table.lacks("position", " Files with one row per click go in logs.clicks.")
+        raise lacks(table, "position", " Files with one row per click go in logs.clicks.")
     if clicked:
         ids = clicked.each(separator, "spelled")
         is_clicked = f"list_contains({ids}, {columns['item_id'].spelled})"
@@ -120,6 +142,26 @@ def _list_id(table: RawTable, raw: RawColumn) -> dict[str, RawColumn]:
     return {"list_id": RawColumn(f"CASE WHEN {moved} THEN {shifted} ELSE {raw.text} END")}
 
 
+def _row_as_list(
+    table: RawTable, schema: Schema, columns: dict[str, RawColumn], clicked: RawColumn | None
+) -> Projection:
+    """An id made of what the row says, which is the same in whichever file the row comes again.
+
+    Rows of one file that say the same are numbered. Where there is a time, the clicks and item
+    features are no part of the id, so that a later export can mend them.
+    """
+    items = columns["item_id"].each(schema.separator("item_id"), "spelled")
+    of_list = ("timestamp", "user_id", "experiment", "arm", "_surface", *schema.context)
+    said = [columns[name] for name in of_list if name in columns]
+    if "timestamp" not in columns:
+        said = [*columns.values(), *filter(None, [clicked])]
+    digest = f"left(md5(json_array({', '.join([items, *(raw.spelled for raw in said)])})), 20)"
+    source = f"""(
+        SELECT *, digest || '-' || row_number() OVER (PARTITION BY digest ORDER BY _line) AS made_id
+        FROM (SELECT *, {digest} AS digest FROM {table.rows}))"""
+    return Projection("logged", source, columns | {"list_id": RawColumn("made_id")})
+
+
 def _unpacked(projection: Projection, schema: Schema, clicked: RawColumn | None) -> Projection:
     """One row per item, from a row whose items, features and clicks are parallel arrays."""
     separator = schema.separator("item_id")
@@ -130,8 +172,12 @@ def _unpacked(projection: Projection, schema: Schema, clicked: RawColumn | None)
         if name in projection.columns
     }
     alias = {name: f"a{n}" for n, name in enumerate(arrays)}
+    lengths = ", ".join(f"len({own})" for own in alias.values())
+    cell = projection.columns["item_id"].text
+    is_empty = f"(len(a0) = 0 OR {cell} IS NULL) AND greatest(0, {lengths}) < 2"
     faults = [
         "WHEN _fault IS NOT NULL THEN _fault",
+        f"WHEN {is_empty} THEN '{NO_ITEMS}'",
         "WHEN a0 IS NULL THEN 'item_id is empty or not a list'",
         f"WHEN len(a0) > {MAX_SLOTS} THEN {sql.text(TOO_LONG)}",
     ]
@@ -167,16 +213,20 @@ def _clicks(table: RawTable, schema: Schema) -> Projection:
     if clicked := table.find("clicked_item"):
         columns["item_id"] = clicked
     if "list_id" not in columns:
-        raise table.lacks("list_id")
+        raise lacks(table, "list_id")
     if "item_id" not in columns and "position" not in columns:
-        raise table.lacks("item_id")
+        raise lacks(table, "item_id")
     if table.click_event:  # its `click` is the shown items' too, and may be theirs alone
         columns["click"] = RawColumn(f"coalesce({columns['click'].text}, 'true')")
     return Projection("clicks", table.rows, columns)
 
 
-def _facts(table: RawTable, schema: Schema, target: Target, key: str) -> Projection:
+def _facts(table: RawTable, schema: Schema, path: str, target: Target) -> Projection:
+    key = next(iter(schema.tables[target]))
     identity = table.find(key) or table.named("id")
     if identity is None:
-        raise table.lacks(key)
-    return Projection(target, table.rows, _found(table, schema, target) | {key: identity})
+        raise lacks(table, key)
+    columns = _found(table, schema, target) | {key: identity}
+    if time := table_time(table, path, schema.logs.names_of("timestamp")):
+        columns["timestamp"] = time
+    return Projection(target, table.rows, columns)

@@ -1,5 +1,6 @@
 """A copy's columns, found by name."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -115,7 +116,18 @@ class RawTable:
             columns += [(f"{name}.{k}" if plain(k) in taken else k, c) for k, c in keys.items()]
             columns += [] if keys else [(name, raw)]
             taken.update(map(plain, keys))
-        return columns
+        return self._without_drift(columns)
+
+    def _without_drift(self, columns: list[tuple[str, RawColumn]]) -> list[tuple[str, RawColumn]]:
+        """`itemId` on some lines and `item_ID` on the others are one column."""
+        alike = defaultdict(list)
+        for name, raw in columns:
+            alike[re.sub(r"[-_ ]", "", name.casefold())].append((name, raw))
+        for group in (group for group in alike.values() if len(group) > 1):
+            texts = ", ".join(raw.text for _, raw in group)
+            if not self.has(f"if(list_count([{texts}]) > 1, 1, NULL)"):
+                group[:] = [(group[0][0], RawColumn(f"coalesce({texts})"))]
+        return [column for group in alike.values() for column in group]
 
     def _keys(self, raw: RawColumn, starts: set[str | None]) -> dict[str, RawColumn]:
         """A column for each key of a JSON object, or an array for each key of a list of them."""
@@ -141,32 +153,26 @@ class RawTable:
     @cached_property
     def _by_plain_name(self) -> dict[str, list[tuple[str, RawColumn]]]:
         index = defaultdict(list)
-        for name, raw in dict.fromkeys([*self.columns, *self.own]):
+        for name, raw in self.columns:
             index[plain(name)].append((name, raw))
-        return index
+        return {plain(name): [(name, raw)] for name, raw in self.own} | index
 
     def named(self, *names: str) -> RawColumn | None:
         """The column with the first of these names that the file has, in any case or spacing."""
         for name in names:
             alike = self._by_plain_name.get(plain(name), [])
-            found = [raw for own, raw in alike if own == name] or [raw for _, raw in alike]
+            found = [(own, raw) for own, raw in alike if own == name] or alike
             if len(found) > 1:
-                raise EvalgenError(f"it has {len(found)} columns called {name!r}. Keep one.")
+                both = " and ".join(repr(own) for own, _ in found)
+                raise EvalgenError(f"it has {len(found)} columns called {both}. Keep one.")
             if found:
-                return found[0]
+                return found[0][1]
         return None
 
     def find(self, column: str) -> RawColumn | None:
         if column in USUAL_NAMES:
             return self.named(*self.settings.names_of(column))
         return None if column.startswith("_") else self.named(column)
-
-    def lacks(self, column: str, hint: str = "") -> EvalgenError:
-        return EvalgenError(
-            f"it has no {column} column. Its columns are "
-            f"{', '.join(repr(name[:60]) for name, _ in self.columns[:100])}. Name the right one "
-            f"under [logs.columns] (for `init`, with --column {column}=NAME).{hint}"
-        )
 
     def has(self, value: str) -> bool:
         return sql.has_values(self.db, self.rows, value)

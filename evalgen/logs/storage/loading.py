@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import PurePath
+from dataclasses import replace
 
 from evalgen.errors import EvalgenError
 from evalgen.features.kinds import KINDS
 from evalgen.logs import sql
+from evalgen.logs.parsing.advice import USE_SELECT
 from evalgen.logs.parsing.events import dialect_of, event_projections
-from evalgen.logs.parsing.layouts import Projection, role_of, table_projections
+from evalgen.logs.parsing.layouts import Projection, table_projections
 from evalgen.logs.parsing.schema import Schema
+from evalgen.logs.parsing.skips import NO_ITEMS, skipped_lines
 from evalgen.logs.parsing.table import RawTable
 from evalgen.logs.parsing.values import UNREADABLE, typed_rows
 from evalgen.logs.storage.shifts import note_lowest
@@ -34,9 +36,12 @@ def projections_of(
     if not table.copy.header or not table.has("_line"):
         return []
     if dialect := dialect_of(table):
-        return event_projections(table, schema, dialect)
-    role = role_of(PurePath(path), schema.logs)
-    return table_projections(table, schema, role, need_click=need_click)
+        projections = event_projections(table, schema, dialect)
+    else:
+        projections = table_projections(table, schema, path, need_click=need_click)
+    if dialect == "served":  # the service writes nothing but data
+        return projections
+    return [replace(each, skips=skipped_lines(table, each.target)) for each in projections]
 
 
 def insert(
@@ -50,6 +55,8 @@ def insert(
             INSERT INTO {projection.target} BY NAME
             SELECT {file} AS _file, * {unnamed if projection.target == "logged" else ""}
             FROM ({typed_rows(db, projection, schema)})""")
+        if projection.skips:
+            _skip(db, schema, projection, file)
         _break_odd_lengths(db, schema, projection, file)
         if projection.target in ("item_facts", "user_facts") and len(projections) == 1:
             _break_rival_facts(db, schema, projection, file)
@@ -85,11 +92,12 @@ def refuse_if_broken(
         if broken > MAX_BROKEN_SHARE * total:
             raise EvalgenError(
                 f"{broken:,} of its {total:,} {unit} are broken, over the limit of "
-                f"{MAX_BROKEN_SHARE:.0%}. The main cause, first on {_main_cause(db, faults)}."
+                f"{MAX_BROKEN_SHARE:.0%}. The main cause, first on {main_cause(db, faults)}. "
+                + USE_SELECT
             )
 
 
-def _main_cause(db: sql.Database, faults: str) -> str:
+def main_cause(db: sql.Database, faults: str) -> str:
     line, reason = sql.one(
         db,
         f"""SELECT min((_line, reason)) AS first {faults}
@@ -97,6 +105,31 @@ def _main_cause(db: sql.Database, faults: str) -> str:
     )
     hint = " (within this file or between files; a list_id must name one list shown once)"
     return f"line {line}: {reason}{hint if ' differ in ' in reason else ''}"
+
+
+def _skip(db: sql.Database, schema: Schema, projection: Projection, file: int) -> None:
+    """Take out and count the lines that hold no data, unless they are part of a longer list.
+
+    Only broken lines are looked at, and the last, as the sums of a total may pass for ids.
+    """
+    target = projection.target
+    key, own = next(iter(schema.tables[target])), f"{target} WHERE _file = {file}"
+    last = f"_line = (SELECT max(_line) FROM {own})" if target == "logged" else "false"
+    suspects = f"""
+        SELECT DISTINCT _line, _fault AS fault, {key} IS NULL AS is_keyless
+        FROM {own} AND (_fault IS NOT NULL OR {last})"""
+    db.register(
+        "passed", db.sql(f"WITH suspects AS ({suspects}) {projection.skips}").to_arrow_table()
+    )
+    if sql.has_values(db, "passed", "_line"):
+        rest = f"SELECT {key} FROM {own} AND _line NOT IN (SELECT _line FROM passed)"
+        has_items = f"_fault IS DISTINCT FROM '{NO_ITEMS}'"
+        in_a_list = f"SELECT _line FROM {own} AND {has_items} AND {key} IN ({rest})"
+        skipped = f"(FROM passed WHERE _line NOT IN ({in_a_list}))"
+        db.execute(f"""
+            INSERT INTO skipped SELECT {file}, reason, count(*) FROM {skipped} GROUP BY reason;
+            DELETE FROM {own} AND _line IN (SELECT _line FROM {skipped})""")
+    db.unregister("passed")
 
 
 def _empty_unreadable_places(db: sql.Database, file: int, name: object) -> None:
