@@ -1,45 +1,92 @@
 """Finds features that give the outcome away, because they are only known after the click."""
 
+from collections.abc import Iterator, Mapping
+
+import duckdb
 import polars as pl
 
 from evalgen.errors import EvalgenError
 from evalgen.features.kinds import KINDS
 from evalgen.logs import sql
-from evalgen.logs.properties import is_property
+from evalgen.logs.hindsight import computed_from_clicks
+from evalgen.logs.properties import PLAUSIBLE, is_property
 from evalgen.logs.warehouse import Warehouse
 from evalgen.schema.columns import Features
 
 SAMPLE_ROWS = 300_000
 _BY_CHANCE = 1e-6
 _PERFECT_AUC = 0.99
+_HINDSIGHT = "it was computed from these very clicks, and follows even their random ups and downs"
+_DATE_IT = ", or give its table a timestamp column and compute each row from earlier clicks only"
+_GUARDRAIL = "; logs.guardrails reports it in A/B results instead"
 
 
 def refuse_leaks(warehouse: Warehouse, features: Features) -> None:
-    """Raise if a declared feature gives the outcome away in a sample of the warehouse's lists."""
+    """Raise if a declared feature gives the outcome away in the warehouse's lists."""
     trusted = warehouse.schema.logs.known_before_click
-    suspects = [name for name in features.kinds if name not in trusted]
-    if not suspects:
-        return
-    every = 1 + (sql.one(warehouse.db, "SELECT sum(length) FROM lists") or 0) // SAMPLE_ROWS
-    numbers = {name for name, kind in features.kinds.items() if KINDS[kind].dtype is float}
-    columns = (
-        sql.name(name) if name in numbers else f"hash({sql.name(name)})" for name in suspects
-    )
-    rows = warehouse.db.sql(f"""
-        SELECT list_id, item_id, click, {", ".join(f"{c} AS f{n}" for n, c in enumerate(columns))}
-        FROM impressions WHERE hash(list_id) % {every} = 0""").pl()
-    for n, name in enumerate(suspects):
-        if reason := leak_in(rows.with_columns(value=f"f{n}"), of_list=name in features.context):
-            raise EvalgenError(
-                f"The feature {name!r} gives the outcome away: {reason}. A model would rely on "
-                "it, and it is not known when a list is ranked. Remove it from [features] in "
-                "evalgen.toml; logs.guardrails reports it in A/B results instead. If it really "
-                "is known before the list is shown, name it in logs.known_before_click."
-            )
+    suspects = {name: kind for name, kind in features.kinds.items() if name not in trusted}
+    if suspects and (leak := next(_leaks(warehouse.db, suspects, features), None)):
+        name, reason = leak
+        raise EvalgenError(
+            f"The feature {name!r} gives the outcome away: {reason}. A model would rely on "
+            "it, and it is not known when a list is ranked. Remove it from [features] in "
+            f"evalgen.toml{_DATE_IT if reason == _HINDSIGHT else _GUARDRAIL}. If it really "
+            "is known before the list is shown, name it in logs.known_before_click."
+        )
 
 
 def leak_in(rows: pl.DataFrame, *, of_list: bool) -> str | None:
     """How the column `value` gives `click` away, if it does. Floats count as quantities."""
+    if reason := _row_by_row(rows, of_list):
+        return reason
+    if not is_property(rows, "value", "user_id" if of_list else "item_id", PLAUSIBLE):
+        return None
+    value = "value" if rows["value"].dtype.is_float() else "hash(value)"
+    time = "timestamp" if "timestamp" in rows.columns else "NULL::TIMESTAMP AS timestamp"
+    with duckdb.connect() as db:
+        db.register("sample", rows.to_arrow())
+        db.execute(
+            f"CREATE VIEW log AS SELECT list_id, item_id, user_id, click, {time}, value FROM sample"
+        )
+        return _HINDSIGHT if _in_hindsight(db, "log", {"f": value}, of_list) else None
+
+
+def _leaks(
+    db: sql.Database, suspects: Mapping[str, str], features: Features
+) -> Iterator[tuple[str, str]]:
+    """Each feature that leaks, with the reason."""
+    types = {name: KINDS[kind].dtype for name, kind in suspects.items()}
+    values = {n: sql.name(n) if types[n] is float else f"hash({sql.name(n)})" for n in suspects}
+    every = 1 + (sql.one(db, "SELECT sum(length) FROM lists") or 0) // SAMPLE_ROWS
+    columns = ", ".join(f"{value} AS f{n}" for n, value in enumerate(values.values()))
+    rows = db.sql(f"""
+        SELECT list_id, item_id, click, {columns}
+        FROM impressions WHERE hash(list_id) % {every} = 0""").pl()
+    for n, name in enumerate(suspects):
+        if reason := _row_by_row(rows.with_columns(value=f"f{n}"), name in features.context):
+            yield name, reason
+    # A sample of lists would not do here: it hides most of the noise that such a feature knows.
+    for group, of_list in ((features.item, False), (features.context, True)):
+        if single := {name: values[name] for name in group if types.get(name) in (float, str)}:
+            for name in _in_hindsight(db, "impressions", single, of_list):
+                yield name, _HINDSIGHT
+
+
+def _in_hindsight(db: sql.Database, log: str, values: dict[str, str], of_list: bool) -> list[str]:
+    """The features, given as SQL, that were computed from their item's or their user's clicks."""
+    names = {f"f{n}": name for n, name in enumerate(values)}
+    columns = ", ".join(f"{values[name]} AS {alias}" for alias, name in names.items())
+    showings = f"""(
+        SELECT list_id, {"user_id" if of_list else "item_id"} AS owner, epoch(timestamp) AS time,
+            click::INT AS clicks, {columns} FROM {log})"""
+    if of_list:  # One list's clicks depend on each other, so it counts as one showing.
+        showings = f"""(
+            SELECT list_id, owner, sum(clicks) AS clicks, {sql.each("min", ["time", *names])}
+            FROM {showings} GROUP BY owner, list_id)"""
+    return [names[alias] for alias in computed_from_clicks(db, showings, [*names])]
+
+
+def _row_by_row(rows: pl.DataFrame, of_list: bool) -> str | None:
     if is_property(rows, "value", of="item_id"):
         return None
     if of_list:
