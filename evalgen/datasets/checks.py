@@ -4,15 +4,18 @@ from datetime import date
 from typing import NamedTuple
 
 from evalgen.schema.columns import Features
+from evalgen.schema.evidence import Period
 
 AGAINST_USUAL = {
-    "volume": "No day's number of lists collapsed.",
+    "volume": "No day is missing, and no day's number of lists collapsed.",
     "click_rate": "No day's clicks vanished or doubled, overall or at the top position.",
     "list_lengths": "No day's lists were of unusual length.",
     "missing_values": "No feature went empty on any day.",
+    "feature_values": "No feature changed its unit or its values.",
 }
 """The checks that compare a day with the days before it, and what each says when it passes."""
 UNCLICKED, OWN = "unclicked_lists", "own_expectations"
+HEAVY_USERS, HELD_BACK, MATCHED = "heavy_users", "lists_held_back", "clicks_matched"
 
 
 class Bound(NamedTuple):
@@ -30,6 +33,8 @@ class Violation(NamedTuple):
     """None when the table as a whole is at fault."""
     check: str
     text: str
+    period: Period | None = None
+    """What is kept out of training, if that is not the day."""
 
 
 def built_in_bounds(features: Features) -> list[Bound]:

@@ -12,7 +12,7 @@ from duckdb import DuckDBPyRelation
 
 from evalgen.datasets.candidates import fixed_lengths, sample_candidates
 from evalgen.datasets.folds import NO_FOLD, assign_folds
-from evalgen.datasets.splits import SHUFFLED, assign_splits, first_day
+from evalgen.datasets.splits import SHUFFLED, assign_splits, usable_lists
 from evalgen.features.kinds import KINDS
 from evalgen.logs.sql import Database
 from evalgen.logs.warehouse import Warehouse
@@ -62,8 +62,8 @@ class Dataset:
                         )
             (folder / "split.json").write_text(split.model_dump_json(), encoding="utf-8")
 
-        window = (first_day(health, training.window_days), health.broken_days)
-        inputs = (warehouse.version, features, window, members)
+        usable = usable_lists(health, training.window_days)
+        inputs = (warehouse.version, features, usable, members)
         return cls(derive(project.state / "datasets", inputs, fill))
 
     @cached_property

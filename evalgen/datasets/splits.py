@@ -24,9 +24,43 @@ SHUFFLED = uniform_hash("'order ' || list_id")
 
 
 def healthy_lists(health: Health) -> str:
-    """SQL for the lists that are not of a broken day."""
+    """SQL for the lists that are of no broken day or period."""
     days = ", ".join(f"DATE '{day}'" for day in health.broken_days)
-    return f"""(FROM lists WHERE NOT coalesce("timestamp"::DATE IN ({days or "NULL"}), false))"""
+    broken = f""""timestamp"::DATE IN ({days or "NULL"})"""
+    if health.broken_periods:
+        periods = ", ".join(
+            f"({p.served}, TIMESTAMP '{p.start}', TIMESTAMP '{p.end}')"
+            for p in health.broken_periods
+        )
+        broken += f""" OR list_id IN (
+            SELECT list_id FROM ledger JOIN (VALUES {periods}) periods(served, since, until)
+            ON needs_feedback = served AND "timestamp" >= since AND "timestamp" < until)"""
+    return f"(FROM lists WHERE NOT coalesce({broken}, false))"
+
+
+def in_window(health: Health, days: int) -> str:
+    """SQL for the healthy lists of the training window."""
+    return f"""(FROM {healthy_lists(health)}
+        WHERE "timestamp" IS NULL OR "timestamp" >= DATE '{first_day(health, days)}')"""
+
+
+def usable_lists(health: Health, days: int) -> str:
+    """The same, with only a sample of the lists of a user who is `capped`.
+
+    A `unit` is what must not be split between subsets.
+    """
+    lists, cap = in_window(health, days), health.user_cap
+    shared = ", ".join(map(sql.text, cap.shared_ids if cap else []))
+    person = f"if(user_id IN ({shared or 'NULL'}), NULL, user_id)"
+    columns = f"""*, if("timestamp" IS NULL, coalesce({person}, list_id), list_id) AS unit"""
+    if cap is None:
+        return f"(SELECT {columns}, false AS capped FROM {lists})"
+    heavy = f"(SELECT {person} AS who FROM {lists} GROUP BY who HAVING count(*) > {cap.lists})"
+    return f"""(
+        SELECT {columns}, false AS capped FROM {lists} ANTI JOIN {heavy} ON user_id = who
+        UNION ALL
+        SELECT {columns}, true FROM {lists} SEMI JOIN {heavy} ON user_id = who
+        QUALIFY row_number() OVER (PARTITION BY user_id ORDER BY {SHUFFLED}) <= {cap.lists})"""
 
 
 def first_day(health: Health, days: int) -> date:
@@ -45,16 +79,9 @@ def assign_splits(db: Database, health: Health, window_days: int) -> None:
     """Create the temporary table `splits`: the window's lists, each with its subset.
 
     Dated lists are held out from the end; the others by their user, so that no user is on both
-    sides.
+    sides. A capped user's lists are never held out, as they would weigh more among so few.
     """
-    db.execute(
-        f"""
-        CREATE OR REPLACE TEMP VIEW in_window AS
-        SELECT *, if("timestamp" IS NULL, coalesce(user_id, list_id), list_id) AS unit
-        FROM {healthy_lists(health)}
-        WHERE "timestamp" IS NULL OR "timestamp" >= DATE '{first_day(health, window_days)}'
-        """
-    )
+    db.execute(f"CREATE OR REPLACE TEMP VIEW in_window AS FROM {usable_lists(health, window_days)}")
     [(dated, undated, last_day)] = db.sql(
         """SELECT count("timestamp"), count(*) - count("timestamp"),
         count(*) FILTER ("timestamp" > (SELECT max("timestamp") FROM in_window) - INTERVAL 1 DAY)
@@ -66,8 +93,9 @@ def assign_splits(db: Database, health: Health, window_days: int) -> None:
         f"""
         CREATE OR REPLACE TEMP TABLE splits AS
         SELECT list_id, "timestamp", experiment, length, clicks, CASE
+            WHEN capped THEN 'train'
             WHEN list_id IN (
-                SELECT list_id FROM in_window WHERE "timestamp" IS NOT NULL
+                SELECT list_id FROM in_window WHERE "timestamp" IS NOT NULL AND NOT capped
                 ORDER BY "timestamp" DESC, list_id LIMIT {latest}
             ) THEN 'gate'
             WHEN "timestamp" IS NULL AND {uniform_hash("unit")} >= 1 - {_held_out_share(undated)}

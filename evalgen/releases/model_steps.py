@@ -20,6 +20,7 @@ from evalgen.releases.artifacts import (
     ABHistory,
     Challenger,
     CheckedRanker,
+    DataHealth,
     GateResult,
     ListDatasets,
     PackedRelease,
@@ -27,6 +28,7 @@ from evalgen.releases.artifacts import (
     TrainedGenerator,
 )
 from evalgen.releases.evaluators import StoredEvaluator
+from evalgen.releases.lineage import latest
 from evalgen.releases.prune import bento_series
 from evalgen.releases.record import Record, Release, now
 from evalgen.schema.evidence import Assessment, Check, ReleaseCheck
@@ -37,7 +39,12 @@ BuildBento = Callable[[Path, str, str], str]
 
 
 def train_challenger(project: Project, lists: ListDatasets) -> Challenger:
-    promotion.require_enough_lists(lists.dataset.split)
+    days = latest(project, DataHealth.asset)  # The datasets are in step with it.
+    assert isinstance(days, DataHealth)
+    promotion.require_fit_logs(days.health)
+    promotion.require_enough_lists(lists.dataset.split, days.health.why_unused)
+    if days.health.unused:
+        say(days.health.why_unused)
     folder = StoredEvaluator.train(project, lists.dataset).folder
     return Challenger(id=folder.name, folder=folder)
 

@@ -17,7 +17,7 @@ from evalgen.releases.artifacts import (
 from evalgen.releases.evaluators import StoredEvaluator
 from evalgen.releases.lineage import WayOn
 from evalgen.releases.record import Champion, Record, Release
-from evalgen.schema.evidence import Check, Gate, ReleaseCheck, RunOutcome, Split, Verdict
+from evalgen.schema.evidence import Check, Gate, Health, ReleaseCheck, RunOutcome, Split, Verdict
 from evalgen.store import fingerprint
 
 MIN_TRAINING_LISTS = 200
@@ -32,15 +32,19 @@ class Held(EvalgenError):
         self.ways_on = ways_on
 
 
-def require_enough_lists(split: Split) -> None:
+def require_fit_logs(health: Health) -> None:
+    if health.unfit:
+        raise Held(health.unfit)
+
+
+def require_enough_lists(split: Split, why_unused: str = "") -> None:
     sizes = (split.train, split.tune, split.gate)
     if split.train.lists < MIN_TRAINING_LISTS or not all(0 < s.clicks < s.rows for s in sizes):
         raise Held(
             f"There is too little to learn from: {sum(s.lists for s in sizes):,} usable lists "
             f"with {sum(s.clicks for s in sizes):,} clicks. Training needs at least "
             f"{MIN_TRAINING_LISTS} lists, and the tuning and held-out lists (5% each) need "
-            "items with and without a click. Add logs, or see whether the health checks have "
-            "kept days out."
+            f"items with and without a click. {why_unused or 'Add logs.'}"
         )
 
 

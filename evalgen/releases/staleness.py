@@ -1,12 +1,12 @@
 """Whether the release is damaged, or it, the logs or the feedback are stale. Opens no database."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, time, timedelta
 from pathlib import Path
 
 from evalgen.errors import EvalgenError
 from evalgen.project import Project
-from evalgen.releases.record import Record, now
+from evalgen.releases.record import Record, now, read_evidence
 
 FEEDBACK = re.compile(rb'"event": ?"feedback"')
 
@@ -15,7 +15,8 @@ def stale(project: Project, record: Record) -> list[str]:
     """A sentence for each thing that has."""
     limits, release = project.settings.nightly, record.live_release
     last = record.last_run
-    latest_log = last.latest_log if last else None
+    # Local times that are logged as UTC may lie ahead of the run that saw them.
+    latest_log = min(last.latest_log, last.finished) if last and last.latest_log else None
     found = []
     if release is None:
         found.append("No release is live.")
@@ -27,13 +28,34 @@ def stale(project: Project, record: Record) -> list[str]:
         found.append("No run has seen any logs.")
     elif (age := _days_since(latest_log)) > limits.stale_logs_days:
         found.append(f"The latest logs that a run has seen are {age:.1f} days old.")
-    elif last and not last.uses_feedback:
-        return found  # clicks are arriving in the user's own logs
+    else:
+        found += _unsound_logs(project, limits.stale_logs_days)
+        if last and not last.uses_feedback:
+            return found  # clicks are arriving in the user's own logs
     if _feedback_stopped(project.logs / "served", limits.stale_feedback_days):
         found.append(
             f"The service has had no feedback for over {limits.stale_feedback_days:g} days."
         )
     return found
+
+
+def _unsound_logs(project: Project, days: float) -> list[str]:
+    """Whether logs are arriving but cannot be trained on, or have only just come back."""
+    try:
+        night = read_evidence(project)
+    except (EvalgenError, ValueError):
+        return ["What the last run found is missing or damaged. The next run writes it again."]
+    if night.health.unfit:
+        return [night.health.unfit]
+    ends = [part.last for part in (night.split.train, night.split.gate) if part.last]
+    if ends and (age := _days_since(max(ends))) > days:
+        return [f"The latest logs that are fit to train on are {age:.1f} days old."]
+    return [
+        f"There are no {'clicks' if day.lists else 'logs'} for {day.day}."
+        for day in night.health.days
+        if day.faults and not day.clicks_per_list
+        if _days_since(datetime.combine(day.day + timedelta(1), time())) <= days
+    ]
 
 
 def _damage(release: Path) -> str | None:
@@ -51,7 +73,7 @@ def _feedback_stopped(served: Path, days: float) -> bool:
     written = {
         file: datetime.fromtimestamp(file.stat().st_mtime, UTC) for file in served.glob("*.jsonl")
     }
-    recent = [file for file, time in written.items() if _days_since(time) <= days]
+    recent = [file for file, then in written.items() if _days_since(then) <= days]
     return len(recent) < len(written) and not any(map(_has_feedback, recent))
 
 
@@ -60,5 +82,5 @@ def _has_feedback(file: Path) -> bool:
         return any(FEEDBACK.match(line, 1) for line in lines)
 
 
-def _days_since(time: datetime) -> float:
-    return (now() - time.replace(tzinfo=None)).total_seconds() / 86_400
+def _days_since(then: datetime) -> float:
+    return (now() - then.replace(tzinfo=None)).total_seconds() / 86_400

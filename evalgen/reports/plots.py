@@ -27,6 +27,8 @@ def daily_logs(days: Sequence[Day]) -> bytes:
     }
     for panel, (title, values) in zip(panels, heights.items(), strict=True):
         panel.bar(range(len(days)), values, color=colours)
+        empty = [n for n, day in enumerate(days) if day.faults and not values[n]]
+        panel.plot(empty, [0] * len(empty), "x", color=RED, clip_on=False, in_layout=False)
         panel.set_xticks(ticks, [days[tick].day.isoformat() for tick in ticks])
         panel.set(title=title, xlim=(-1.5, len(days) + 0.5))
     return _png(drawn)

@@ -19,12 +19,28 @@ class Check(Strict):
 
 
 class Day(Strict):
-    """One UTC day of logs. A day with faults is kept out of training and of A/B results."""
+    """One UTC day of logs. A day with faults is kept out of training, or has no lists."""
 
     day: date
     lists: int
     clicks_per_list: float
     faults: list[str]
+
+
+class Period(Strict):
+    """A stretch of time in which one source's lists are kept out of training."""
+
+    served: bool
+    """Whether they are those that only the service logged, or those of the team's own logs."""
+    start: datetime
+    end: datetime
+
+
+class UserCap(Strict):
+    lists: int
+    """The most lists of one user that are trained on."""
+    shared_ids: list[str]
+    """Ids that stand for many people, and are not capped."""
 
 
 class Health(Strict):
@@ -34,10 +50,22 @@ class Health(Strict):
     checks: list[Check]
     clicked_only: bool
     """Whether the export seems to hold only lists with a click."""
+    broken_periods: list[Period] = []
+    user_cap: UserCap | None = None
+    unused: dict[str, int] = {}
+    """By reason, how many lists are neither trained on nor held out."""
+    unfit: str | None = None
+    """Why none of the logs may be trained on."""
 
     @property
     def broken_days(self) -> list[date]:
-        return [day.day for day in self.days if day.faults]
+        return [day.day for day in self.days if day.faults and day.lists]
+
+    @property
+    def why_unused(self) -> str:
+        """A sentence, or nothing if all lists are used."""
+        reasons = "; ".join(f"{lists:,} {why}" for why, lists in self.unused.items())
+        return reasons and f"Lists that are not used: {reasons}."
 
 
 class SplitSize(Strict):

@@ -21,6 +21,11 @@ class NightlySettings(Strict):
     trusted_days: list[date] = Field(
         default=[], description="Days (UTC) to train on although the health checks find them odd."
     )
+    trusted_features: list[str] = Field(
+        default=[],
+        description="Features whose values may change wholly without keeping any day out of "
+        "training, such as a campaign's name.",
+    )
     keep_releases: PositiveInt = Field(
         default=5,
         description="How many of the latest releases to keep, with their bentos. The live and "

@@ -19,6 +19,7 @@ from harness.projects import small_project
 
 START = datetime(2026, 3, 2)
 SETTINGS = {"features": {"item": {'pri"ce': "number"}}}
+ABSENT = pl.DataFrame(schema=dict.fromkeys(["list_id", "user_id", "item_id", "_traffic"], str))
 
 
 def day(number, lists=400, rate=0.2, length=4, filled=True, hours=24, price=1.0):
@@ -36,13 +37,24 @@ def day(number, lists=400, rate=0.2, length=4, filled=True, hours=24, price=1.0)
     )
 
 
-def report(days, today=date(2026, 12, 1), own_file=None, **nightly):
+def database(rows):
+    """What the checks read of a warehouse, which is quicker to make than to ingest."""
     db = duckdb.connect()
-    db.register("impressions", pl.concat(days).to_arrow())
-    db.execute("""CREATE VIEW lists AS SELECT list_id, min("timestamp") AS "timestamp",
-        count_if(click) AS clicks FROM impressions GROUP BY list_id""")
+    db.register("shown", pl.concat([rows, ABSENT], how="diagonal_relaxed").to_arrow())
+    db.execute("""
+        CREATE TABLE impressions AS FROM shown;
+        CREATE TABLE lists AS SELECT list_id, min("timestamp") AS "timestamp", count(*) AS length,
+            count_if(click) AS clicks, min(user_id) AS user_id FROM impressions GROUP BY list_id;
+        CREATE VIEW logged AS FROM impressions;
+        CREATE VIEW ledger AS SELECT *, false AS needs_feedback, false AS waiting,
+            NULL AS traffic, 1 AS first_file FROM lists;
+        CREATE SCHEMA kept; CREATE TABLE kept.files (id INTEGER, path VARCHAR)""")
+    return db
+
+
+def report(days, today=date(2026, 12, 1), own_file=None, **nightly):
     settings = Settings.model_validate({**SETTINGS, "nightly": nightly})
-    return check_health(db, settings, today, own_file)
+    return check_health(database(pl.concat(days)), settings, today, own_file)
 
 
 def health(*arguments, **options):
@@ -224,7 +236,7 @@ def test_a_suite_saved_by_great_expectations_is_read(tmp_path):
 def test_the_example_in_the_manual_gives_the_message_shown_there(tmp_path):
     file = tmp_path / "expectations.json"
     file.write_text(EXAMPLES[0].replace("price_", 'pri\\"ce_'))
-    [detail] = failed(health(IN_CENTS[:5] + IN_CENTS[6:], own_file=file)).values()
+    [detail] = failed(health([*IN_CENTS[:5], *map(day, range(5, 8))], own_file=file)).values()
     assert f"Warning: {detail}\n" in MANUAL
 
 
