@@ -15,7 +15,7 @@ CREATE TEMP MACRO spelled(x) AS CASE
     ELSE x END;
 
 CREATE TEMP MACRO spelled_category(x) AS CASE
-    WHEN x >= ':' THEN spelled(x)
+    WHEN x >= ':' OR NOT (contains(x, '.') OR contains(x, '-') OR contains(x, '+')) THEN spelled(x)
     WHEN regexp_full_match(x, '-?(0\.0000\d{1,40}|[1-9](\.\d+)?[eE][-+]\d\d?)')
         THEN float_text(try_cast(x AS DOUBLE))
     WHEN regexp_full_match(x, '-?(0|[1-9]\d*)\.\d*[1-9]0+') THEN rtrim(x, '0')
@@ -88,9 +88,10 @@ CREATE TEMP MACRO clock_seconds(c) AS CASE
         - (c.sign || '1')::INT * (3600 * ('0' || c.zh)::INT + 60 * ('0' || c.zm)::INT) END;
 
 -- The date of a timestamp as bare words: "Sun, March 1st, 2026 08:00" gives "March 1 2026".
--- Java writes the zone's name after the offset, which says all that is needed.
+-- A zone's name after an offset, as Java writes it, adds nothing.
 CREATE TEMP MACRO date_words(x) AS trim(regexp_replace(regexp_replace(
-    regexp_replace(regexp_replace(x, '(Z|[-+]\d\d:?\d\d)\[[\w/+:-]+\]$', '\1'), clock_pattern(), ' '),
+    regexp_replace(regexp_replace(x, '(Z|[-+]\d\d:?\d\d)\[[\w/+:-]+\]$', '\1'),
+        clock_pattern(), ' '),
     '(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(\d)(?:st|nd|rd|th)\b|(sep)t\b', '\1\2', 'g'),
     '[-/.,年月日\s]+', ' ', 'g'));
 

@@ -84,7 +84,7 @@ def test_rows_without_a_list_id_are_lists_however_often_they_come(shop):
     first = set(shop.ingest().lists["list_id"])
     assert len(first) == 3
     shop.drop("a.csv", csv_of([twin, other, twin, twin], header))
-    shop.drop("b.csv", csv_of([later, "7.0,2026-03-01,1.0|2,2", twin], header))
+    shop.drop("b.csv", csv_of([later, "7.0,2026-03-01T00:00:00Z,1.0|2,2", twin], header))
     lists = shop.ingest().lists
     assert first < set(lists["list_id"]) and (len(lists), shop.totals.clicks) == (5, 3)
     (shop.root / "state" / "warehouse" / "warehouse.duckdb").unlink()

@@ -37,9 +37,7 @@ def table_times(samples: Samples, logs: LogSettings) -> list[str]:
 
 
 def _time(table: RawTable, raw: RawColumn, quantile: float) -> float | None:
-    """In Unix seconds, of the times that need no setting to be read."""
-    time = f"epoch(try(read_time({raw.text}, ['%Y %m %d'])))"
-    found: float | None = table.sample(f"quantile_disc({time}, {quantile})")[0]
+    found: float | None = table.sample(f"quantile_disc(epoch({raw.plain_time}), {quantile})")[0]
     return found
 
 

@@ -150,12 +150,16 @@ def _row_as_list(
     Rows of one file that say the same are numbered. Where there is a time, the clicks and item
     features are no part of the id, so that a later export can mend them.
     """
-    items = columns["item_id"].each(schema.separator("item_id"), "spelled")
-    of_list = ("timestamp", "user_id", "experiment", "arm", "_surface", *schema.context)
-    said = [columns[name] for name in of_list if name in columns]
-    if "timestamp" not in columns:
-        said = [*columns.values(), *filter(None, [clicked])]
-    digest = f"left(md5(json_array({', '.join([items, *(raw.spelled for raw in said)])})), 20)"
+    of_list = ("user_id", "experiment", "arm", "_surface", *schema.context)
+    time = columns.get("timestamp")
+    said = {name: raw.spelled for name, raw in columns.items() if name in of_list or not time}
+    said["item_id"] = columns["item_id"].each(schema.separator("item_id"), "spelled")
+    if time:
+        said["timestamp"] = f"coalesce({time.plain_time}::VARCHAR, {time.text})"
+    elif clicked:
+        said["click"] = clicked.spelled
+    parts = ", ".join(f"{sql.text(name)} || to_json({said[name]})" for name in sorted(said))
+    digest = f"left(md5(concat({parts})), 20)"
     source = f"""(
         SELECT *, digest || '-' || row_number() OVER (PARTITION BY digest ORDER BY _line) AS made_id
         FROM (SELECT *, {digest} AS digest FROM {table.rows}))"""

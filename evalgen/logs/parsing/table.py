@@ -63,6 +63,11 @@ class RawColumn:
     def category(self) -> str:
         return f"spelled_category({self.text})"
 
+    @property
+    def plain_time(self) -> str:
+        """The value as a time, where neither a setting nor other rows are needed to read it."""
+        return f"try(read_time({self.text}, ['%Y %m %d']))"
+
     def split(self, separator: str) -> "RawColumn":
         if self.is_list:
             return self
