@@ -239,8 +239,10 @@ def _described(name: str, sample: _Sample, standard: _Sample) -> str:
     sent = " as sent to the service" if sample.served else ""
     then = f"{'those sent' if standard.served else 'those logged'} on {standard.day}"
     if sample.rows["value"].dtype == pl.Float64:
-        size, usual = (float(np.median(s.rows["value"])) for s in (sample, standard))
-        if size and usual and not 1 / 2 < size / usual < 2:
-            times = float(f"{size / usual:.2g}")
-            return f"values of {name!r}{sent} at {times:g} times {then}"
+        # Both ends are tried, as a day may hold both units.
+        own, usual = (np.quantile(s.rows["value"], [0.1, 0.9]) for s in (sample, standard))
+        if own.all() and usual.all():
+            logs = np.log(own) - np.log(usual)
+            times = float(f"{np.exp(max(logs, key=abs)):.1g}")
+            return f"values of {name!r}{sent} at about {times:g} times {then}"
     return f"values of {name!r}{sent} unlike {then}"

@@ -52,7 +52,7 @@ def _shared_ids(db: Database, lists: str, users: list[str], features: Features) 
                 OVER (PARTITION BY _who ORDER BY {SHUFFLED}) <= {SAMPLED_LISTS}
         ) USING (list_id)""").pl()
     numbers = pl.col(pl.Float64)
-    rows = rows.with_columns(10 * (numbers.rank("min") - 1) // numbers.count())  # deciles
+    rows = rows.with_columns((numbers.rank("min") - 1) * 10 // numbers.count())  # deciles
     others = rows.filter(pl.col("_who").is_null())
     return [user for user in users if _clicks_like(rows.filter(_who=user), others)]
 

@@ -1,4 +1,4 @@
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import duckdb
 import numpy as np
@@ -70,3 +70,13 @@ def test_lists_from_before_the_first_release_count_on_neither_side():
     )
     both, alone = gain(pl.concat([served("ranked"), earlier])), gain(served("ranked"))
     assert (both.lists, both.per_user.value) == (alone.lists, pytest.approx(alone.per_user.value))
+
+
+def test_a_list_ahead_of_the_clock_does_not_move_the_two_weeks():
+    now = datetime.now(UTC).replace(tzinfo=None)
+    recently = pl.col("timestamp") + (now - timedelta(5) - START)
+    ranked, holdout = (
+        side.with_columns(recently) for side in (served("ranked", rate=0.5), served("holdout"))
+    )
+    stray = ranked[:1].with_columns(list_id=pl.lit("stray"), timestamp=datetime(2099, 1, 1))
+    assert gain(pl.concat([ranked, stray]), holdout).clear_losses

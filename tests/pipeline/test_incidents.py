@@ -13,7 +13,7 @@ from evalgen.project import Project
 from evalgen.releases import data_steps, model_steps
 from evalgen.releases.lineage import save
 from evalgen.releases.promotion import Held
-from tests.logs.samples import INPUTS, Shop, click, jsonl_of, served
+from tests.logs.samples import FEATURES, INPUTS, Shop, click, jsonl_of, served
 from tests.pipeline.test_health import START, broken, database, day, failed, health
 
 PRICES = np.random.default_rng(0).lognormal(3, 1, 200).round(2)
@@ -58,9 +58,9 @@ def as_served(rows, feedback=True):
 
 def examined(folder, own=None, service=None, today=START + timedelta(12)):
     """The health of the logs, and the rows that are trained on or held out."""
-    shop = Shop(folder)
+    shop = Shop(folder, FEATURES + 'tax = "number"')
     if own is not None:
-        own.write_parquet(folder / "logs/own.parquet")
+        own.with_columns(tax=PRICE / 5).write_parquet(folder / "logs/own.parquet")
     if service:
         shop.drop("served/1.jsonl", service)
     with shop.open() as warehouse:
