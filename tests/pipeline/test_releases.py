@@ -18,6 +18,7 @@ from evalgen.releases.forecast import totals
 from evalgen.releases.lineage import latest
 from evalgen.releases.record import Record, now
 from evalgen.releases.rollback import resume, roll_back
+from evalgen.releases.staleness import stale
 from evalgen.simulation import simulate_logs
 from evalgen.simulation.logs import START
 from harness.projects import WORLD, add_day
@@ -77,6 +78,11 @@ def test_the_same_ranker_from_other_logs_is_not_a_new_release(released):
     assert "nothing new to learn" in evidence.reason
     assert (after.live, after.previous, len(after.releases)) == (before.live, None, 1)
     assert after.live_release.created == before.live_release.created
+
+    age = (now() - START) / timedelta(1) - 11  # of the day without clicks, from its end
+    for days, why in [(0.5, "fit to train on"), (1.5, "no clicks for 2026-01-11")]:
+        [found] = stale(configure(released, nightly={"stale_logs_days": age + days}), after)
+        assert why in found
 
 
 def test_a_rollback_during_a_run_wins(held):
