@@ -36,13 +36,17 @@ def days_without_lists(lists: Mapping[date, int], until: date | None) -> Iterato
 
 def _expected(day: date, level: float, lists: Mapping[date, int], gap: list[date]) -> float:
     """A site that is closed at weekends is not expected to log any."""
-    first, last = min(lists), max(lists)
     others = [
         lists.get(other, 0)
         for other in same_weekdays(day)
-        if first <= other <= last and not gap[0] <= other <= gap[-1]
+        if not gap[0] <= other <= gap[-1] and _was_logging(other, lists)
     ]
     return median(others or [level * WEEKEND_VOLUME] if is_weekend(day) else [level, *others])
+
+
+def _was_logging(day: date, lists: Mapping[date, int]) -> bool:
+    """Whether there are lists on the day, or on both sides of a long weekend that holds it."""
+    return all(any(day + timedelta(way * n) in lists for n in range(4)) for way in (-1, 1))
 
 
 def periods_without_clicks(db: Database, lists: str) -> list[Period]:

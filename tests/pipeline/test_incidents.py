@@ -102,7 +102,7 @@ def test_a_collapse_on_a_quiet_saturday_is_still_seen(days, saturday, fault):
         (range(10), 40, range(10, 40)),
         (range(10), 11, []),
         ([n for n in range(19) if n % 7 < 5], 21, []),
-        ([-20_514, *range(10)], 10, []),
+        ([-1, *range(7), 10, 11], 12, range(7, 10)),
     ],
     ids=["between", "lasting", "at the end", "a day late", "closed at weekends", "a stray 1970"],
 )
