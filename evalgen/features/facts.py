@@ -9,12 +9,12 @@ import shutil
 import sqlite3
 import threading
 import time
-from array import array
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from pydantic_core import from_json, to_json
 
 from evalgen.features.kinds import KINDS
@@ -37,7 +37,10 @@ class _Codec(NamedTuple):
 
 _CODECS: dict[object, _Codec] = {
     list[str]: _Codec(to_json, from_json),
-    list[float]: _Codec(lambda own: array("d", own).tobytes(), lambda b: array("d", b).tolist()),
+    list[float]: _Codec(
+        lambda numbers: np.asarray(numbers, "<f8").tobytes(),
+        lambda stored: np.frombuffer(stored, "<f8").tolist(),
+    ),
 }
 """For the types that SQLite lacks."""
 

@@ -97,12 +97,17 @@ def test_what_is_sent_wins_and_the_record_says_where_the_rest_came_from(shop):
 
 def test_filled_in_values_do_not_outlive_the_tables(shop):
     shop.serve(BARE)
-    changed = [item | {"category": None} if item["item_id"] == "i1" else item for item in priced(2)]
+    changed = [
+        item | {"category": None, "look": None} if item["item_id"] == "i1" else item
+        for item in priced(2)
+    ]
     rows = shop.ingest(items=changed, users=[{"user_id": "u1", "segment": "s0"}]).sort("item_id")
     assert rows.select("price", "category", "segment").rows() == [
         (7, None, "s0"), (160, "c2", "s0"), (18, "c1", "s0")
     ]  # fmt: skip
-    assert used(evalgen.load(shop.project.root), "category") == [None, "c2", "c1"]
+    deployment = evalgen.load(shop.project.root)
+    assert used(deployment, "category") == [None, "c2", "c1"]
+    assert used(deployment, "look") == [None, LOOK[::-1], LOOK]
 
 
 def test_a_running_service_follows_the_tables_and_erasures(shop):

@@ -1,10 +1,12 @@
 """What the tables of items and users say: as of each list's time, and as of now for serving."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import pyarrow as pa
 
 from evalgen.errors import EvalgenError
 from evalgen.features.facts import ITEMS, USERS, Row, version_of, write_facts
@@ -109,12 +111,24 @@ def _publish(db: sql.Database, table: FactTable, schema: Schema, file: Path) -> 
 
 def _from_now_on(db: sql.Database, table: FactTable) -> Iterator[Row]:
     """The rows that hold now, and those that are dated ahead."""
+    sound = f"FROM {table.name} WHERE _fault IS NULL"
     following = f"lead(_since) OVER (PARTITION BY {table.key} ORDER BY _since)"
-    db.execute(f"""
+    spans = f"SELECT *, {following} AS _until FROM {table.history()}"
+    if sql.one(db, f"SELECT count(*) = count(DISTINCT {table.key}) {sound}"):
+        # Nothing to combine, which is many times faster with long vectors.
+        spans = f"SELECT *, timestamp AS _since, NULL::TIMESTAMP AS _until {sound}"
+    rows = db.sql(f"""
         SELECT {table.key}, coalesce(epoch(_since), '-inf'), coalesce(epoch(_until), 'inf'),
             {", ".join(map(sql.name, table.kinds))}
-        FROM (SELECT *, {following if table.dated else "NULL::TIMESTAMP"} AS _until
-            FROM {table.history()})
-        WHERE coalesce(_until > {_NOW}, true)""")
-    while rows := db.fetchmany(1000):
-        yield from rows
+        FROM ({spans}) WHERE coalesce(_until > {_NOW}, true)""")
+    for batch in rows.to_arrow_reader(1000):
+        yield from zip(*map(_values, batch.columns), strict=True)
+
+
+def _values(column: pa.Array) -> Iterable[object]:
+    """Vectors stay arrays, as a Python float for each of their numbers would be slow."""
+    is_vector = column.type == pa.list_(pa.float64())
+    values: Iterable[object] = (
+        column.to_numpy(zero_copy_only=False) if is_vector else column.to_pylist()
+    )
+    return values
