@@ -3,12 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import dagster as dg
+from filelock import FileLock
 
 from evalgen.errors import EvalgenError
 from evalgen.project import Project
-from evalgen.store import code_version, written_aside
+from evalgen.releases.databases import (
+    is_corrupt_database,
+    is_lost_database,
+    replace_database,
+    set_database_aside,
+)
+from evalgen.store import code_version, write_atomically
 
 # A limit would count killed runs as running for a while; the project's lock keeps runs apart.
 SETTINGS = """\
@@ -24,31 +32,42 @@ UNCAPTURED = {
 }
 """Otherwise Dagster takes the terminal's output through a file, and no progress bar shows."""
 INTERRUPTIONS = ("DagsterExecutionInterruptedError", "KeyboardInterrupt")
+DATABASES = ("history/runs.db", "history/runs/index.db", "schedules/schedules.db")
+CHECKED_RUNS = 20
+"""Each run has a database of its own. Those of older runs are read only for their own page."""
 
 
-def home(project: Project) -> Path:
-    """Dagster's storage. It is made aside, because a half-made one cannot be opened again."""
+@contextmanager
+def home(project: Project) -> Iterator[Path]:
+    """Dagster's storage, with what was missing or damaged made anew.
+
+    Dagster puts the path into URLs unquoted, so it gets a link if `%` or `?` would lead it astray.
+    """
     folder = project.state / "dagster"
-    if not folder.exists():
-        with project.locked():
-            if not folder.exists():
-                with written_aside(folder) as aside:
-                    _create(aside)
-    return folder
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        _mend(folder)
+    if {"%", "?"}.isdisjoint(str(folder)):
+        yield folder
+        return
+    with TemporaryDirectory() as scratch:
+        (link := Path(scratch, folder.name)).symlink_to(folder.absolute())
+        yield link
 
 
 @contextmanager
 def opened(project: Project) -> Iterator[dg.DagsterInstance]:
-    folder = home(project)
-    try:
-        instance = dg.DagsterInstance.local_temp(str(folder), UNCAPTURED)
-    except Exception as error:  # each kind of storage has errors of its own
-        raise EvalgenError(
-            f"Dagster's storage could not be opened: {' '.join(str(error).split())}. Check the "
-            f"free disk space, {folder / 'dagster.yaml'} and the database that it names."
-        ) from error
-    with instance:
-        yield instance
+    with home(project) as folder:
+        try:
+            instance = dg.DagsterInstance.local_temp(str(folder), UNCAPTURED)
+        except Exception as error:  # each kind of storage has errors of its own
+            raise EvalgenError(
+                f"Dagster's storage could not be opened: {' '.join(str(error).split())}. Check the "
+                f"free disk space, {project.state / 'dagster' / 'dagster.yaml'} and the database "
+                "that it names. If you delete that file, a new one is written."
+            ) from error
+        with instance:
+            yield instance
 
 
 def tag_run(instance: dg.DagsterInstance, run_id: str, outcome: str) -> None:
@@ -74,12 +93,23 @@ def was_interrupted(instance: dg.DagsterInstance, run_id: str) -> bool:
     return any(error and error.cls_name in INTERRUPTIONS for error in errors)
 
 
+def _mend(folder: Path) -> None:
+    settings = folder / "dagster.yaml"
+    if not (settings.exists() and settings.stat().st_size):
+        write_atomically(settings, SETTINGS)
+    if lost := [name for name in DATABASES if is_lost_database(folder / name)]:
+        with TemporaryDirectory() as scratch:  # A half-made database cannot be opened again.
+            _create(Path(scratch))
+            for name in lost:
+                replace_database(folder / name, Path(scratch, name))
+    runs = sorted(folder.glob("history/runs/*-*.db"), key=lambda file: file.stat().st_mtime)
+    for file in filter(is_corrupt_database, runs[-CHECKED_RUNS:]):
+        set_database_aside(file)
+
+
 def _create(folder: Path) -> None:
-    folder.mkdir()
     (folder / "dagster.yaml").write_text(SETTINGS, encoding="utf-8")
-    with dg.DagsterInstance.local_temp(
-        str(folder)
-    ) as instance:  # Each makes its tables when asked.
-        instance.get_run_records()
+    with dg.DagsterInstance.local_temp(str(folder)) as instance:
+        instance.get_run_records()  # Each makes its tables when asked.
         instance.get_asset_keys()
         instance.all_instigator_state()

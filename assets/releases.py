@@ -17,6 +17,7 @@ from evalgen.releases.artifacts import (
 from evalgen.releases.conclusion import end_released
 from evalgen.releases.prune import bento_series
 from evalgen.releases.record import Record
+from evalgen.releases.recovery import require_as_released
 from evalgen.releases.rollback import INCOMING
 from evalgen.releases.runs import Run
 from evalgen.reports import nightly
@@ -62,6 +63,7 @@ def live_release(run: Run, bento: PackedRelease) -> Made[LiveRelease]:
     """
     from serving.bento import prune_bentos
 
+    require_as_released(run.project, bento.release)
     evidence, record = end_released(run, bento), Record.read(run.project)
     kept = {tag for release in record.releases for tag in (release.bento, *release.older_bentos)}
     prune_bentos(bento_series(run.project, record), kept)

@@ -1,20 +1,25 @@
-"""The one way to store things: write aside and rename, and derive only what is missing."""
+"""The one way to store things: write aside and rename, and derive what is missing or damaged."""
 
 import hashlib
+import json
 import os
 import shutil
+import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from pydantic_core import to_json
 
 from evalgen.errors import EvalgenError
 
 Result = TypeVar("Result", bound=BaseModel)
+
+SEAL = ".checksums"
+"""The suffix of the file beside a derived folder that says what was written there."""
 
 
 def fingerprint(*inputs: object) -> str:
@@ -30,15 +35,22 @@ def code_version() -> str:
 
 
 def derive(parent: Path, inputs: object, build: Callable[[Path], object]) -> Path:
-    """The folder under `parent` that `build` fills from `inputs`, built only if it is missing.
+    """The folder under `parent` that `build` fills from `inputs`, built unless it is there intact.
 
-    The caller holds the lock that guards `parent`.
+    A damaged one stays until its replacement is made. The caller holds the lock on `parent`.
     """
     folder = parent / fingerprint(inputs, code_version())
-    if not folder.exists():
-        with written_aside(folder) as aside:
-            aside.mkdir()
-            build(aside)
+    if folder.exists():
+        damaged = damaged_file(folder) if read_checked(_seal(folder)) else _seal(folder)
+        if not damaged:
+            return folder
+        print(f"Warning: {damaged} is missing or has changed; making it again.", file=sys.stderr)
+    with written_aside(folder) as aside:
+        aside.mkdir()
+        build(aside)
+        if folder.exists():
+            discard(folder)
+        write_checked(_seal(folder), json.dumps(checksums(aside)))
     return folder
 
 
@@ -55,15 +67,27 @@ def remember(
     def build(folder: Path) -> None:
         (folder / "result.json").write_text(compute().model_dump_json(), encoding="utf-8")
 
-    def stored() -> Result:
-        folder = derive_latest(parent, inputs, build)
-        return kind.model_validate_json((folder / "result.json").read_bytes())
+    folder = derive_latest(parent, inputs, build)
+    return kind.model_validate_json((folder / "result.json").read_bytes())
 
-    try:
-        return stored()
-    except (ValidationError, FileNotFoundError):  # It was damaged, and can be worked out again.
-        sweep(parent, keep=[])
-        return stored()
+
+def damaged_file(folder: Path) -> Path | None:
+    """A file of a sealed folder that is not as it was written.
+
+    Releases and older versions' evaluators have no seal, so the lack of one is no damage.
+    """
+    written = json.loads(read_checked(_seal(folder)) or "{}").items()
+    return next((folder / name for name, was in written if _checksum(folder / name) != was), None)
+
+
+def require_intact(folder: Path, cure: str) -> None:
+    if damaged := damaged_file(folder):
+        raise EvalgenError(f"{damaged} is missing or has changed. {cure}")
+
+
+def checksums(folder: Path) -> dict[str, str | None]:
+    files = (file for file in sorted(folder.rglob("*")) if file.is_file())
+    return {file.relative_to(folder).as_posix(): _checksum(file) for file in files}
 
 
 def keep_only(folder: Path) -> Path:
@@ -81,6 +105,7 @@ def sweep(parent: Path, keep: Collection[str | None]) -> None:
 def discard(folder: Path) -> None:
     """Rename before deleting, so that a crash never leaves half a folder under its name."""
     shutil.rmtree(folder.rename(folder.with_suffix(".partial")))
+    _seal(folder).unlink(missing_ok=True)
 
 
 @contextmanager
@@ -108,6 +133,21 @@ def write_atomically(file: Path, text: str) -> None:
         aside.write_text(text, encoding="utf-8")
 
 
+def write_checked(file: Path, text: str) -> None:
+    """Store JSON with its checksum, for `read_checked`."""
+    write_atomically(file, _checked(text))
+
+
+def read_checked(file: Path) -> str | None:
+    """None if the file is missing, or is not as it was written."""
+    try:
+        stored = file.read_text(encoding="utf-8", errors="replace")
+    except FileNotFoundError:
+        return None
+    text = stored.partition(",")[2][:-1]
+    return text if stored == _checked(text) else None
+
+
 def refuse_newer(what: object, found: int, supported: int) -> None:
     """Stop before reading something that a later evalgen stored, whose meaning may differ."""
     if found > supported:
@@ -124,6 +164,28 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _seal(folder: Path) -> Path:
+    return folder.with_name(folder.name + SEAL)
+
+
+def _checked(text: str) -> str:
+    return f'["{fingerprint(text)}",{text}]'
+
+
+def _checksum(file: Path) -> str | None:
+    """A night asks many times, and reads each file once."""
+    if not file.is_file():
+        return None
+    status = file.stat()
+    return _hash(file, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@lru_cache(2**14)
+def _hash(file: Path, version: object) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def _remove(path: Path) -> None:

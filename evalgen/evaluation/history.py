@@ -12,7 +12,7 @@ import polars as pl
 from evalgen.datasets.folds import NO_FOLD, fold_groups, out_of_fold_member
 from evalgen.datasets.selection import CLICKED_ONLY, find_selection_bias
 from evalgen.datasets.shards import shards_in, write_shards
-from evalgen.datasets.splits import first_day, healthy_lists
+from evalgen.datasets.splits import first_day, usable_lists
 from evalgen.evaluation.ab import analyse
 from evalgen.evaluation.arms import summarise, with_guardrails
 from evalgen.evaluation.assignments import define_compared, refuse_misspelt, sources_of_tests
@@ -84,7 +84,7 @@ class History:
             db.sql(f"SELECT list_id, experiment, arm {counted}").write_parquet(str(folder / ARMS))
             (folder / "findings.json").write_text(findings.model_dump_json(), encoding="utf-8")
 
-        read = (settings.features, settings.logs.guardrails, health.broken_days, window)
+        read = (settings.features, settings.logs.guardrails, usable_lists(health, window))
         inputs = (warehouse.version, read, gate.model_dump(exclude={"allow_unvalidated"}))
         return cls(derive(project.state / "histories", inputs, fill))
 
@@ -172,6 +172,8 @@ def _find(
         f"""SELECT experiment FROM assignments GROUP BY experiment
         HAVING max("timestamp") < DATE '{first_day(health, gate.max_test_age_days)}' ORDER BY 1"""
     ).fetchall()
+    by_test = f"SELECT experiment, count(*) FROM {usable_lists(health, window_days)} GROUP BY 1"
+    trained = dict(db.sql(by_test).fetchall())
     mismatched = [arm.experiment for arm in results.arms if arm.ratio_mismatch]
     return Findings(
         results=results,
@@ -180,18 +182,8 @@ def _find(
         | {test: f"it ended over {gate.max_test_age_days} days ago" for (test,) in aged}
         | {test: f"it is excluded: {why}" for test, why in gate.exclude.items() if test in sources},
         sources=sources,
-        groups=_fold_groups(db, health, window_days, sources),
+        groups=fold_groups(sources, trained, sum(trained.values())),
         control=gate.control,
         clicks_per_list=health.clicks / max(health.lists, 1),
         reordered=sql.column(db, _REORDERED.format(f"coalesce(_place + 1, {logged})")),
     )
-
-
-def _fold_groups(
-    db: Database, health: Health, window_days: int, sources: Mapping[str, list[str]]
-) -> dict[str, str]:
-    lists = db.sql(
-        f"""SELECT experiment, count(*) FROM {healthy_lists(health)}
-        WHERE coalesce("timestamp" >= DATE '{first_day(health, window_days)}', true) GROUP BY 1"""
-    ).fetchall()
-    return fold_groups(sources, dict(lists), sum(count for _, count in lists))

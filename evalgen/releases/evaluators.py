@@ -6,16 +6,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import polars as pl
+from safetensors import SafetensorError
 
 from evalgen.datasets.shards import Dataset
+from evalgen.errors import EvalgenError
 from evalgen.evaluation import offline
 from evalgen.progress import say
 from evalgen.project import Project
 from evalgen.schema.evidence import Split
-from evalgen.store import derive
+from evalgen.store import derive, require_intact
 
 if TYPE_CHECKING:  # torch is slow to import, and an unchanged night needs none of it
     from evalgen.models.evaluator import Evaluator
+
+CURE = "Restore it from a backup, or let `evalgen run` train an evaluator in its place."
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,11 @@ class StoredEvaluator:
     def model(self) -> "Evaluator":
         from evalgen.models.evaluator import Evaluator
 
-        return Evaluator.load(self.folder / "model")
+        require_intact(self.folder, CURE)
+        try:
+            return Evaluator.load(self.folder / "model")
+        except (OSError, ValueError, RuntimeError, SafetensorError) as error:  # It had no seal.
+            raise EvalgenError(f"{self.folder / 'model'} cannot be loaded. {CURE}") from error
 
     @cached_property
     def folds(self) -> dict[str, int]:

@@ -14,6 +14,7 @@ from evalgen.evaluation.offline import UNIT, gain_of_totals
 from evalgen.logs.files import read_batches
 from evalgen.models.evaluator import Evaluator
 from evalgen.project import Project
+from evalgen.releases.evaluators import StoredEvaluator
 from evalgen.releases.record import Record
 from evalgen.schema.columns import Strict
 from evalgen.schema.evidence import Gain
@@ -39,7 +40,7 @@ def forecast(project: Project, baseline: Path, proposal: Path) -> Forecast:
         )
     if champion.clicked_only:
         raise EvalgenError(f"No forecast can be made from this project's logs: {CLICKED_ONLY}.")
-    model = Evaluator.load(project.root / champion.folder / "model")
+    model = StoredEvaluator(project.root / champion.folder).model
     sides = [_read(project, model, file) for file in (baseline, proposal)]
     sampled = gain_of_totals(*sides)
     model_error = max(_disagreement(sides, model.members), champion.gate.forecast_error or 0)

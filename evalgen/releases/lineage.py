@@ -13,7 +13,7 @@ from pydantic import AfterValidator, PlainSerializer, TypeAdapter, ValidationErr
 from evalgen.errors import EvalgenError
 from evalgen.project import Project
 from evalgen.schema.columns import Strict
-from evalgen.store import fingerprint, write_atomically
+from evalgen.store import damaged_file, fingerprint, read_checked, write_checked
 
 WAREHOUSE = "warehouse"
 
@@ -66,16 +66,15 @@ class OutOfDate(EvalgenError):
 
 def save(project: Project, artifact: Artifact | Hold) -> None:
     asset = artifact.held if isinstance(artifact, Hold) else artifact.asset
-    write_atomically(_file(project, asset), artifact.model_dump_json(context=project.root))
+    write_checked(_file(project, asset), artifact.model_dump_json(context=project.root))
 
 
 def latest(project: Project, asset: str) -> Artifact | Hold | None:
     """None also if it is damaged, or of another version of evalgen: it can be made again."""
     try:
-        return _reader(asset).validate_json(
-            _file(project, asset).read_bytes(), context=project.root
-        )
-    except (FileNotFoundError, ValidationError):
+        stored = read_checked(_file(project, asset)) or ""
+        return _reader(asset).validate_json(stored, context=project.root)
+    except ValidationError:
         return None
 
 
@@ -122,8 +121,11 @@ def _require_current(artifact: Artifact, project: Project) -> None:
     if artifact.made_under != fingerprint(artifact.conditions(project)):
         why = "was made before a change of settings, a withdrawal, an erasure or a resume"
         raise OutOfDate(artifact.asset, why)
-    if not getattr(artifact, "folder", project.root).exists():
-        raise OutOfDate(artifact.asset, "has since been deleted")
+    if folder := getattr(artifact, "folder", None):
+        if not folder.exists():
+            raise OutOfDate(artifact.asset, "has since been deleted")
+        if damaged := damaged_file(folder):
+            raise OutOfDate(artifact.asset, f"has lost {damaged}, or that has changed")
 
 
 def _kinds() -> dict[str, type[Artifact]]:

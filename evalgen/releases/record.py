@@ -16,9 +16,10 @@ from evalgen.errors import EvalgenError
 from evalgen.project import Project
 from evalgen.schema.columns import explain
 from evalgen.schema.evidence import Evidence, Gain, Gate, LiveGain, Measures, RunOutcome
-from evalgen.store import refuse_newer, write_atomically
+from evalgen.store import fingerprint, refuse_newer, write_atomically
 
 FORMAT = 1
+CHECKSUM = "checksum"
 
 
 class Champion(BaseModel):
@@ -87,6 +88,10 @@ class LostRecord(EvalgenError):
         )
 
 
+class LostEvidence(EvalgenError):
+    """It costs a comparison in the report, and the means to rebuild a lost record."""
+
+
 class Record(BaseModel):
     format: int = FORMAT
     name: str
@@ -116,6 +121,8 @@ class Record(BaseModel):
         try:
             content = json.loads(file.read_bytes())
             refuse_newer(file, _Versioned.model_validate(content).format, FORMAT)
+            if not _is_as_written(content):
+                raise ValueError("it does not match its checksum")
             return cls.model_validate(content)
         except ValueError as error:
             cause = explain(error) if isinstance(error, ValidationError) else error
@@ -136,7 +143,9 @@ class Record(BaseModel):
                     raise
                 record = if_lost(project)
             yield record
-            write_atomically(project.state / "record.json", record.model_dump_json(indent=1))
+            content = record.model_dump(mode="json")
+            content[CHECKSUM] = fingerprint(content)
+            write_atomically(project.state / "record.json", json.dumps(content, indent=1))
 
     @property
     def live_release(self) -> Release | None:
@@ -159,6 +168,11 @@ class _Versioned(BaseModel):
     format: int
 
 
+def _is_as_written(content: dict[str, object]) -> bool:
+    """One wrong letter in a name would have a release pruned. Older versions wrote no checksum."""
+    return content.pop(CHECKSUM, None) in (None, fingerprint(content))
+
+
 def now() -> datetime:
     """In UTC without a zone, like the logs' timestamps."""
     return datetime.now(UTC).replace(tzinfo=None)
@@ -178,6 +192,8 @@ def released_names(project: Project) -> list[str]:
 def read_evidence(project: Project, release: str = "latest") -> Evidence:
     """The evidence of the night that made a kept release, or of the latest night."""
     file = evidence_file(project, release)
-    if not file.exists():
-        raise EvalgenError(f"There is no {file} yet. `evalgen run` writes it.")
-    return Evidence.model_validate_json(file.read_bytes())
+    try:
+        return Evidence.model_validate_json(file.read_bytes())
+    except (FileNotFoundError, ValidationError) as error:
+        cure = "`evalgen run` writes it" if release == "latest" else "Restore it from a backup"
+        raise LostEvidence(f"{file} is missing or damaged. {cure}.") from error

@@ -1,4 +1,4 @@
-"""A new record in place of one that was lost, from the releases that are intact."""
+"""Whether a release is intact, and a new record from those that are, if it was lost."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +9,17 @@ from evalgen.ranking.ranker import Ranker
 from evalgen.ranking.release import MANIFEST, checksum
 from evalgen.releases.record import Champion, Record, Release, read_evidence, released_names
 from evalgen.schema.evidence import Evidence
+
+
+def require_as_released(project: Project, release: Release) -> None:
+    """The record vouches for the manifest, and the manifest for the other files."""
+    manifest = project.root / release.folder / MANIFEST
+    if not manifest.is_file() or checksum(manifest.read_bytes()) != release.ranker:
+        raise EvalgenError(
+            f"Release {release.name} is damaged: {MANIFEST} is missing or has changed. Restore it "
+            "from a backup, or roll back to another release."
+        )
+    Ranker.load(manifest.parent)
 
 
 def recovered_record(project: Project) -> Record:

@@ -2,9 +2,8 @@
 
 from evalgen.errors import EvalgenError
 from evalgen.project import Project
-from evalgen.ranking.ranker import Ranker
 from evalgen.releases.record import Record, Release, now
-from evalgen.releases.recovery import recovered_record
+from evalgen.releases.recovery import recovered_record, require_as_released
 
 INCOMING = "incoming"
 
@@ -14,7 +13,7 @@ def roll_back(project: Project, to: str | None = None) -> Release | None:
     with Record.editing(project, if_lost=recovered_record) as record:
         target = None if to == INCOMING else _find(record, to)
         if target:
-            Ranker.load(project.root / target.folder)  # a damaged release must not go live
+            require_as_released(project, target)
         if left := record.live_release:
             left.rolled_back = True
         if target:

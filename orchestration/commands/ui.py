@@ -33,23 +33,31 @@ def ui(project: ProjectOption = None, dagster_port: Port = 3070, mlflow_port: Po
     nightly, tracking = found.settings.nightly, os.environ.get("MLFLOW_TRACKING_URI")
     _check_ports(dagster_port, None if tracking else mlflow_port)
     say("Starting Dagster and MLflow.")
-    from assets.instance import home
+    from assets.instance import home, opened
+    from evalgen.releases.tracking import track
     from evalgen.releases.tracking.connection import Tracker
     from evalgen.releases.tracking.registry import model_name
     from orchestration.mirror import mirror_everywhere
 
-    folder = home(found)
+    folder = found.state / "dagster"
+    with opened(found):  # Of a fault here, the server would tell only in its log.
+        pass
     write_atomically(folder / "workspace.yaml", WORKSPACE)
     dagster, mlflow = (f"http://{LOOPBACK}:{port}" for port in (dagster_port, mlflow_port))
     commands = {dagster_port: ["dagster", "dev", "--workspace", "workspace.yaml"]}
     hints = [f"Run a night now:  {dagster}/locations/evalgen/jobs/nightly"]
     if not tracking:
         tracker = Tracker(found)
+        track(found)
         commands[mlflow_port] = ["mlflow", "server", "--backend-store-uri", tracker.uri, "-w", "1"]
         hints.append(f"The live model:  models:/{model_name(tracker, 'release')}@live")
         hints.append(f"Compare nights:  {mlflow}/#/experiments/{tracker.experiment}/{RUNS}")
-    environment = LEAN_MLFLOW | {"EVALGEN_PROJECT": str(found.root), "DAGSTER_HOME": str(folder)}
-    with suppress(KeyboardInterrupt), running(commands, folder, environment) as servers:
+    environment = LEAN_MLFLOW | {"EVALGEN_PROJECT": str(found.root)}
+    with (
+        suppress(KeyboardInterrupt),
+        home(found) as storage,
+        running(commands, folder, environment | {"DAGSTER_HOME": str(storage)}) as servers,
+    ):
         print(f"Dagster: {dagster}\nMLflow:  {tracking or mlflow}", flush=True)
         say("\n".join(hints))
         say(f"The nightly run starts at {nightly.hour:02}:00 {nightly.timezone} while this runs.")

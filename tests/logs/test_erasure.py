@@ -1,7 +1,10 @@
 """What `erase` reaches, and what it says of the rest."""
 
+import shutil
+
 import polars as pl
 
+from evalgen.features.facts import write_facts
 from evalgen.settings import Settings
 from evalgen.training.frames import train_on_frame
 from tests.logs.samples import clean_frame
@@ -17,6 +20,11 @@ def test_erase_names_the_models_that_still_know_the_user(shop, evalgen):
     said = evalgen("erase", "u1", "--project", shop.root)[2]
     assert "state/evaluators/a/model" in said and "state/releases/b" in said
     assert "trained models" not in evalgen("erase", "i3", "--project", shop.root)[2]
+    packed = shutil.copytree(release, shop.root / "state/mlflow/copy/b").with_name("facts")
+    packed.mkdir()
+    write_facts(packed / "users.sqlite", {"town": "category"}, [("7", 0, 1, "York")])
+    said = evalgen("erase", "7.0", "--project", shop.root)[2]
+    assert "state/mlflow/copy/b" in said and "state/releases/b" not in said
 
 
 def test_erase_names_a_model_that_has_only_counted_the_user(shop, evalgen):
@@ -37,3 +45,13 @@ def test_erasing_reaches_a_table_of_users(shop):
         warehouse.erase(["u1"])
     [copy] = shop.root.glob("state/warehouse/copies/*")
     assert pl.read_parquet(copy).select("c0", "c1").rows() == [("u2", "York")]
+
+
+def test_erase_names_the_models_of_which_it_cannot_tell(shop, evalgen):
+    wide = {"name": "wide", "members": 1, "epochs": 1}
+    hashing = train_on_frame(clean_frame(), Settings(training={"evaluator": wide}))
+    hashing.save(shop.root / "state/evaluators/a/model")
+    (damaged := shop.root / "state/releases/b").mkdir(parents=True)
+    (damaged / "encoder.json").touch()
+    said = evalgen("erase", "rare", "--project", shop.root)[2]
+    assert "state/evaluators/a/model" in said and "state/releases/b" in said

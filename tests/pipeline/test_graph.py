@@ -47,7 +47,7 @@ def stale(project):
 
 
 def stored(project):
-    return {folder for kind in TRAINED for folder in project.state.glob(f"{kind}/*")}
+    return {folder for kind in TRAINED for folder in project.state.glob(f"{kind}/*/")}
 
 
 def refusal(project, *assets):

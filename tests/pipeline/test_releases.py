@@ -37,7 +37,7 @@ def test_rollback_pauses_releases_and_pruning_spares_what_is_in_use(released):
     configure(released, nightly={"keep_releases": 1}, serving={"tests": {"t": {"arms": arms}}})
     _, third, fourth = (release_again(released, steps) for steps in (11, 12, 13))
     assert {path.name for path in released.state.glob("releases/*")} == {first, third, fourth}
-    assert len(list(released.state.glob("generators/*"))) == 1
+    assert len(list(released.state.glob("generators/*/"))) == 1
 
     assert roll_back(released).name == third
     assert roll_back(released).name == first

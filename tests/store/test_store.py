@@ -1,7 +1,7 @@
 import pytest
 
 from evalgen.errors import EvalgenError
-from evalgen.store import refuse_newer, write_atomically, written_aside
+from evalgen.store import SEAL, derive, refuse_newer, write_atomically, written_aside
 
 
 def fill(folder):
@@ -36,6 +36,26 @@ def test_what_a_crash_left_is_not_part_of_the_next_try(tmp_path):
     with written_aside(tmp_path / "result") as again:
         again.mkdir()
     assert list(tmp_path.rglob("*")) == [tmp_path / "result"]
+
+
+def test_a_damaged_folder_stays_until_its_replacement_is_made(tmp_path):
+    def fail(folder):
+        raise OSError("full")
+
+    def write(folder):
+        (folder / "part").write_text("one")
+
+    file = derive(tmp_path, "inputs", write) / "part"
+    assert derive(tmp_path, "inputs", fail) == file.parent
+    file.write_text("two")
+    with pytest.raises(OSError, match="full"):
+        derive(tmp_path, "inputs", fail)
+    assert file.read_text() == "two"
+    derive(tmp_path, "inputs", write)
+    assert file.read_text() == "one"
+    file.parent.with_suffix(SEAL).write_text("")
+    with pytest.raises(OSError, match="full"):  # Nothing vouches for it now.
+        derive(tmp_path, "inputs", fail)
 
 
 def test_only_a_newer_format_is_refused():

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,13 +11,17 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
+from evalgen.progress import say
 from evalgen.project import Project
+from evalgen.releases.databases import is_lost_database, replace_database
 from evalgen.releases.record import Record
 from evalgen.releases.tracking.moving import follow_move
 from evalgen.store import written_aside
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+
+DATABASE = "mlflow.db"
 
 
 class Tracker:
@@ -29,8 +35,8 @@ class Tracker:
         self.artifacts = None if server else folder / "artifacts"
         folder.mkdir(exist_ok=True)
         with FileLock(folder / "mlflow.lock"):
-            self.uri = server or _own_store(folder / "mlflow.db")
-            self.client = _connect(self.uri)
+            self.client = _connect(server) if server else _own_store(folder / DATABASE)
+            self.uri = server or _address(folder / DATABASE)
             if self.artifacts:
                 follow_move(self.client, name, self.artifacts)
             self.experiment = self._experiment(name)
@@ -56,21 +62,48 @@ def _connect(uri: str) -> "MlflowClient":
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    # A connection that was kept open would go on using a database that has been replaced.
+    os.environ.setdefault("MLFLOW_SQLALCHEMYSTORE_POOLCLASS", "NullPool")
     from mlflow import MlflowClient
 
     return MlflowClient(uri, uri)
 
 
-def _own_store(file: Path) -> str:
-    """The store's address. It is made aside, because a half-made one cannot be opened again."""
-    if not file.exists():
-        with TemporaryDirectory() as scratch, written_aside(file) as aside:
-            made = Path(scratch) / file.name
-            with chdir(scratch):  # where MLflow puts its default experiment
-                _connect(_address(made)).search_registered_models()
-            shutil.copy(made, aside)
-    return _address(file)
+def _own_store(file: Path) -> "MlflowClient":
+    """One of an older MLflow is migrated, and one that cannot be used gives way to a new one."""
+    if is_lost_database(file):
+        _renew(file)
+    try:
+        return _connect(_address(file))
+    except Exception as error:
+        if "out-of-date database schema" not in str(error):
+            raise
+    try:
+        _migrate(file)
+    except subprocess.CalledProcessError:
+        _renew(file)
+    return _connect(_address(file))
+
+
+def _renew(file: Path) -> None:
+    """It is made aside, because a half-made one cannot be opened again."""
+    with TemporaryDirectory() as scratch:
+        made = Path(scratch) / file.name
+        with chdir(scratch):  # where MLflow puts its default experiment
+            _connect(_address(made)).search_registered_models()
+        replace_database(file, made)
+
+
+def _migrate(file: Path) -> None:
+    say(f"Migrating {file} to this version of MLflow.")
+    with written_aside(file) as aside:
+        shutil.copy(file, aside)
+        upgrade = [sys.executable, "-P", "-m", "mlflow", "db", "upgrade", _address(aside)]
+        subprocess.run(upgrade, check=True, capture_output=True)
 
 
 def _address(file: Path) -> str:
-    return f"sqlite:///{file}"
+    """SQLAlchemy quotes it, as `%` and `?` in a folder's name would lead somewhere else."""
+    from sqlalchemy import URL
+
+    return str(URL.create("sqlite", database=str(file)))

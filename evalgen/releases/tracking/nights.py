@@ -6,13 +6,15 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
+from evalgen.models.cards import read_card
 from evalgen.models.curves import Curves
+from evalgen.progress import say
 from evalgen.project import Project
 from evalgen.releases.tracking.connection import Tracker
 from evalgen.releases.tracking.registry import evaluator_version
 from evalgen.schema.columns import Strict
 from evalgen.schema.evidence import Evidence
-from evalgen.store import discard, fingerprint, write_atomically
+from evalgen.store import discard, fingerprint, read_checked, write_atomically, write_checked
 
 NIGHT = "night.json"
 
@@ -35,7 +37,7 @@ def queue_night(project: Project, evidence: Evidence) -> None:
     night, last = _night_of(project, evidence), _last_file(project)
     findings = fingerprint(night.tags, night.params, night.curves)
     if not last.exists() or findings.encode() not in last.read_bytes():
-        write_atomically(_folder(project, evidence) / NIGHT, night.model_dump_json())
+        write_checked(_folder(project, evidence) / NIGHT, night.model_dump_json())
         write_atomically(last, f"{_folder(project, evidence).name} {findings}")
 
 
@@ -57,8 +59,8 @@ def queued_nights(project: Project) -> list[Path]:
 def log_night(tracker: Tracker, folder: Path) -> None:
     """If it is cut off, the next call completes the same run."""
     client, run = tracker.client, tracker.first_run("night", folder.name)
-    if (folder / NIGHT).exists():
-        night = QueuedRun.model_validate_json((folder / NIGHT).read_bytes())
+    if queued := read_checked(folder / NIGHT):
+        night = QueuedRun.model_validate_json(queued)
         tags = night.tags | {"night": folder.name}
         run = (
             run
@@ -66,6 +68,8 @@ def log_night(tracker: Tracker, folder: Path) -> None:
         )
         _log_figures(tracker, run, night)
         evaluator_version(tracker, night.tags["evaluator"])
+    elif not run:
+        say(f"Warning: {folder / NIGHT} is missing or damaged, so that night has no MLflow run.")
     if run:
         logged = {file.path for file in client.list_artifacts(run)}
         for file in (file for file in folder.glob("report/*") if file.name not in logged):
@@ -100,7 +104,7 @@ def _night_of(project: Project, evidence: Evidence) -> QueuedRun:
     params: dict[str, object] = {"seed": training.seed, "window_days": training.window_days}
     curves: Curves = {name: [(0, value)] for name, value in _figures(evidence).items()}
     for kind, folder in models.items():
-        card, own = (json.loads((folder / f).read_bytes()) for f in ("card.json", "curves.json"))
+        card, own = read_card(folder), json.loads((folder / "curves.json").read_bytes())
         params |= {f"{kind}.{name}": value for name, value in card["settings"].items()}
         curves |= {f"{kind}/{name}": points for name, points in own.items()}
     return QueuedRun(

@@ -5,21 +5,30 @@ from collections.abc import Callable
 from importlib.metadata import version as installed
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from evalgen.errors import EvalgenError
 from evalgen.project import Project
 from evalgen.ranking import pyfunc
+from evalgen.releases.evaluators import CURE
 from evalgen.releases.record import Release
 from evalgen.releases.tracking.connection import Tracker
 from evalgen.settings.serving import DefaultRules
-from evalgen.store import fingerprint
+from evalgen.store import checksums, fingerprint, require_intact
+
+if TYPE_CHECKING:
+    from mlflow.entities.model_registry import ModelVersion
 
 ModelKind = Literal["evaluator", "release"]
 
 
 def model_name(tracker: Tracker, kind: ModelKind) -> str:
     return f"{tracker.record.name}-{kind}"
+
+
+def copies(artifacts: Path, name: str = "*-*") -> list[Path]:
+    """The folders of the models in the project's own store."""
+    return sorted(artifacts.glob(f"*/artifacts/{name}/"))
 
 
 def default_rules(project: Project) -> DefaultRules | None:
@@ -46,8 +55,14 @@ def evaluator_version(tracker: Tracker, name: str) -> str | None:
     folder = tracker.project.state / "evaluators" / name / "model"
     if not folder.exists():
         return None
-    run = _run_of(tracker, {"evaluator": name})
-    return _version(tracker, "evaluator", {"id": name}, run, lambda _: folder)
+
+    def intact(_: Path) -> Path:
+        require_intact(folder.parent, CURE)
+        return folder
+
+    return _version(
+        tracker, "evaluator", {"id": name}, _run_of(tracker, {"evaluator": name}), intact
+    )
 
 
 def _release_version(tracker: Tracker, release: Release) -> str:
@@ -85,18 +100,35 @@ def _run_of(tracker: Tracker, tags: dict[str, str]) -> str:
 def _version(
     tracker: Tracker, kind: ModelKind, tags: dict[str, str], run: str, files: Callable[[Path], Path]
 ) -> str:
-    """The latest version with these tags. If there is none, `files` gives the folder to upload."""
+    """The latest version with these tags. If none is intact, `files` gives the folder to upload."""
     client, model = tracker.client, model_name(tracker, kind)
     wanted = " AND ".join([f"name = '{model}'", *(f"tags.{k} = '{v}'" for k, v in tags.items())])
-    if found := client.search_model_versions(wanted, order_by=["version_number DESC"]):
-        return str(found[0].version)
+    for found in client.search_model_versions(wanted, order_by=["version_number DESC"])[:1]:
+        if not _has_changed(tracker, found):
+            return str(found.version)
     if not client.search_registered_models(f"name = '{model}'"):
         client.create_registered_model(model)
     path = "-".join([kind, *tags.values()])
     with TemporaryDirectory() as scratch:
-        client.log_artifacts(run, str(files(Path(scratch))), path)
+        folder = files(Path(scratch))
+        client.log_artifacts(run, str(folder), path)
+        tags = tags | {"checksum": _checksum(folder)}
     source = f"{client.get_run(run).info.artifact_uri}/{path}"
     return str(client.create_model_version(model, source, run, tags).version)
+
+
+def _has_changed(tracker: Tracker, version: "ModelVersion") -> bool:
+    """Whether its files in the project's own store are not those that were uploaded."""
+    if not (tracker.artifacts and (uploaded := version.tags.get("checksum"))):
+        return False
+    path = str(version.source).rpartition("/")[2]
+    return bool(uploaded != _checksum(tracker.artifacts / str(version.run_id) / "artifacts" / path))
+
+
+def _checksum(model: Path) -> str:
+    files = checksums(model)
+    files.pop("registered_model_meta", None)  # MLflow adds it when the model is loaded.
+    return fingerprint(files)
 
 
 def _point(tracker: Tracker, kind: ModelKind, alias: str, version: str | None) -> None:
@@ -112,6 +144,6 @@ def _prune(tracker: Tracker, kind: ModelKind, artifacts: Path) -> None:
     kept = tracker.project.state / f"{kind}s"
     for version in tracker.client.search_model_versions(f"name = '{model_name(tracker, kind)}'"):
         if (name := version.tags.get("id")) and not (kept / name).exists():
-            for copy in artifacts.glob(f"*/artifacts/{kind}-{name}*"):
+            for copy in copies(artifacts, f"{kind}-{name}*"):
                 shutil.rmtree(copy)
             tracker.client.delete_model_version(version.name, version.version)
