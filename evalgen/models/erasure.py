@@ -20,7 +20,7 @@ HASHING = ("wide", "wide_deep")
 
 def models_that_know(project: Project, users: set[str]) -> Iterator[Path]:
     """The folders of the stored models that hold, or may hold, something of one of these users."""
-    users = {*map(spelled, users)}
+    users = users | {*filter(None, map(spelled, users))}
     for file in sorted([*project.state.rglob(ENCODER), *project.state.rglob(CARD)]):
         is_whole = not any(folder.suffix == ".partial" for folder in file.parents)
         if is_whole and _may_know(file, users):
