@@ -34,6 +34,8 @@ class PlacePrior(Strict):
     """The part of that credit which is left once the upstream score is known."""
     doubt: list[float] = [0.0] * DOUBLINGS
     """For each doubling of the place: 1 if no list tells the two apart, and near 0 if many do."""
+    unmoved: float = 1
+    """The share of items that were shown at their incoming place."""
 
     def curves(self) -> Array:
         """Log-odds against the first place: [with and without the score, PLACES]."""

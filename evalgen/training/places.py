@@ -50,6 +50,7 @@ def _prior(rows: pl.DataFrame, scrolled_only: bool) -> PlacePrior:
         # Between near neighbours, even a small error in the score outweighs their difference.
         beyond_score=min(1, 4 * (1 - agreement(rows) ** 2) ** 0.5),
         doubt=((1 + PRIOR_SPREAD**2 * evidence) ** -0.5).tolist(),
+        unmoved=float(np.mean(places == ranks)),
     )
 
 

@@ -103,6 +103,16 @@ def test_lists_in_which_items_moved_correct_the_prior_and_settle_the_doubt(evalu
     assert first_page(rows, world.features).doubt[1] == 1
 
 
+def test_a_few_lists_in_which_items_moved_settle_the_doubt_but_outnumber_nothing():
+    world, rng = world_behind("strong"), np.random.default_rng(0)
+    requests = world.requests(8000, rng)
+    order = logging_policy(world, requests)
+    order[::4] = order[::4, ::-1]
+    prior = first_page(logged(world, requests, order, 0, rng), world.features)
+    assert prior.doubt[1] < 0.3
+    assert prior.unmoved == pytest.approx(0.75, abs=0.01)
+
+
 def test_a_declared_incoming_position_is_only_a_feature():
     rows = simulate_logs(world_behind("strong"), 300).with_columns(incoming_position=pl.lit(9.0))
     with as_shards(rows) as (train, _):
