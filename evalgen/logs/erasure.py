@@ -1,34 +1,46 @@
-"""Where a user's data lies, and how it is taken out."""
+"""Where a user's data lies. `storage/erased.py` takes it out of a copy."""
 
 import shutil
 from contextlib import suppress
-from pathlib import PurePath
 
 from pydantic_core import from_json
 
+from evalgen.features.spelling import spelled
 from evalgen.logs import sql
-from evalgen.logs.parsing.events import dialect_of
-from evalgen.logs.parsing.layouts import role_of
-from evalgen.logs.parsing.table import RawColumn, RawTable
+from evalgen.logs.parsing.table import REASON_COLUMN
+from evalgen.logs.sources import find_logs
+from evalgen.logs.storage.archive import Archive
+from evalgen.logs.storage.erased import names_erased
+from evalgen.logs.storage.intake import changed_files
 from evalgen.project import Project
 
 _DERIVED_FROM_ROWS = ("datasets", "histories", "checkpoints", "studies")
 """The folders under `state/` that hold users' rows."""
+_MENTIONS = "SELECT _file, part FROM mentions WHERE user_hash IN (SELECT hash(unnest(?)))"
+_HOLDERS = f"""
+    SELECT _file FROM ({_MENTIONS})
+    UNION SELECT _file FROM logged WHERE list_id IN (FROM kept.erased_lists)
+    UNION SELECT _file FROM clicks WHERE list_id IN (FROM kept.erased_lists)
+    UNION SELECT _file FROM tried WHERE refusal IS NOT NULL"""
+_SUCCESSORS = f"""
+    SELECT new.id FROM kept.files old JOIN kept.files new ON new.id > old.id
+        AND (new.path = old.path OR list_contains(new.header, '{REASON_COLUMN}'))
+    WHERE old.id IN (SELECT unnest(?::INT[]))"""
+_CLEAR = f"""
+    SELECT path FROM kept.files JOIN tried ON id = _file WHERE refusal IS NULL
+    EXCEPT SELECT path FROM kept.files WHERE (id, part) IN ({_MENTIONS})"""
 
 
-def erased_lines(table: RawTable, path: str) -> str | None:
-    """SQL for whether a line of a copy is an erased user's, if any is. Notes their lists too."""
-    db, rows = table.db, table.copy.rows
-    if not sql.has_values(db, "kept.erased_users", "digest"):
-        return None
-    user, list_id = _owners(table, path)
-    theirs = f"sha256({user}) IN (FROM kept.erased_users)"
-    db.execute(f"""
-        INSERT INTO kept.erased_lists
-        SELECT {list_id} FROM {rows} WHERE {theirs} AND {list_id} IS NOT NULL
-        EXCEPT FROM kept.erased_lists""")
-    erased = f"coalesce({theirs} OR {list_id} IN (FROM kept.erased_lists), false)"
-    return erased if sql.one(db, f"SELECT count(*) FROM {rows} WHERE {erased}") else None
+def copies_to_reload(archive: Archive, users: list[str]) -> list[int]:
+    """Those that hold the erased users or their lists, or may.
+
+    A query's result comes back whole, so the copies that replace some of its rows are needed too.
+    """
+    db = archive.db
+    files = set(sql.column(db, _HOLDERS, users))
+    queried = set(sql.column(db, "SELECT _file FROM mentions WHERE user_hash IS NULL"))
+    files |= {file for file in queried - files if names_erased(archive.table_of(file))}
+    return [*files, *sql.column(db, _SUCCESSORS, [*files & queried])]
 
 
 def delete_derived_rows(project: Project) -> None:
@@ -37,23 +49,19 @@ def delete_derived_rows(project: Project) -> None:
             shutil.rmtree(folder)
 
 
-def blank_served_lists(project: Project, users: set[str]) -> None:
-    """Overwrite users' lines in the service's logs with spaces, which disturbs no writer."""
-    for path in (project.logs / "served").rglob("*.jsonl"):
+def blank_served_lists(project: Project, archive: Archive, users: list[str]) -> None:
+    """Overwrite users' lines in the service's logs with spaces, which disturbs no writer.
+
+    A file is not opened if it was ingested as it is now, and did not hold them.
+    """
+    files, wanted = find_logs([project.logs / "served"], project.root).files, set(users)
+    clear = set(sql.column(archive.db, _CLEAR, users))
+    clear -= {file.name for file in changed_files(archive, files)}
+    for path in (f.path for f in files if f.path.suffix == ".jsonl" and f.name not in clear):
         with path.open("rb") as lines, path.open("r+b") as file:
             for line in lines:
                 with suppress(ValueError):
-                    if from_json(line, allow_partial=True).get("user_id") in users:
+                    user = from_json(line, allow_partial=True).get("user_id")
+                    if user and spelled(str(user)) in wanted:
                         file.seek(lines.tell() - len(line))
                         file.write(b" " * len(line.removesuffix(b"\n")))
-
-
-def _owners(table: RawTable, path: str) -> tuple[str, str]:
-    """SQL for the user and the list that a line of the copy belongs to."""
-    user, lists = table.find("user_id"), [table.find("list_id")]
-    if dialect_of(table) == "metarank":
-        user, lists = table.named("user"), [table.named("ranking"), table.named("id")]
-    elif role_of(PurePath(path), table.settings) == "users":
-        user = user or table.named("id")
-    ids = ", ".join((raw or RawColumn("NULL")).text for raw in lists)
-    return (user or RawColumn("NULL")).text, f"coalesce({ids})"

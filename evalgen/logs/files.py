@@ -10,10 +10,11 @@ import polars as pl
 
 from evalgen.errors import EvalgenError
 from evalgen.logs import sql
-from evalgen.logs.formats.copies import make_copy
 from evalgen.logs.parsing.layouts import Projection
 from evalgen.logs.parsing.schema import Schema
 from evalgen.logs.parsing.table import RawTable
+from evalgen.logs.select import query_for, selected
+from evalgen.logs.sources import LogFile
 from evalgen.logs.storage import ledger, loading
 from evalgen.logs.storage.database import create_tables, define_impressions
 from evalgen.logs.warehouse import Warehouse
@@ -77,7 +78,7 @@ def load_log(
     with scratch(settings.training.memory_mb) as (db, folder):
         create_tables(db, schema)
         with loading.blaming(path):
-            table = RawTable(db, make_copy(path, folder, db, schema.logs), schema.logs)
+            table = read_table(LogFile(path.absolute(), str(path.absolute())), folder, db, settings)
             projections = loading.projections_of(table, "", schema, need_click=need_click)
             loading.insert(db, schema, projections, 1, path)
             ledger.settle(db, schema, 1)
@@ -89,6 +90,13 @@ def load_log(
             _borrow_facts(db, schema, project)
         define_impressions(db, schema)
         yield LoadedLog(db, schema, table, projections[0])
+
+
+def read_table(file: LogFile, folder: Path, db: sql.Database, settings: Settings) -> RawTable:
+    """A copy of the file in `folder`, or of what its query in `logs.select` gives."""
+    table = RawTable(db, file.copy(folder, db, settings.logs), settings.logs)
+    query = query_for(table, file.name)
+    return selected(table, query, settings.training.memory_mb) if query else table
 
 
 @contextmanager

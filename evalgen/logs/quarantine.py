@@ -3,6 +3,7 @@
 import polars as pl
 
 from evalgen.logs import sql
+from evalgen.logs.formats.json_lines import LINE, PART
 from evalgen.logs.parsing.table import REASON_COLUMN
 from evalgen.logs.warehouse import Warehouse
 
@@ -16,8 +17,8 @@ _FAULTS = """(
 def faults(warehouse: Warehouse) -> pl.DataFrame:
     """The file, line, list_id and reason of each broken or contradictory row."""
     found: pl.DataFrame = warehouse.db.sql(f"""
-        SELECT path AS file, _line AS line, list_id, reason
-        FROM {_FAULTS} JOIN kept.files ON id = _file ORDER BY ALL""").pl()
+        SELECT path AS file, {LINE} AS line, list_id, reason
+        FROM {_FAULTS} JOIN kept.files ON id = _file AND part = {PART} ORDER BY ALL""").pl()
     return found
 
 
@@ -30,16 +31,15 @@ def quarantined_rows(warehouse: Warehouse) -> pl.DataFrame:
         FROM (SELECT _file, _line, reason FROM {_FAULTS}
             UNION ALL SELECT _file, _line, NULL FROM logged SEMI JOIN faults USING (list_id))
         GROUP BY ALL""")
-    files = "SELECT id, path FROM kept.files WHERE id IN (SELECT _file FROM set_aside) ORDER BY id"
     parts = [pl.DataFrame(schema={REASON_COLUMN: pl.String})]
-    for file, path in db.execute(files).fetchall():
-        table = warehouse.archive.table_of(file)
-        own = {name: raw.text for name, raw in table.own if not name.startswith("quarantine_")}
-        rows = db.sql(f"""
-            SELECT reason, {sql.text(path)}, _line, to_json(_fields)::VARCHAR,
-                {", ".join(own.values())}
-            FROM {table.copy.rows} JOIN set_aside USING (_line)
-            WHERE _file = {file} ORDER BY _line""").pl()
+    for file in sql.column(db, "SELECT DISTINCT _file FROM set_aside ORDER BY 1"):
+        with warehouse.archive.reading(file) as table:
+            own = {name: raw.text for name, raw in table.own if not name.startswith("quarantine_")}
+            rows = db.sql(f"""
+                SELECT reason, path, {LINE}, to_json(_fields)::VARCHAR, {", ".join(own.values())}
+                FROM {table.copy.rows} JOIN set_aside USING (_line)
+                JOIN kept.files ON id = _file AND part = {PART}
+                WHERE _file = {file} ORDER BY _line""").pl()
         rows.columns = [
             REASON_COLUMN,
             "quarantine_file",

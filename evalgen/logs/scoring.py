@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from evalgen.logs import sql
 from evalgen.logs.files import LoadedLog, load_log
-from evalgen.logs.formats.copies import batches_of
+from evalgen.logs.formats.parquet import batches_of
 from evalgen.logs.parsing.schema import COLUMN_TYPES
 from evalgen.project import Project
 from evalgen.settings import Settings

@@ -1,105 +1,195 @@
-"""A project's log files, where their writers leave them."""
+"""A project's log files, where their writers leave them: on disk, or in object storage."""
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
+from stat import S_ISDIR
+from tempfile import TemporaryDirectory
+from typing import Any
+from urllib.parse import unquote
 
-import numpy as np
+from evalgen.errors import EvalgenError
+from evalgen.logs import sql
+from evalgen.logs.formats.copies import ArchivedLog, format_named, make_copy
+from evalgen.project import SETTINGS_FILE
+from evalgen.settings.logs import LogSettings
+from evalgen.store import fingerprint
 
-from evalgen.logs.formats.copies import format_of, partitions_of
-from evalgen.logs.formats.source import Resume, is_gzipped
-from evalgen.progress import say
-
-_BLOCK_BYTES = 1 << 20
-_DOCUMENTS = (".md", ".txt", ".rst", "")
-"""What commonly lies beside logs, and is passed over without a word."""
+_NO_VALUE = ("__HIVE_DEFAULT_PARTITION__", "NULL")
+_UNFINISHED = (".", "_")
+"""How writers start the names of files and folders that are not to be read."""
 
 
 @dataclass(frozen=True)
 class LogFile:
     path: Path
     name: str
-    """The path from the project folder if the file is inside it, so that the folder can move."""
+    """Its URL or path. One inside the project is relative, so that the project can move."""
 
     @classmethod
     def at(cls, path: Path, root: Path) -> "LogFile":
         path = Path(os.path.normpath(root / path))
-        name = path.relative_to(root) if path.is_relative_to(root) else path
-        return cls(path, os.fsencode(name).decode(errors="replace"))
+        return cls(path, _text(path.relative_to(root) if path.is_relative_to(root) else path))
 
-    @property
-    def can_grow(self) -> bool:
-        """Whether a writer may append lines to it."""
-        return not is_gzipped(self.path) and format_of(self.path) != "parquet"
-
+    @cached_property
     def stamp(self) -> str:
         """Changes with the file, and starts with its size."""
         status = self.path.stat()
         return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
-    def digest(self, size: int) -> str:
-        """Of the first bytes, and of the columns that the file's folders name."""
-        partitions = partitions_of(self.path)
-        digest = hashlib.sha256(repr(partitions).encode() if partitions else b"")
-        for block in self._blocks(size):
-            digest.update(block)
-        return digest.hexdigest()
+    @property
+    def size(self) -> int:
+        return int(self.stamp.split()[0])
 
-    def ends_mid_line(self) -> bool:
-        """Whether a writer may be in the middle of the last line."""
-        with self.path.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
-            return self.can_grow and file.read(1) not in b"\r\n"
+    @cached_property
+    def format(self) -> str | None:
+        """Hive and Trino give their Parquet files no extension."""
+        return format_named(self.path) or ("parquet" if self._start() == b"PAR1" else None)
 
-    def start_of(self, line: int, size: int) -> Resume | None:
-        """Where a line starts, unless lone carriage returns make line feeds a wrong count."""
-        byte, breaks = 0, line - 1
-        for block in self._blocks(size):
-            codes = np.frombuffer(block, np.uint8)
-            if b"\r" in block and ((codes[:-1] == 13) & (codes[1:] != 10)).any():
-                return None
-            feeds = np.flatnonzero(codes == 10)
-            if breaks <= len(feeds):
-                return Resume(line, byte + int(feeds[breaks - 1]) + 1)
-            byte, breaks = byte + len(block), breaks - len(feeds)
-        return None
+    @cached_property
+    def partitions(self) -> dict[str, str]:
+        """The columns of the `name=value` folders right above it, as Hive and Spark write them."""
+        folders = (_text(folder).partition("=") for folder in reversed(self.path.parent.parts))
+        return {
+            unquote(name): "" if value in _NO_VALUE else unquote(value)
+            for name, _, value in reversed([*takewhile(lambda pair: pair[0] and pair[1], folders)])
+        }
 
-    def _blocks(self, size: int) -> Iterator[bytes]:
-        """The first `size` bytes. No block ends in the middle of a line break."""
-        with self.path.open("rb") as file:
-            while block := file.read(min(_BLOCK_BYTES, size - file.tell())):
-                yield block + file.read(block.endswith(b"\r") and file.tell() < size)
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        yield self.path
 
+    def digest(self, content: Path) -> str:
+        """Of what `on_disk` gave, and of the columns that the folders name."""
+        start = repr(self.partitions).encode() if self.partitions else b""
+        with content.open("rb") as file:
+            return hashlib.file_digest(file, lambda: hashlib.sha256(start)).hexdigest()
 
-def find_logs(paths: Iterable[Path], root: Path) -> list[LogFile]:
-    """The files named, and the logs in the folders named, in order of name."""
-    found: dict[Path, LogFile] = {}
-    for path in (root / path for path in paths):
-        for file in _walk(path) if path.is_dir() else filter(Path.is_file, [path]):
-            found.setdefault(file.resolve(), LogFile.at(file, root))
-    return sorted(found.values(), key=lambda file: file.name)
+    def copy(self, folder: Path, db: sql.Database, settings: LogSettings) -> ArchivedLog:
+        with self.on_disk() as content:
+            return make_copy([content], self.format, self.partitions, folder, db, settings)
+
+    def _start(self) -> bytes:
+        with suppress(OSError), self.path.open("rb") as file:
+            return file.read(4)
+        return b""
 
 
-def _walk(folder: Path) -> Iterable[Path]:
-    """Leaves out the hidden and `_`-prefixed names of unfinished exports, and projects' outputs."""
-    visited = set()
-    for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
+@dataclass(frozen=True)
+class RemoteFile(LogFile):
+    """An object on one of fsspec's file systems."""
+
+    system: Any = field(compare=False)
+    listed: dict[str, Any] = field(compare=False)
+
+    @cached_property
+    def stamp(self) -> str:
+        """File systems name the time and the checksum in many ways, and list more that varies."""
+        telling = re.compile("etag|md5|mtime|modif|updated|generation|^created$|^time$", re.I)
+        marks = sorted(
+            (key, str(value)) for key, value in self.listed.items() if telling.search(key)
+        )
+        return f"{self.listed['size'] or 0} {fingerprint(marks)}"
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        with TemporaryDirectory() as folder:
+            content = Path(folder, f"log{self.path.suffix}")
+            with _reaching("it cannot be fetched"):
+                self.system.get_file(self.listed["name"], str(content))
+            yield content
+
+    def _start(self) -> bytes:
+        with _reaching("it cannot be fetched"):
+            return bytes(self.system.cat_file(self.listed["name"], start=0, end=4))
+
+
+@dataclass
+class Listing:
+    files: list[LogFile] = field(default_factory=list)
+    """In order of name. Not all need be logs."""
+    absent: list[str] = field(default_factory=list)
+    """The places at which there is nothing."""
+    failed: dict[str, str] = field(default_factory=dict)
+    """The reason, by each place that could not be listed in full."""
+
+
+def is_url(place: Path | str) -> bool:
+    return "://" in str(place)
+
+
+def find_logs(places: Iterable[Path | str], root: Path) -> Listing:
+    """The files named, and those in the folders named."""
+    listing, found = Listing(), dict[object, LogFile]()
+    for place in places:
+        try:
+            for key, file in _remote(str(place)) if is_url(place) else _local(root / place, root):
+                found.setdefault(key, file)
+        except FileNotFoundError:
+            listing.absent.append(str(place))
+        except (EvalgenError, OSError) as error:
+            listing.failed[str(place)] = f"{error}"
+    listing.files = sorted(found.values(), key=lambda file: file.name)
+    return listing
+
+
+def _local(place: Path, root: Path) -> Iterator[tuple[object, LogFile]]:
+    """Each file with what tells it from the same file under another name."""
+    for path in _walk(place) if S_ISDIR(place.stat().st_mode) else [place]:
+        with suppress(FileNotFoundError):  # It has just been moved away.
+            if path.is_file() and (file := LogFile.at(path, root)).stamp:
+                yield os.path.realpath(path), file
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    """Leaves out the outputs of projects. A folder that cannot be listed stops no other."""
+    visited, errors = set(), list[OSError]()
+    for parent, folders, names in os.walk(folder, onerror=errors.append, followlinks=True):
         visited.add(Path(parent).resolve())
-        outputs = ("state", "reports") if "evalgen.toml" in names else ()
+        own = ("state", "reports", SETTINGS_FILE) if SETTINGS_FILE in names else ()
         folders[:] = [
             name
             for name in folders
-            if name[0] not in "._" and name not in outputs
+            if not name.startswith(_UNFINISHED) and name not in own
             if Path(parent, name).resolve() not in visited
         ]
-        for file in (Path(parent, name) for name in names if name[0] not in "._~"):
-            if format_of(file) and file.is_file():
-                yield file
-            elif file.suffix.lower() not in _DOCUMENTS and file.name != "evalgen.toml":
-                say(f"Passed over {file}: not CSV, TSV, JSON Lines or Parquet by its name.")
+        unread = (*_UNFINISHED, "~")
+        yield from (Path(parent, n) for n in names if not n.startswith(unread) and n not in own)
+    if errors:
+        raise EvalgenError(f"it could not be listed in full ({errors[0]}).")
 
 
-def _raise(error: OSError) -> None:
-    raise error
+def _remote(url: str) -> Iterator[tuple[object, LogFile]]:
+    import fsspec  # slow to import
+
+    with _reaching("it could not be listed in full"):
+        system, top = fsspec.url_to_fs(url, skip_instance_cache=True, use_listings_cache=False)
+        # Object stores list all at once. The others walk, and would pass over a folder that fails.
+        entries = system.find(
+            top, detail=True, **{} if system.async_impl else {"on_error": "raise"}
+        )
+    if not entries:
+        raise FileNotFoundError(url)
+    for key, listed in entries.items():
+        below = key.removeprefix(top).split("/")
+        if not key.endswith("/") and not any(name.startswith(_UNFINISHED) for name in below):
+            name = url.rstrip("/") + key.removeprefix(top.rstrip("/"))
+            yield name, RemoteFile(Path(key), name, system, listed)
+
+
+@contextmanager
+def _reaching(fault: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Each file system has errors of its own.
+        raise EvalgenError(f"{fault} ({type(error).__name__}: {error}).") from error
+
+
+def _text(path: Path | str) -> str:
+    return os.fsencode(path).decode(errors="replace")

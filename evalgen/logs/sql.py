@@ -84,6 +84,11 @@ def explained(folder: Path, memory_mb: int, cure: str = "") -> Iterator[None]:
             f"disk under {folder}. Nothing is lost. ({str(error).splitlines()[0]})"
         ) from error
     except duckdb.Error as error:
+        if "Conflicting lock" in str(error):
+            raise EvalgenError(
+                f"Another program has the database in {folder} open. Close it there, and run "
+                f"again; nothing is lost. ({str(error).partition('. See also')[0]})"
+            ) from error
         of_files = (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException)
         if type(error) not in (*of_files, duckdb.Error):  # a wrong checksum has no class of its own
             raise

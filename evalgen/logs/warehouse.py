@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Self
@@ -10,15 +9,18 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BaseModel
 
 from evalgen.errors import EvalgenError
+from evalgen.features.spelling import spelled
 from evalgen.logs import sql
-from evalgen.logs.erasure import blank_served_lists, delete_derived_rows
+from evalgen.logs.accounts import Accounts
+from evalgen.logs.erasure import blank_served_lists, copies_to_reload, delete_derived_rows
 from evalgen.logs.parsing.schema import Schema
-from evalgen.logs.sources import LogFile, find_logs
+from evalgen.logs.sources import Listing, LogFile, find_logs, is_url
 from evalgen.logs.storage import ledger
 from evalgen.logs.storage.archive import Archive
-from evalgen.logs.storage.database import COPIES, DATABASE_FILE, UNLISTED, open_database
-from evalgen.logs.storage.intake import changed_files, take_in
-from evalgen.logs.storage.waiting import admit_lists, why_left_out
+from evalgen.logs.storage.database import COPIES, DATABASE_FILE, UNLISTED, compact, open_database
+from evalgen.logs.storage.facts import publish_facts
+from evalgen.logs.storage.intake import IngestReport, changed_files, take_in
+from evalgen.logs.storage.waiting import admit_lists
 from evalgen.progress import progress, say
 from evalgen.project import Project
 from evalgen.store import fingerprint
@@ -37,13 +39,6 @@ class Totals(BaseModel):
     last_timestamp: Time | None
 
 
-@dataclass
-class IngestReport:
-    loaded: list[str] = field(default_factory=list)
-    refused: dict[str, str] = field(default_factory=dict)
-    """The reason, by file."""
-
-
 class Warehouse:
     def __init__(self, project: Project) -> None:
         self.project = project
@@ -57,37 +52,30 @@ class Warehouse:
         warehouse = cls(project)
         memory_mb = project.settings.training.memory_mb
         cure = (
-            f"If another program has {warehouse._folder / DATABASE_FILE} open, close that. If the "
-            "file is damaged, move it out of the project: it is rebuilt from the stored copies."
+            f"If {warehouse._folder / DATABASE_FILE} is damaged, move it out of the project: it is "
+            "rebuilt from the stored copies."
         )
         with project.locked(), sql.explained(project.state, memory_mb, cure):
             warehouse._connect()
             try:
-                warehouse._reload()
+                if warehouse._reload():
+                    warehouse._finish(_now())
                 yield warehouse
             finally:
                 warehouse.db.close()
 
     def ingest(self) -> IngestReport:
         """Load the new and changed files. One that is refused does not stop the others."""
-        now, report = _now(), IngestReport()
-        stored = (
-            "SELECT path, refusal FROM kept.files JOIN tried ON id = _file WHERE refusal NOT NULL"
-        )
-        report.refused.update(self.db.execute(stored).fetchall())
-        for path in self.schema.logs.paths:
-            if not (self.project.root / path).exists():
-                say(f"There is nothing at {path} (logs.paths). Any rows read from it are kept.")
-        for file in progress(changed_files(self.archive, self._log_files()), "Reading logs"):
-            try:
-                if take_in(self.archive, file):
-                    report.loaded.append(file.name)
-            except EvalgenError as error:
-                report.refused[file.name] = f"{error} Nothing of this version was stored."
-        self._finish(now)
-        for name, reason in report.refused.items():
-            say(f"Refused {name}: {reason}")
-        for sentence in why_left_out(self.db):
+        now, listing, report = _now(), self._listing(), IngestReport()
+        for place in listing.absent:
+            if place in self.schema.logs.paths:
+                say(f"There is nothing at {place} (logs.paths). Any rows read from it are kept.")
+        for place, reason in listing.failed.items():
+            report.refused[place] = f"{reason} Any rows read from it are kept."
+        take_in(self.archive, changed_files(self.archive, listing.files), report)
+        stored = "SELECT path, refusal FROM kept.files JOIN tried ON id = _file"
+        report.refused |= dict(self.db.execute(f"{stored} WHERE refusal NOT NULL").fetchall())
+        for sentence in self._finish(now, report).sentences:
             say(sentence)
         if report.loaded and sql.has_values(self.db, "logged", "_line"):
             self._mention_empty_columns()
@@ -121,37 +109,38 @@ class Warehouse:
             self.db.execute("UPDATE meta SET version = ?", [version])
         return version
 
-    def withdraw(self, path: Path) -> bool:
-        """Take out all that was read from a path. Its content is not read again.
+    def withdraw(self, path: Path | str) -> bool:
+        """Take out all that was read from a path or a URL. Its content is not read again.
 
         If that content is refused, only it is set aside, as the earlier versions may be the only
         copy of their lists. Says whether any such versions stay.
         """
-        db, file = self.db, self._locate(path)
-        refused = self._is_refused(file)
-        digests = sql.column(db, "SELECT digest FROM kept.seen WHERE path = ?", file.name)
-        digests += [file.digest(file.path.stat().st_size)] if file.path.is_file() else []
+        db, (name, file) = self.db, self._locate(path)
+        refused = bool(file and self._is_refused(file))
+        digests = sql.column(db, "SELECT digest FROM kept.seen WHERE path = ?", name)
+        if file:
+            with file.on_disk() as content:
+                digests.append(file.digest(content))
         own = "FROM kept.files WHERE path = ? OR list_contains(?::VARCHAR[], digest)"
-        stored = sql.column(db, f"SELECT id {own}", file.name, digests)
-        if not stored and file not in self._log_files():
-            raise EvalgenError(f"{file.name} is not a log file of this project.")
+        stored = sql.column(db, f"SELECT (id, part) {own}", name, digests)
+        if not stored and file not in self._listing().files:
+            raise EvalgenError(f"{name} is not a log file of this project.")
         spared = refused and bool(stored)
         if spared:
             digests, stored = digests[-1:], []
         else:
-            digests += sql.column(db, f"SELECT digest {own}", file.name, digests)
+            digests += sql.column(db, f"SELECT digest {own}", name, digests)
         with sql.transaction(db):
-            db.execute(
-                "INSERT INTO kept.withdrawn SELECT ?, unnest(?::VARCHAR[])", [file.name, digests]
-            )
+            db.execute("INSERT INTO kept.withdrawn SELECT ?, unnest(?::VARCHAR[])", [name, digests])
             if stored:
                 self.archive.remove(stored)
-        self._finish(_now())
+        self._reload(quietly=True)
+        self._finish(_now(), settled=name)
         return spared
 
-    def restore(self, path: Path) -> None:
+    def restore(self, path: Path | str) -> None:
         """Let the next ingest read a withdrawn file again."""
-        name = self._locate(path).name
+        name, _ = self._locate(path)
         digests = "digest IN (SELECT digest FROM kept.withdrawn WHERE path = ?)"
         with sql.transaction(self.db):
             self.db.execute(f"DELETE FROM kept.seen WHERE {digests}", [name])
@@ -161,15 +150,22 @@ class Warehouse:
 
     def erase(self, users: list[str]) -> int:
         """Remove these users' rows for good, also from files read later. Counts the lists."""
+        db, ids = self.db, [*{*users, *filter(None, map(spelled, users))}]
         delete_derived_rows(self.project)
         theirs = "SELECT DISTINCT list_id FROM logged WHERE user_id IN (SELECT unnest(?))"
-        with sql.transaction(self.db):
-            lists: int = sql.one(self.db, f"INSERT INTO kept.erased_lists {theirs}", users)
-            self.db.execute("INSERT INTO kept.erased_users SELECT sha256(unnest(?))", [users])
-        self.db.close()
+        with sql.transaction(db):
+            lists: int = sql.one(db, f"INSERT INTO kept.erased_lists {theirs}", ids)
+            db.execute("INSERT INTO kept.erased_users SELECT sha256(unnest(?))", [ids])
+            blank_served_lists(self.project, self.archive, ids)
+            if files := copies_to_reload(self.archive, ids):
+                self.archive.unload(files)
+        self._reload(quietly=True)
+        self._finish(_now())
+        compact(db, self._folder, self.schema)
         self._connect()
-        self._reload()
-        blank_served_lists(self.project, set(users))
+        refused = "SELECT path FROM kept.files JOIN tried ON id = _file WHERE refusal NOT NULL"
+        for path in sql.column(self.db, refused):
+            say(f"The copy of {path} is refused, and may hold their rows until it can be read.")
         if any((self._folder / UNLISTED).glob("*")):
             say(f"The copies in {self._folder / UNLISTED} may still hold their rows. Delete them.")
         return lists
@@ -178,42 +174,57 @@ class Warehouse:
         (self._folder / COPIES).mkdir(parents=True, exist_ok=True)
         memory_mb = self.project.settings.training.memory_mb
         self.db = open_database(self._folder, self.schema, memory_mb)
-        self.archive = Archive(self.db, self._folder / COPIES, self.schema)
+        self.archive = Archive(self.db, self._folder / COPIES, self.schema, memory_mb)
         self.archive.sweep()
 
-    def _reload(self) -> None:
-        if files := self.archive.untried():
+    def _reload(self, *, quietly: bool = False) -> bool:
+        """Read the untried copies, and say whether there were any."""
+        if (files := self.archive.untried()) and not quietly:
             say("Rebuilding the warehouse from its stored copies of the logs.")
-            for file in progress(files, "Reading stored logs"):
-                self.archive.reload(file)
-            self._finish(_now())
+        for file in progress(files, "Reading stored logs"):
+            self.archive.reload(file)
+        return bool(files)
 
-    def _locate(self, path: Path) -> LogFile:
-        """A path as typed in the current folder, or as messages give it: from the project's."""
-        typed = LogFile.at(path.absolute().parent.resolve() / path.name, self.project.root)
-        known = "SELECT 1 FROM (FROM kept.seen UNION BY NAME FROM kept.withdrawn) WHERE path = ?"
-        if typed.path.exists() or sql.one(self.db, known, typed.name):
-            return typed
-        return LogFile.at(path, self.project.root)
+    def _locate(self, path: Path | str) -> tuple[str, LogFile | None]:
+        """A file's name, and the file if it is still there.
+
+        It is a URL, or a path as typed in the current folder, or as messages give it: from the
+        project's.
+        """
+        root, name = self.project.root, str(path)
+        if not is_url(name):
+            typed = LogFile.at(Path(path).absolute().parent.resolve() / Path(path).name, root)
+            known = (
+                "SELECT 1 FROM (FROM kept.seen UNION BY NAME FROM kept.withdrawn) WHERE path = ?"
+            )
+            if not (typed.path.exists() or sql.one(self.db, known, typed.name)):
+                typed = LogFile.at(Path(path), root)
+            return typed.name, typed if typed.path.is_file() else None
+        return name, next((f for f in find_logs([name], root).files if f.name == name), None)
 
     def _is_refused(self, file: LogFile) -> bool:
-        stored = sql.one(self.db, "SELECT 1 FROM kept.files WHERE path = ?", file.name)
-        try:
-            if stored and file.path.is_file():
-                take_in(self.archive, file)
-        except EvalgenError:
-            return True
-        return False
+        report = IngestReport()
+        if sql.one(self.db, "SELECT 1 FROM kept.files WHERE path = ?", file.name):
+            take_in(self.archive, [file], report)
+        return bool(report.refused)
 
-    def _log_files(self) -> list[LogFile]:
-        paths = [self.project.logs, *map(Path, self.schema.logs.paths)]
-        return find_logs(paths, self.project.root)
+    def _listing(self) -> Listing:
+        return find_logs([self.project.logs, *self.schema.logs.paths], self.project.root)
 
-    def _finish(self, now: datetime) -> None:
+    def _finish(
+        self, now: datetime, report: IngestReport | None = None, settled: str = ""
+    ) -> Accounts:
+        """Without a `report`, the last ingest's holds, except for the file `settled`."""
         with sql.transaction(self.db):
             wait = timedelta(minutes=self.schema.logs.click_wait_minutes)
             admit_lists(self.db, now, wait)
         self.archive.sweep()
+        publish_facts(self.db, self.schema, self.project.state / "facts")
+        accounts, files = Accounts.of(self), report or Accounts.read(self.project) or Accounts()
+        accounts.passed_over = [name for name in files.passed_over if name != settled]
+        accounts.refused = {name: why for name, why in files.refused.items() if name != settled}
+        accounts.save(self.project)
+        return accounts
 
     def _mention_empty_columns(self) -> None:
         logs, stored = self.schema.logs, self.schema.optional

@@ -39,12 +39,14 @@ def sources_of(project: Project) -> tuple[str, str]:
 
     The service's files grow all the time, so they count only when one is added.
     """
-    paths = [project.logs, *map(Path, project.settings.logs.paths)]
+    listing = find_logs([project.logs, *project.settings.logs.paths], project.root)
     files = [
-        (file.name, None if file.path.parent == project.logs / "served" else _stamp(file.path))
-        for file in find_logs(paths, project.root)
+        (file.name, None if file.path.parent.name == "served" else file.stamp)
+        for file in listing.files
     ]
-    return fingerprint(files, _stamp(project.root / SETTINGS_FILE)), _index_of(project)
+    return fingerprint(files, [*listing.failed], _stamp(project.root / SETTINGS_FILE)), _index_of(
+        project
+    )
 
 
 def check_days(project: Project, logs: IngestedLogs) -> DataHealth:

@@ -1,6 +1,7 @@
 """`[logs]`: where the logs are and how to read them."""
 
 import codecs
+import re
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, field_validator
@@ -18,7 +19,13 @@ FilePattern = Annotated[Text, Field(pattern=r"^[^\x00]*[^\x00./][^\x00]*$")]
 class LogSettings(Strict):
     paths: list[Text] = Field(
         default=[],
-        description="Files and folders to read besides `logs/`, from the project folder.",
+        description="Files and folders to read besides `logs/`: paths from the project folder, or "
+        "URLs such as `s3://shop/exports`.",
+    )
+    select: dict[FilePattern, Text] = Field(
+        default={},
+        description="By pattern, DuckDB SQL that turns each such file, the table `file`, into a "
+        "layout that evalgen reads.",
     )
     columns: dict[LogColumn, Text | list[Text]] = Field(
         default={}, description="The log's own name for a column, or several names if files differ."
@@ -62,6 +69,14 @@ class LogSettings(Strict):
         """What a file may call `column`, best first."""
         mapped = self.columns.get(column, [])
         return [*([mapped] if isinstance(mapped, str) else mapped), column]
+
+    @field_validator("paths")
+    @classmethod
+    def _hold_no_password(cls, paths: list[str]) -> list[str]:
+        """A file's URL is its name in messages, reports and the warehouse."""
+        if any(re.search(r"://[^/]*:[^/]*@", path) for path in paths):
+            raise ValueError("a URL should hold no password; give credentials in the environment")
+        return paths
 
     @field_validator("encoding")
     @classmethod

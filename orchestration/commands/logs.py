@@ -15,17 +15,23 @@ from orchestration.commands.options import JsonOption, ProjectOption
 
 app = typer.Typer()
 
-FileArgument = Annotated[Path, typer.Argument(help="The log file, where it is or was.")]
+FileArgument = Annotated[
+    str, typer.Argument(help="The log file's path or URL, where it is or was.")
+]
 
 
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The project folder to make.")],
-    logs: Annotated[list[Path], typer.Option(metavar="PATH...", help="Log files or folders.")],
-    more_logs: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="PATH")] = None,
+    logs: Annotated[list[str], typer.Option(metavar="PATH...", help="Log files, folders or URLs.")],
+    more_logs: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="PATH")] = None,
     column: Annotated[
         list[str] | None,
         typer.Option(metavar="OURS=YOURS", help="A column's name, as in list_id=srch_id."),
+    ] = None,
+    select: Annotated[
+        str | None,
+        typer.Option(metavar="SQL", help="A DuckDB query to read each file, the table `file`, by."),
     ] = None,
     timestamp_format: Annotated[
         str | None, typer.Option(help="For ambiguous dates, such as '%d/%m/%Y %H:%M'.")
@@ -43,7 +49,8 @@ def init(
         columns.setdefault(ours.strip(), []).append(yours)
     given = {"timestamp_format": timestamp_format, "decimal": decimal, "encoding": encoding}
     try:
-        settings = LogSettings.model_validate({"columns": columns, **given})
+        queries = {} if select is None else {"*": select}
+        settings = LogSettings.model_validate({"columns": columns, "select": queries, **given})
     except ValidationError as error:
         raise typer.BadParameter(explain(error)) from error
     project = create_project(folder, [*logs, *(more_logs or [])], settings)

@@ -1,4 +1,4 @@
-"""`status`: what is live and why, from the record alone."""
+"""`status`: what is live and why, from the record and the last ingest's accounts."""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from pydantic_core import to_json
 
+from evalgen.logs.accounts import Accounts
 from evalgen.project import Project
 from evalgen.releases.record import Record, Release
 from evalgen.releases.runs import latest_failure
@@ -28,10 +29,13 @@ def status(
     record = Record.read(found)
     record.failure = latest_failure(found, record)
     problems = stale(found, record) if check else []
+    accounts = Accounts.read(found) or Accounts()
     if as_json:
-        print(to_json(_fields(record) | ({"stale": problems} if check else {}), indent=2).decode())
+        logs = accounts.model_dump() | {"unmatched_clicks": accounts.unmatched_clicks}
+        fields = _fields(record) | {"logs": logs} | ({"stale": problems} if check else {})
+        print(to_json(fields, indent=2).decode())
     else:
-        print("\n".join([*_lines(record), *(f"Stale: {problem}" for problem in problems)]))
+        print("\n".join([*_lines(record, accounts), *(f"Stale: {each}" for each in problems)]))
     if problems:
         raise typer.Exit(1)
 
@@ -72,7 +76,7 @@ def _fields(record: Record) -> dict[str, object]:
     }
 
 
-def _lines(record: Record) -> Iterator[str]:
+def _lines(record: Record, accounts: Accounts) -> Iterator[str]:
     yield live_line(record.live_release)
     if record.paused:
         yield "Releases are paused until `evalgen resume`."
@@ -87,6 +91,8 @@ def _lines(record: Record) -> Iterator[str]:
         yield from (f"Warning: {warning}" for warning in last.warnings)
     else:
         yield "No run has finished yet. Start one with `evalgen run`."
+    said = " ".join(last.warnings) if last else ""
+    yield from (f"Logs: {sentence}" for sentence in accounts.sentences if sentence not in said)
     if record.releases:
         yield f"\n{'Release':18}{'Created (UTC)':18}{'Gate':14}Tests  Corr.  AUC    Judged gain"
         yield from (_row(record, release) for release in reversed(record.releases))

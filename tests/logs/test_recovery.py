@@ -35,7 +35,7 @@ def assert_whole(shop):
 
 DAMAGE = {
     "emptied": lambda content: b"",
-    "cut short": lambda content: content[:20_000],
+    "cut short": lambda content: content[: len(content) // 50],
     "wrong checksum": lambda content: content[:100] + b"damage" + content[106:],
 }
 
@@ -80,17 +80,18 @@ def test_a_rebuild_keeps_the_copies_that_it_cannot_account_for(shop, folder, eva
     assert "unlisted may still hold" in evalgen("erase", "u2", "--project", shop.root)[2]
 
 
-@pytest.mark.parametrize("left", [None, b"", b"not Parquet at all"])
-def test_a_lost_copy_is_named_and_can_be_read_again(left, shop, clean):
+@pytest.mark.parametrize("file_is_there", [True, False])
+@pytest.mark.parametrize("damage", [None, *DAMAGE])
+def test_a_lost_copy_is_read_again_or_named(damage, file_is_there, shop, clean):
     file, folder = shop.drop("a.csv", csv_of(LINES[:60])), shop.root / "state/warehouse"
     [copy] = shop.ingest().root.glob("state/warehouse/copies/*")
     shop.drop("b.csv", csv_of(LINES[60:]))
     shop.ingest()
     (folder / "warehouse.duckdb").unlink()
-    copy.unlink() if left is None else copy.write_bytes(left)
-    assert f"{copy.name} is missing or damaged" in shop.ingest().refused["logs/a.csv"]
-    assert shop.totals.lists == 20
-    with shop.open() as warehouse:
-        warehouse.withdraw(file)
-        warehouse.restore(file)
+    copy.write_bytes(DAMAGE[damage](copy.read_bytes())) if damage else copy.unlink()
+    if not file_is_there:
+        file.unlink()
+        assert f"{copy.name} is missing or damaged" in shop.ingest().refused["logs/a.csv"]
+        assert shop.totals.lists == 20
+        shop.drop("a.csv", csv_of(LINES[:60]))
     assert (shop.ingest().version, shop.refused) == (clean.version, {})

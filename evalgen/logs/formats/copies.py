@@ -3,17 +3,15 @@
 All else is derived from copies, so new settings can be applied after the files are gone.
 """
 
-import os
-import zlib
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from urllib.parse import unquote
+import glob
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path, PurePath
 from uuid import uuid4
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -21,20 +19,19 @@ from evalgen.errors import EvalgenError
 from evalgen.logs import sql
 from evalgen.logs.formats.delimited import read_delimited
 from evalgen.logs.formats.json_lines import read_json_lines
-from evalgen.logs.formats.source import ORIGIN, RawBatches, Resume, check_width
+from evalgen.logs.formats.parquet import read_parquet
+from evalgen.logs.formats.source import COMPRESSIONS, ORIGIN
 from evalgen.logs.names import plain
 from evalgen.settings.logs import LogSettings
 from evalgen.store import flush
 
+SELECTED = "\0selected"
+"""The name of an empty last column that marks the result of a query."""
 FORMATS = {
     ".csv": "delimited", ".tsv": "delimited",
     ".jsonl": "json", ".ndjson": "json", ".json": "json",
     ".parquet": "parquet", ".pq": "parquet",
 }  # fmt: skip
-SELECTED = "\0selected"
-"""The name of an empty column that marks the result of a query. No file has such a name."""
-_BATCH_VALUES = 2_000_000
-_NO_VALUE = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 
 
 @dataclass(frozen=True)
@@ -50,121 +47,92 @@ class ArchivedLog:
 
     @property
     def rows(self) -> str:
-        # The brackets keep DuckDB from reading the folder's name as a pattern.
-        literal = "".join(f"[{c}]" if c in "*?[" else c for c in str(self.file))
-        return f"read_parquet({sql.text(literal)}, hive_partitioning = false)"
+        # Escaped, or DuckDB would read the folder's name as a pattern.
+        return f"read_parquet({sql.text(glob.escape(str(self.file)))}, hive_partitioning = false)"
+
+    def checksum(self) -> str:
+        with self.file.open("rb") as file:
+            return hashlib.file_digest(file, "sha1").hexdigest()
 
     def where(self, db: sql.Database, condition: str) -> "ArchivedLog":
         """A new copy beside this one, with the rows that meet `condition`."""
-        kept = ArchivedLog(_new_file(self.file.parent), self.header)
+        kept = replace(self, file=_new_file(self.file.parent))
         db.execute(f"COPY (FROM {self.rows} WHERE {condition}) TO {sql.text(kept.file)}")
         _make_durable(kept.file)
         return kept
 
 
-def format_of(path: Path) -> str | None:
-    return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
-
-
-def partitions_of(path: Path) -> dict[str, str]:
-    """The columns of the `name=value` folders right above a file, as Hive and Spark write them."""
-    found: dict[str, str] = {}
-    for folder in path.absolute().parents:
-        name, equals, value = os.fsencode(folder.name).decode(errors="replace").partition("=")
-        if not (name and equals):
-            break
-        found = {unquote(name): "" if value in _NO_VALUE else unquote(value)} | found
-    return found
+def format_named(path: PurePath) -> str | None:
+    uncompressed = path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
+    return FORMATS.get(uncompressed.suffix.lower())
 
 
 def make_copy(
-    path: Path, folder: Path, db: sql.Database, settings: LogSettings, resume: Resume | None = None
+    paths: Sequence[Path],
+    form: str | None,
+    partitions: Mapping[str, str],
+    folder: Path,
+    db: sql.Database,
+    settings: LogSettings,
 ) -> ArchivedLog:
-    with _reading(settings):
-        source = _with_partitions(_open(path, db, settings, resume), partitions_of(path))
-    copy = ArchivedLog(_new_file(folder), source.header)
-    schema = pa.schema([*ORIGIN, *((f"c{n}", kind) for n, kind in enumerate(source.types))])
+    """Only files of JSON Lines can share a copy. The `partitions` become columns."""
+
+    def tables() -> Iterator[pa.Table]:
+        """Faults in reading are the file's. Those in writing the copy are the disk's."""
+        try:
+            for table in _read(paths, form, db, settings):
+                yield _with_partitions(table, partitions)
+        except UnicodeError as error:
+            raise EvalgenError(
+                f"it is not {settings.encoding.upper()} text. Name its encoding, such as cp1252 or "
+                "utf-16, in the setting logs.encoding (for `init`, with --encoding)."
+            ) from error
+        except (OSError, pa.ArrowException) as error:
+            raise EvalgenError(
+                f"it cannot be read ({error}). If it is still being written, ingest again later."
+            ) from error
+
+    return write_copy(tables(), folder)
+
+
+def write_copy(tables: Iterator[pa.Table], folder: Path) -> ArchivedLog:
+    first = next(tables, ORIGIN.empty_table())
+    own = list(first.schema)[len(ORIGIN) :]
+    copy = ArchivedLog(_new_file(folder), [field.name for field in own])
+    schema = pa.schema([*ORIGIN, *((f"c{n}", field.type) for n, field in enumerate(own))])
     writer = pq.ParquetWriter(
         copy.file, schema, compression="lz4", use_dictionary=False, write_statistics=["_fault"]
     )
-    with writer, ThreadPoolExecutor(1) as background:  # writes a batch while the next is read
-        written: Future[None] = background.submit(lambda: None)
-        for columns in _blamed(source.batches, settings):
+    with writer, ThreadPoolExecutor(1) as background:  # writes a table while the next is read
+        written = background.submit(lambda: None)
+        for table in filter(len, chain([first], tables)):
             written.result()
-            written = background.submit(writer.write_table, pa.table(columns, schema=schema))
+            written = background.submit(writer.write_table, pa.table(table.columns, schema=schema))
         written.result()
     pa.default_memory_pool().release_unused()
     _make_durable(copy.file)
     return copy
 
 
-def _open(path: Path, db: sql.Database, settings: LogSettings, resume: Resume | None) -> RawBatches:
-    match format_of(path):
+def _read(
+    paths: Sequence[Path], form: str | None, db: sql.Database, settings: LogSettings
+) -> Iterator[pa.Table]:
+    match form:
         case "delimited":
-            return read_delimited(path, settings, resume)
+            return read_delimited(paths[0], settings)
         case "json":
-            return read_json_lines(path, db, resume)
+            return read_json_lines(paths, db)
         case "parquet":
-            return _read_parquet(path)
+            return read_parquet(paths[0])
     raise EvalgenError(f"its name ends in none of {', '.join(FORMATS)}. Rename or convert it.")
 
 
-def _with_partitions(source: RawBatches, partitions: dict[str, str]) -> RawBatches:
+def _with_partitions(table: pa.Table, partitions: Mapping[str, str]) -> pa.Table:
     """They go first, as a ragged row is read from its right. A file's own column wins."""
-    own = set(map(plain, source.header))
-    added = {name: value for name, value in partitions.items() if plain(name) not in own}
-    if not own or not added:
-        return source
-    first = len(ORIGIN)
-    batches = (
-        [*batch[:first], *(pa.repeat(v, len(batch[0])) for v in added.values()), *batch[first:]]
-        for batch in source.batches
-    )
-    return RawBatches([*added, *source.header], [pa.string()] * len(added) + source.types, batches)
-
-
-def batches_of(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
-    """Batches of a few million values, however wide the file is and however long its arrays."""
-    if rows := file.metadata.num_rows:
-        group = file.metadata.row_group(0)
-        values = sum(group.column(n).num_values for n in range(group.num_columns))
-        size = _BATCH_VALUES * max(1, group.num_rows) // max(1, values)
-        yield from file.iter_batches(min(rows, 1 + size), use_threads=False)
-
-
-def _read_parquet(path: Path) -> RawBatches:
-    file = pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
-    check_width(len(file.schema_arrow))
-
-    def batches() -> Iterator[list[pa.Array]]:
-        first = 1
-        for batch in batches_of(file):
-            sound = [pa.nulls(len(batch), field.type) for field in list(ORIGIN)[1:]]
-            yield [pa.array(np.arange(first, first + len(batch))), *sound, *batch.columns]
-            first += len(batch)
-
-    return RawBatches(file.schema_arrow.names, file.schema_arrow.types, batches())
-
-
-def _blamed(batches: Iterator[list[pa.Array]], settings: LogSettings) -> Iterator[list[pa.Array]]:
-    with _reading(settings):
-        yield from (columns for columns in batches if len(columns[0]))
-
-
-@contextmanager
-def _reading(settings: LogSettings) -> Iterator[None]:
-    """Blame the file for faults in reading it. Those in writing the copy are the disk's."""
-    try:
-        yield
-    except UnicodeError as error:
-        raise EvalgenError(
-            f"it is not {settings.encoding.upper()} text. Name its encoding, such as cp1252 or "
-            "utf-16, in the setting logs.encoding (for `init`, with --encoding)."
-        ) from error
-    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
-        raise EvalgenError(
-            f"it cannot be read ({error}). If it is still being written, ingest again later."
-        ) from error
+    for name, value in reversed(dict(partitions).items()):
+        if plain(name) not in map(plain, table.column_names[len(ORIGIN) :]):
+            table = table.add_column(len(ORIGIN), name, pa.repeat(value, len(table)))
+    return table
 
 
 def _new_file(folder: Path) -> Path:

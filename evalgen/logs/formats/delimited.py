@@ -1,11 +1,12 @@
 """CSV and TSV, as text. Arrow parses; this finds the header and keeps each row's line."""
 
 import csv
+import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from io import StringIO, TextIOWrapper
-from itertools import islice
+from io import RawIOBase, StringIO
+from itertools import chain, islice
 from pathlib import Path
 from statistics import mode
 
@@ -16,24 +17,18 @@ from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
 from evalgen.errors import EvalgenError
-from evalgen.logs.formats.source import (
-    ORIGIN,
-    RawBatches,
-    Resume,
-    check_width,
-    is_gzipped,
-    open_bytes,
-)
+from evalgen.logs.formats.source import ORIGIN, check_width, text_blocks
 from evalgen.logs.names import USUAL_NAMES, plain
 from evalgen.settings.logs import LogSettings
 
-MAX_LINE_BYTES = 2 << 20
+MAX_LINE_MB = 2
 _BLOCK_BYTES_PER_COLUMN = 16 << 10
 """Each column of each block has a fixed cost, so wide files get larger blocks."""
 _TITLE_LINES = 50
-_TOO_LONG = "a line is over 2 MB long, or a quote is never closed. Mend it, or use Parquet."
+_GUARD = "\uffff"
+"""Stands between a quote and a space while cells are trimmed, so that quoted spaces stay."""
 
-csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_BYTES))
+csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_MB << 20))
 
 
 @dataclass(frozen=True)
@@ -44,24 +39,48 @@ class _Header:
     """Its last line, as a name may wrap."""
 
 
-def read_delimited(path: Path, settings: LogSettings, resume: Resume | None) -> RawBatches:
-    header = _find_header(path, settings)
-    if header is None:
-        return RawBatches([], [], iter([]))
+class _Stream(RawIOBase):
+    """Blocks of text as a file for Arrow."""
+
+    def __init__(self, blocks: Iterator[str], delimiter: str) -> None:
+        self.blocks = (_as_standard(block, delimiter).encode() for block in blocks)
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        return b"".join(islice(self.blocks, max(1, size // (MAX_LINE_MB << 20))))
+
+
+def read_delimited(path: Path, settings: LogSettings) -> Iterator[pa.Table]:
+    blocks = text_blocks(path, MAX_LINE_MB, settings.encoding)
+    start = next(blocks, "")
+    if not (header := _find_header(start, settings)):
+        return
     check_width(len(header.names))
-    batches = _batches(path, header, settings.encoding, resume)
-    return RawBatches(header.names, [pa.string()] * len(header.names), batches)
+    ragged: deque[arrow_csv.InvalidRow] = deque()
+    records, line = header.line, header.line + 1
+    for batch in _parse(_Stream(chain([start], blocks), header.delimiter), header, ragged):
+        # Arrow leaves ragged rows out and may have met some that belong to later batches.
+        strays: dict[int, str] = {}
+        while ragged and ragged[0].number <= records + len(batch) + len(strays) + 1:
+            stray = ragged.popleft()
+            strays[stray.number - records - 1] = stray.text.replace(_GUARD, "")
+        table = _with_strays(batch, strays, header)
+        spans = _lines_spanned(table, header, line)
+        lines = line + np.cumsum(spans) - spans
+        records, line = records + len(table), line + int(spans.sum())
+        yield _tidy(table.add_column(0, "_line", pa.array(lines)), header)
 
 
-def _find_header(path: Path, settings: LogSettings) -> _Header | None:
-    """Of the first lines under each delimiter, the one that names the most known columns."""
-    with TextIOWrapper(open_bytes(path), settings.encoding) as file:
-        start = file.read(MAX_LINE_BYTES).removeprefix("\ufeff")
+def _find_header(start: str, settings: LogSettings) -> _Header | None:
+    """Of the first lines under each delimiter, the one that names the most known columns.
+
+    DuckDB's sniffer will not do: one ragged row can make it drop the rows above, in silence.
+    """
     if "\0" in start[:100]:
         raise UnicodeError
-    lines = list(islice(StringIO(start), _TITLE_LINES))
-    if lines and len(lines[0]) >= MAX_LINE_BYTES - 1:
-        raise EvalgenError(_TOO_LONG)
+    lines = list(islice(StringIO(start, newline=None), _TITLE_LINES))
     known = {
         plain(name)
         for column, usual in USUAL_NAMES.items()
@@ -80,34 +99,24 @@ def _find_header(path: Path, settings: LogSettings) -> _Header | None:
     return best
 
 
-def _batches(
-    path: Path, header: _Header, encoding: str, resume: Resume | None
-) -> Iterator[list[pa.Array]]:
-    ragged: deque[arrow_csv.InvalidRow] = deque()
-    records, line = header.line, header.line + 1
-    stream = pa.input_stream(path, compression="gzip" if is_gzipped(path) else None)
-    if resume:
-        stream.seek(resume.byte)
-        records, line = 0, resume.line
-    for batch in _parse(stream, records, header, encoding, ragged):
-        # Arrow leaves ragged rows out and may have met some that belong to later batches.
-        strays: dict[int, str] = {}
-        while ragged and ragged[0].number <= records + len(batch) + len(strays) + 1:
-            stray = ragged.popleft()
-            strays[stray.number - records - 1] = stray.text
-        table = _with_strays(batch, strays, header)
-        spans = _lines_spanned(table, header, line)
-        lines = line + np.cumsum(spans) - spans
-        records, line = records + len(table), line + int(spans.sum())
-        yield _tidy(table.add_column(0, "_line", pa.array(lines)), header).columns
+def _as_standard(text: str, delimiter: str) -> str:
+    """With quotes doubled, in the fields where Spark has put a backslash before them."""
+    if '"' not in text:
+        return text
+    if '\\"' in text:
+        field = rf'(?<![^{delimiter}\r\n])"(?:[^"\\]|\\.)*+"(?![^{delimiter}\r\n])'
+        text = re.sub(field, _doubled, text)
+    return text.replace('" ', f'"{_GUARD} ').replace(' "', f' {_GUARD}"')
+
+
+def _doubled(field: re.Match[str]) -> str:
+    if '\\"' not in field[0][:-1]:
+        return field[0]
+    return re.sub(r'\\(\\)|\\(")', r"\1\2\2", field[0])
 
 
 def _parse(
-    stream: pa.NativeFile,
-    skip: int,
-    header: _Header,
-    encoding: str,
-    ragged: deque[arrow_csv.InvalidRow],
+    stream: _Stream, header: _Header, ragged: deque[arrow_csv.InvalidRow]
 ) -> Iterator[pa.RecordBatch]:
     def set_aside(row: arrow_csv.InvalidRow) -> str:
         ragged.append(row)
@@ -119,10 +128,9 @@ def _parse(
             stream,
             arrow_csv.ReadOptions(
                 use_threads=False,  # or ragged rows come without their number
-                block_size=max(MAX_LINE_BYTES, len(schema) * _BLOCK_BYTES_PER_COLUMN),
-                skip_rows=skip,
+                block_size=len(schema) * _BLOCK_BYTES_PER_COLUMN,
+                skip_rows=header.line,
                 column_names=schema.names,
-                encoding=encoding,
             ),
             arrow_csv.ParseOptions(
                 delimiter=header.delimiter,
@@ -130,13 +138,11 @@ def _parse(
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
             ),
-            arrow_csv.ConvertOptions(column_types=schema),
+            arrow_csv.ConvertOptions(column_types=schema, check_utf8=False),
         )
     except pa.ArrowInvalid as error:
         if "straddl" in str(error):
-            raise EvalgenError(_TOO_LONG) from error
-        if "UTF8" in str(error) or "CSV parse error" in str(error):
-            raise UnicodeError from error
+            raise EvalgenError("a quote is never closed. Mend it, or use Parquet.") from error
         if not any(sign in str(error) for sign in ("Empty CSV", "Could not skip")):
             raise
     yield pa.RecordBatch.from_pylist([], schema)
@@ -166,7 +172,7 @@ def _lines_spanned(table: pa.Table, header: _Header, first_line: int) -> NDArray
     swallowed = np.zeros(len(table), bool)
     row_pattern = rf"\n(?:[^\n]*[{header.delimiter}]){{{min(len(header.names) - 1, 100)}}}"
     for column in table.columns[2:]:
-        if any(b"\n" in bytes(chunk.buffers()[2] or b"") for chunk in column.chunks):
+        if _holds(column, "\n"):
             spans += pc.count_substring(column, "\n").to_numpy()
             without_prose = pc.replace_substring(column, ", ", "")
             swallowed |= pc.match_substring_regex(without_prose, row_pattern).to_numpy()
@@ -180,8 +186,11 @@ def _lines_spanned(table: pa.Table, header: _Header, first_line: int) -> NDArray
 
 def _tidy(table: pa.Table, header: _Header) -> pa.Table:
     """Trim the cells; drop empty rows, and the headers inside files that were joined."""
-    columns = [pc.ascii_trim_whitespace(column) for column in table.columns[len(ORIGIN) :]]
-    table = pa.table([*table.columns[: len(ORIGIN)], *columns], table.column_names)
+    columns = [
+        pc.replace_substring(column, _GUARD, "") if _holds(column, _GUARD) else column
+        for column in map(pc.ascii_trim_whitespace, table.columns[len(ORIGIN) :])
+    ]
+    table = pa.table([*table.columns[: len(ORIGIN)], *columns], [*ORIGIN.names, *header.names])
     for unwanted in ([""] * len(columns), header.names):
         same = pa.scalar(True)
         for values, value in zip(columns, unwanted, strict=True):
@@ -192,3 +201,8 @@ def _tidy(table: pa.Table, header: _Header) -> pa.Table:
             table = table.filter(pc.invert(same))
             columns = table.columns[len(ORIGIN) :]
     return table
+
+
+def _holds(column: pa.ChunkedArray, text: str) -> bool:
+    """Far quicker than asking each cell."""
+    return any(text.encode() in bytes(chunk.buffers()[2] or b"") for chunk in column.chunks)

@@ -1,45 +1,39 @@
-"""What the reader of a format hands over, and the limits that all of them share."""
+"""What the readers of all formats share: the shape of their tables, and the limits."""
 
-import gzip
 from collections.abc import Iterator
-from dataclasses import dataclass
-from io import BufferedReader
+from io import TextIOWrapper
 from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow as pa
 
 from evalgen.errors import EvalgenError
 
 MAX_COLUMNS = 2000
+COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
+_BLOCK = 2 << 20
 
 ORIGIN = pa.schema(
     [("_line", pa.int64()), ("_fault", pa.string()), ("_fields", pa.list_(pa.string()))]
 )
-"""Where a row stood, why it is malformed if it is, and then the fields that it had."""
+"""Where a row stood, why it is malformed if it is, and then the fields that it had.
+
+A reader yields tables with these columns and then the file's own, under the file's names.
+"""
 
 
-@dataclass(frozen=True)
-class RawBatches:
-    header: list[str]
-    types: list[pa.DataType]
-    batches: Iterator[list[pa.Array]]
-    """The `ORIGIN` columns, then the file's own."""
-
-
-class Resume(NamedTuple):
-    """The start of a line in an uncompressed text file. What precedes it is not read."""
-
-    line: int
-    byte: int
-
-
-def is_gzipped(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
-
-
-def open_bytes(path: Path) -> gzip.GzipFile | BufferedReader:
-    return gzip.open(path) if is_gzipped(path) else path.open("rb")
+def text_blocks(
+    path: Path, longest_mb: int, encoding: str, errors: str = "strict"
+) -> Iterator[str]:
+    """The file's text a few megabytes at a time, in whole lines."""
+    stream = pa.input_stream(path, COMPRESSIONS.get(path.suffix.lower()))
+    with TextIOWrapper(stream, encoding, errors, newline="") as file:
+        while block := file.read(_BLOCK):
+            rest = file.readline(longest_mb << 20)
+            if len(block) - max(map(block.rfind, "\r\n")) + len(rest) > longest_mb << 20:
+                raise EvalgenError(f"a line is over {longest_mb} MB long. Mend it, or use Parquet.")
+            if rest and block.count("\n") > _BLOCK // 3:
+                raise EvalgenError("it has about a million blank lines together. Remove them.")
+            yield (block + rest).removeprefix("\ufeff")
 
 
 def check_width(columns: int) -> None:

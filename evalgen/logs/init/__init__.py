@@ -3,7 +3,11 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+import tomlkit
+from pydantic import ValidationError
+
 from evalgen.errors import EvalgenError
+from evalgen.logs.accounts import Accounts
 from evalgen.logs.files import scratch
 from evalgen.logs.init.features import Choices, choose_features
 from evalgen.logs.init.layout import choose_layout
@@ -11,10 +15,10 @@ from evalgen.logs.init.reading import read_samples
 from evalgen.logs.init.sample import check_notation, sample_rows
 from evalgen.logs.init.template import control_of, explain_choices, settings_text
 from evalgen.logs.parsing.schema import Schema
-from evalgen.logs.sources import find_logs
+from evalgen.logs.sources import LogFile, find_logs, is_url
 from evalgen.progress import say
 from evalgen.project import SETTINGS_FILE, Project
-from evalgen.schema.columns import Features
+from evalgen.schema.columns import Features, explain
 from evalgen.settings import Settings
 from evalgen.settings.logs import LogSettings
 from evalgen.store import write_atomically
@@ -35,30 +39,44 @@ def create_project(
         raise EvalgenError(
             f"{project.root} is already a project. Edit or delete its {SETTINGS_FILE}."
         )
-    places = [Path(path).resolve() for path in paths]
-    for place in places:
-        if not place.exists():
-            raise EvalgenError(f"There is no file or folder {place}.")
+    places = [path if is_url(path) else Path(path).resolve() for path in paths]
+    try:
+        logs = LogSettings.model_validate(logs.model_dump() | {"paths": _stored(places, project)})
+    except ValidationError as error:
+        raise EvalgenError(explain(error)) from error
+    files = _log_files(places, project)
     with scratch(Settings().training.memory_mb) as (db, copies):
-        files = find_logs(places, project.root)
         samples, logs = choose_layout(read_samples(db, copies, files, logs), files, logs)
         rows, unusable = sample_rows(db, samples, logs)
         choices = Choices(features) if features else choose_features(rows, unusable)
-        separators = choices.separators | logs.separators
-        logs = logs.model_copy(update={"paths": _stored(places, project), "separators": separators})
+        logs = logs.model_copy(update={"separators": choices.separators | logs.separators})
         check_notation(db, samples, Schema.of(Settings(logs=logs, features=choices.features)))
         control = control_of(rows.frame)
         say(explain_choices(samples, logs, choices, control))
     project.logs.mkdir(parents=True, exist_ok=True)
     project.reports.mkdir(exist_ok=True)
-    write_atomically(project.root / SETTINGS_FILE, settings_text(logs, choices, control))
+    text = settings_text(logs.model_copy(update={"select": {}}), choices, control)
+    queries = tomlkit.dumps({"logs": {"select": logs.select}}) if logs.select else ""
+    write_atomically(project.root / SETTINGS_FILE, f"{text}\n{queries}".rstrip() + "\n")
     return project
 
 
-def _stored(places: list[Path], project: Project) -> list[str]:
+def _log_files(places: list[Path | str], project: Project) -> list[LogFile]:
+    listing = find_logs(places, project.root)
+    for place in listing.absent:
+        raise EvalgenError(f"There is no file or folder {place}.")
+    for place, reason in listing.failed.items():
+        raise EvalgenError(f"Refused {place}: {reason}")
+    others = [file.name for file in listing.files if not file.format]
+    for sentence in Accounts(passed_over=others).sentences:
+        say(sentence)
+    return [file for file in listing.files if file.format]
+
+
+def _stored(places: list[Path | str], project: Project) -> list[str]:
     """Paths inside the project are relative, so that it can move. `logs/` is read anyway."""
     return [
-        str(place.relative_to(project.root) if place.is_relative_to(project.root) else place)
+        str(place) if is_url(place) else LogFile.at(Path(place), project.root).name
         for place in places
-        if not place.is_relative_to(project.logs)
+        if not Path(place).is_relative_to(project.logs)
     ]

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from evalgen.errors import EvalgenError
 from evalgen.logs import sql
-from evalgen.logs.formats.copies import make_copy
+from evalgen.logs.files import read_table
 from evalgen.logs.parsing.table import RawTable
 from evalgen.logs.sources import LogFile
 from evalgen.progress import progress, say
+from evalgen.settings import Settings
 from evalgen.settings.logs import LogSettings
 
 Samples = dict[LogFile, RawTable]
@@ -33,16 +34,16 @@ def read_samples(
         series[series_of(file)].append(file)
     chosen: list[LogFile] = []
     for members in series.values():
-        size = 1 + max(member.path.stat().st_size for member in members)
+        size = 1 + max(member.size for member in members)
         count = max(1, min(len(members), _FILES_PER_SERIES, _BYTES_PER_SERIES // size))
         step = (len(members) - 1) / max(1, count - 1)
         chosen += [members[-1 - round(n * step)] for n in reversed(range(count))]
     samples, refusals = {}, []
     for file in progress(chosen, "Reading logs"):
         try:
-            copy = make_copy(file.path, folder, db, logs)
-            if copy.header and sql.has_values(db, copy.rows, "_line"):
-                samples[file] = RawTable(db, copy, logs)
+            table = read_table(file, folder, db, Settings(logs=logs))
+            if sql.has_values(db, table.copy.rows, "_line"):
+                samples[file] = table
         except EvalgenError as error:
             refusals.append(f"Refused {file.name}: {error}")
     if not samples:

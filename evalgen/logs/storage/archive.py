@@ -1,22 +1,28 @@
 """The stored copies of log files. Each change to them is one transaction."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from evalgen.errors import EvalgenError
 from evalgen.logs import sql
-from evalgen.logs.erasure import erased_lines
 from evalgen.logs.formats.copies import ArchivedLog
+from evalgen.logs.formats.json_lines import PART
 from evalgen.logs.parsing.events import dialect_of
+from evalgen.logs.parsing.layouts import Projection
 from evalgen.logs.parsing.schema import Schema
 from evalgen.logs.parsing.table import REASON_COLUMN, RawTable
+from evalgen.logs.select import query_for
 from evalgen.logs.storage import ledger, loading
 from evalgen.logs.storage.database import DATABASE_FILE, define_impressions, settings_id
+from evalgen.logs.storage.erased import note_mentions, selected_without_erased, without_erased
 from evalgen.logs.storage.index import save_index
-from evalgen.logs.storage.versions import refuse_restarted_ids
+from evalgen.logs.storage.objections import refuse_offset_clicks, refuse_restarted_ids
 
 _KEYS = {
     "logged": "list_id",
@@ -27,6 +33,15 @@ _KEYS = {
 """By table, what a file's new version must hold to replace a line of an older one."""
 
 
+class DamagedCopy(EvalgenError):
+    def __init__(self, copy: Path) -> None:
+        super().__init__(
+            f"the stored copy {copy} is missing or damaged. Put it back from a backup if you can, "
+            f"and delete {DATABASE_FILE} either way. The log file is then read again if it is "
+            "still there; if not, `evalgen withdraw` it to go on without it."
+        )
+
+
 @dataclass(frozen=True)
 class Version:
     """What a log file holds at one moment."""
@@ -35,8 +50,6 @@ class Version:
     stamp: str
     digest: str
     encoding: str
-    unfinished: bool
-    """Whether its last line may still be being written."""
 
 
 @dataclass(frozen=True)
@@ -44,93 +57,143 @@ class Archive:
     db: sql.Database
     folder: Path
     schema: Schema
+    memory_mb: int
+    _intact: set[str] = field(default_factory=set)
 
     def table_of(self, file: int) -> RawTable:
-        name, header = sql.one(self.db, "SELECT (copy, header) FROM kept.files WHERE id = ?", file)
-        return RawTable(self.db, ArchivedLog(self.folder / name, header), self.schema.logs)
+        """The stored copy, if it is as it was written. Those of version 0.1.0 have no checksum."""
+        name, header, checksum = self._entry(file, "(copy, header, checksum)")
+        copy = ArchivedLog(self.folder / name, header)
+        if name not in self._intact:
+            try:
+                intact = pq.read_metadata(copy.file) and checksum in (None, copy.checksum())
+            except (OSError, pa.ArrowException):
+                intact = False
+            if not intact:
+                raise DamagedCopy(copy.file)
+            self._intact.add(name)
+        return RawTable(self.db, copy, self.schema.logs)
 
-    def knows(self, version: Version) -> bool:
-        """Whether this content is stored or withdrawn, under any name."""
-        known = """SELECT 1 FROM kept.withdrawn WHERE digest = $1
-            UNION SELECT 1 FROM kept.files WHERE digest = $1 AND encoding = $2"""
-        return bool(sql.one(self.db, known, version.digest, version.encoding))
+    @contextmanager
+    def reading(self, file: int) -> Iterator[RawTable]:
+        """What is loaded of a copy: itself, or its query's result. Erases from the copy first."""
+        path, stored = self._entry(file, "path"), self.table_of(file)
+        kept = result = without_erased(stored, path)
+        if kept is not stored:
+            self._set_copy(file, kept.copy)
+        if query := query_for(kept, path):
+            stored, (kept, result) = (
+                kept,
+                selected_without_erased(kept, path, query, self.memory_mb),
+            )
+            if kept is not stored:
+                self._set_copy(file, kept.copy)
+        try:
+            yield result
+        except EvalgenError as error:
+            if not result.copy.selected:
+                raise
+            raise EvalgenError(
+                f"{error} That is said of the sorted result of its query."
+            ) from error
+        finally:
+            if result is not kept:
+                result.copy.file.unlink()
 
-    def note(self, version: Version) -> None:
-        seen = [version.path, version.stamp, version.digest]
-        self.db.execute("DELETE FROM kept.seen WHERE path = ?", [version.path])
-        self.db.execute("INSERT INTO kept.seen VALUES (?, ?, ?)", seen)
-
-    def add(self, version: Version, copy: ArchivedLog, earlier: list[int], first_line: int) -> None:
-        """Store a file's new version. The caller holds a transaction.
-
-        The copy starts at `first_line`, and the `earlier` copies hold the lines before that.
-        """
-        db, path = self.db, version.path
-        file = sql.one(db, "SELECT coalesce(max(id), 0) + 1 FROM kept.files")
-        settings = settings_id(self.schema)
-        db.execute(
-            "INSERT INTO kept.files VALUES (?, ?, ?, ?, ?, ?, ?)",
-            [file, path, version.digest, version.encoding, copy.file.name, copy.header, settings],
+    def unknown(self, versions: list[Version]) -> list[Version]:
+        """Those whose content is neither stored nor withdrawn, under any name."""
+        known = self.db.execute(
+            """SELECT digest, encoding FROM (FROM kept.withdrawn UNION ALL BY NAME
+                FROM kept.files WHERE id NOT IN (SELECT _file FROM tried WHERE damaged))
+            WHERE digest IN (SELECT unnest(?))""",
+            [[version.digest for version in versions]],
         )
-        torn = sql.one(db, f"SELECT max(_line) FROM {copy.rows}") if version.unfinished else None
-        table = self._without_erased(file, path)
-        projections = loading.projections_of(table, path, self.schema)
-        if not projections:
-            self._forget(file)
-            return
-        loading.insert(db, self.schema, projections, file, path)
-        if earlier:
-            overlap = f"_file = {earlier[-1]} AND _line >= {first_line}"
-            self._drop_lines([f"SELECT _file, _line FROM {t} WHERE {overlap}" for t in _KEYS])
-            whole = f"UPDATE kept.files SET digest = ? WHERE id IN {tuple(earlier)}"
-            db.execute(whole, [version.digest])
-        self._replace_older_lines(file, version, REASON_COLUMN in copy.header)
-        self._settle(file)
-        if dialect_of(table) != "served":  # nobody could mend the service's own files
-            loading.refuse_if_broken(db, projections, file, torn or 0)
+        pairs = set(known.fetchall())
+        return [v for v in versions if not pairs & {(v.digest, v.encoding), (v.digest, None)}]
+
+    def note(self, versions: list[Version]) -> None:
+        """Remember what the files hold, and leave that in the view `versions`."""
+        rows = [vars(version) | {"part": part} for part, version in enumerate(versions)]
+        self.db.register("versions", pa.Table.from_pylist(rows))
+        self.db.execute("""
+            DELETE FROM kept.seen WHERE path IN (SELECT path FROM versions);
+            INSERT INTO kept.seen SELECT path, stamp, digest FROM versions""")
+
+    def add(self, versions: list[Version], copy: ArchivedLog, unfinished: bool) -> None:
+        """Store new versions of files. The last line of an `unfinished` one may be torn."""
+        db = self.db
+        with sql.transaction(db):
+            self.note(versions)
+            if not sql.has_values(db, copy.rows, "_line"):
+                return
+            file = sql.one(db, "SELECT coalesce(max(id), 0) + 1 FROM kept.files")
+            db.execute("""
+                DELETE FROM kept.files WHERE digest IN (SELECT digest FROM versions)
+                    AND id IN (SELECT _file FROM tried WHERE damaged);
+                DELETE FROM tried WHERE _file NOT IN (SELECT id FROM kept.files)""")
+            db.execute(
+                """INSERT INTO kept.files BY NAME
+                SELECT * EXCLUDE (stamp), ? AS id, ? AS accepted_under FROM versions""",
+                [file, settings_id(self.schema)],
+            )
+            self._set_copy(file, copy)
+            with self.reading(file) as table:
+                projections = self._insert(file, table)
+                self._replace_older_lines(file, for_good=True)
+                self._settle(file)
+                last = f"SELECT max(_line) FROM {table.copy.rows}"
+                torn = sql.one(db, last) if unfinished else None
+                if dialect_of(table) != "served":  # nobody could mend the service's own files
+                    loading.refuse_if_broken(db, projections, file, torn or 0)
 
     def untried(self) -> list[int]:
-        untried = "SELECT id FROM kept.files WHERE id NOT IN (SELECT _file FROM tried) ORDER BY id"
-        return sql.column(self.db, untried)
+        return sql.column(
+            self.db, "SELECT id FROM kept.files EXCEPT SELECT _file FROM tried ORDER BY 1"
+        )
 
     def reload(self, file: int) -> None:
         """Read a stored copy under new settings. If they do not fit it, it is kept for later."""
         db, settings = self.db, settings_id(self.schema)
-        path, accepted = sql.one(
-            db, "SELECT (path, accepted_under) FROM kept.files WHERE id = ?", file
-        )
         try:
-            pq.read_metadata(self.table_of(file).copy.file)
-        except (FileNotFoundError, pa.ArrowInvalid):
-            self._refuse(
-                file,
-                f"its stored copy {self.table_of(file).copy.file} is missing or damaged. Put it "
-                f"back and delete {DATABASE_FILE}. Or `evalgen withdraw` the log file, and then "
-                "`evalgen restore` it if you still have it.",
-            )
-            return
-        try:
-            table = self._without_erased(file, path)
-            with sql.transaction(db):
-                projections = loading.projections_of(table, path, self.schema)
-                loading.insert(db, self.schema, projections, file, path)
+            with self.reading(file) as table, sql.transaction(db):
+                projections = self._insert(file, table)
+                self._replace_older_lines(file, for_good=False)
                 self._settle(file)
-                if accepted != settings and dialect_of(table) != "served":
+                if (
+                    self._entry(file, "accepted_under") != settings
+                    and dialect_of(table) != "served"
+                ):
                     loading.refuse_if_broken(db, projections, file)
                 db.execute(
                     "UPDATE kept.files SET accepted_under = ? WHERE id = ?", [settings, file]
                 )
+        except DamagedCopy as error:
+            paths = "SELECT path FROM kept.files WHERE id = ?"
+            db.execute(f"DELETE FROM kept.seen WHERE path IN ({paths})", [file])
+            db.execute("INSERT INTO tried VALUES (?, ?, true)", [file, str(error)])
         except EvalgenError as error:
-            self._refuse(file, f"{error} Its rows are kept until the settings fit them again.")
+            refusal = f"{error} Its rows are kept until the settings fit them again."
+            db.execute("INSERT INTO tried VALUES (?, ?, false)", [file, refusal])
 
-    def remove(self, files: list[int]) -> None:
-        """Take whole files out. The caller holds a transaction."""
+    def unload(self, files: list[int]) -> None:
+        """Leave copies untried, with none of their rows. The caller holds a transaction."""
         self.db.execute("CREATE TEMP TABLE touched (list_id VARCHAR)")
         self._delete_rows(f"_file IN {tuple(files)}")
-        for file in files:
-            self._forget(file)
+        self._delete_notes(f"_file IN {tuple(files)}")
         ledger.settle(self.db, self.schema, min(files))
         define_impressions(self.db, self.schema)
+
+    def remove(self, parts: list[tuple[int, int]]) -> None:
+        """Take out stored versions, by id and part. The caller holds a transaction.
+
+        Any others that share their copies are left untried.
+        """
+        self.unload([file for file, _ in parts])
+        for file, part in parts:
+            self.db.execute("DELETE FROM kept.files WHERE id = ? AND part = ?", [file, part])
+            if self._entry(file, "id"):
+                with suppress(DamagedCopy):
+                    self._keep_only(file, f"{PART} <> {part}")
 
     def sweep(self) -> None:
         """Save the index, then delete the copies that were replaced, refused or cut short."""
@@ -139,30 +202,40 @@ class Archive:
             if file.name not in kept:
                 file.unlink()
 
-    def _refuse(self, file: int, reason: str) -> None:
-        self.db.execute("INSERT INTO tried VALUES (?, ?)", [file, reason])
+    def _entry(self, file: int, value: str) -> Any:
+        return sql.one(self.db, f"SELECT {value} FROM kept.files WHERE id = ? LIMIT 1", file)
+
+    def _insert(self, file: int, table: RawTable) -> list[Projection]:
+        path = self._entry(file, "path")
+        projections = loading.projections_of(table, path, self.schema)
+        loading.insert(self.db, self.schema, projections, file, path)
+        note_mentions(table, path, file)
+        refuse_offset_clicks(self.db)
+        return projections
 
     def _settle(self, file: int) -> None:
         ledger.settle(self.db, self.schema, file)
         define_impressions(self.db, self.schema)
-        self.db.execute("INSERT INTO tried VALUES (?, NULL)", [file])
+        self.db.execute("INSERT INTO tried VALUES (?, NULL, false)", [file])
 
-    def _without_erased(self, file: int, path: str) -> RawTable:
-        table = self.table_of(file)
-        erased = erased_lines(table, path)
-        return replace(table, copy=self._keep_only(file, f"NOT {erased}")) if erased else table
+    def _replace_older_lines(self, file: int, *, for_good: bool) -> None:
+        """A new version replaces what it holds and what was broken. The rest of the old stays.
 
-    def _replace_older_lines(self, file: int, version: Version, mends_quarantine: bool) -> None:
-        """A new version replaces what it holds and what was broken. The rest of the old stays."""
-        db = self.db
-        loaded = "id IN (SELECT _file FROM tried WHERE refusal IS NULL)"
-        other = f"path = ? AND (digest, encoding) IS DISTINCT FROM (?, ?) AND {loaded}"
-        own = version.path, version.digest, version.encoding
-        older = sql.column(db, f"SELECT id FROM kept.files WHERE {other}", *own)
-        replaced = []
-        if older:
-            old = f"_file IN {tuple(older)}"
-            refuse_restarted_ids(db, old, file)
+        Replaced lines leave their copies `for_good` only when the version first comes, as later
+        settings may be mistaken. Those of a query's result are in no copy, and are replaced anew.
+        """
+        db, replaced = self.db, []
+        older = f"""(
+            SELECT old.id, old.part FROM kept.files old JOIN kept.files new USING (path)
+            WHERE new.id = {file} AND old.id < {file}
+                AND (old.digest IS NULL OR (old.digest, old.encoding)
+                    IS DISTINCT FROM (new.digest, new.encoding))
+                AND old.id IN (SELECT _file FROM tried WHERE refusal IS NULL))"""
+        ids = sql.column(db, f"SELECT DISTINCT id FROM {older}")
+        if ids := [id for id in ids if for_good or self.is_queried(id)]:
+            old = f"_file IN {tuple(ids)} AND (_file, {PART}) IN (FROM {older})"
+            if for_good:
+                refuse_restarted_ids(db, old, file)
             replaced += [
                 f"""SELECT _file, _line FROM {table} WHERE {old} AND (_fault IS NOT NULL
                     OR {key} IN (SELECT {key} FROM {table} WHERE _file = {file}))"""
@@ -170,27 +243,32 @@ class Archive:
             ]
             broken = f"list_id IN (SELECT list_id FROM faults WHERE {old})"
             replaced.append(f"SELECT _file, _line FROM logged WHERE {old} AND {broken}")
-        if mends_quarantine:
+        if REASON_COLUMN in self._entry(file, "header"):
             mended = "list_id IN (SELECT list_id FROM faults INTERSECT FROM touched)"
             replaced.append(f"SELECT _file, _line FROM logged WHERE _file < {file} AND {mended}")
         if replaced:
-            self._drop_lines(replaced)
+            self._drop_lines(replaced, for_good)
 
-    def _drop_lines(self, queries: list[str]) -> None:
+    def _drop_lines(self, queries: list[str], for_good: bool) -> None:
         db = self.db
-        db.execute(f"CREATE TEMP TABLE dropped AS {' UNION '.join(queries)}")
-        db.execute("""
+        db.execute(f"""
+            CREATE TEMP TABLE dropped AS {" UNION ".join(queries)};
             UPDATE kept.files SET digest = NULL WHERE (digest, encoding) IN (
-                SELECT digest, encoding FROM kept.files WHERE id IN (SELECT _file FROM dropped))""")
+                SELECT digest, encoding FROM kept.files
+                WHERE (id, part) IN (SELECT _file, {PART} FROM dropped))""")
         for file in sql.column(db, "SELECT DISTINCT _file FROM dropped"):
             gone = f"_line IN (SELECT _line FROM dropped WHERE _file = {file})"
             self._delete_rows(f"_file = {file} AND {gone}")
             left = " UNION ALL ".join(f"SELECT 1 FROM {t} WHERE _file = {file}" for t in _KEYS)
-            if sql.one(db, f"{left} LIMIT 1"):
+            if for_good and not sql.one(db, f"{left} LIMIT 1"):
+                db.execute(f"DELETE FROM kept.files WHERE id = {file}")
+                self._delete_notes(f"_file = {file}")
+            elif for_good and not self.is_queried(file):
                 self._keep_only(file, f"NOT {gone}")
-            else:
-                self._forget(file)
         db.execute("DROP TABLE dropped")
+
+    def is_queried(self, file: int) -> bool:
+        return query_for(self.table_of(file), self._entry(file, "path")) is not None
 
     def _delete_rows(self, condition: str) -> None:
         for table in ("logged", "clicks"):
@@ -200,14 +278,16 @@ class Archive:
         for table in _KEYS:
             self.db.execute(f"DELETE FROM {table} WHERE {condition}")
 
-    def _keep_only(self, file: int, condition: str) -> ArchivedLog:
-        copy = self.table_of(file).copy.where(self.db, condition)
-        self.db.execute("UPDATE kept.files SET copy = ? WHERE id = ?", [copy.file.name, file])
-        return copy
+    def _delete_notes(self, condition: str) -> None:
+        for table in ("tried", "lowest", "skipped", "mentions"):
+            self.db.execute(f"DELETE FROM {table} WHERE {condition}")
 
-    def _forget(self, file: int) -> None:
-        self.db.execute(f"""
-            DELETE FROM kept.files WHERE id = {file};
-            DELETE FROM tried WHERE _file = {file};
-            DELETE FROM skipped WHERE _file = {file};
-            DELETE FROM lowest WHERE _file = {file}""")
+    def _keep_only(self, file: int, condition: str) -> None:
+        self._set_copy(file, self.table_of(file).copy.where(self.db, condition))
+
+    def _set_copy(self, file: int, copy: ArchivedLog) -> None:
+        self._intact.add(copy.file.name)
+        self.db.execute(
+            "UPDATE kept.files SET copy = ?, header = ?, checksum = ? WHERE id = ?",
+            [copy.file.name, copy.header, copy.checksum(), file],
+        )

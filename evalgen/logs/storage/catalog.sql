@@ -1,14 +1,16 @@
 -- What cannot be derived again, and so outlives a change of settings and is saved in index.json.
 CREATE SCHEMA kept;
 
--- One row for each stored copy. A higher id was read later. A file that has grown has several
--- copies, each with the digest of the whole.
+-- One row for each stored version of a file. A higher id was read later. Small files of the
+-- service share an id and a copy, in which `part` tells them apart.
 CREATE TABLE kept.files (
     id INTEGER,
+    part INTEGER DEFAULT 0,
     path VARCHAR,
     digest VARCHAR,         -- of the content; NULL once a later version has replaced some lines
     encoding VARCHAR,
     copy VARCHAR,
+    checksum VARCHAR,       -- of the copy
     header VARCHAR[],
     accepted_under VARCHAR  -- the settings under which it last passed the checks
 );

@@ -21,6 +21,7 @@ _CHECKS = 2
 def settings_id(schema: Schema) -> str:
     """Names the settings that decide how a copy is read."""
     unrelated = {"paths", "encoding", "click_wait_minutes", "known_before_click"}
+    unrelated |= set() if schema.logs.select else {"select"}  # as before there was such a setting
     return fingerprint(
         _CHECKS, schema.logs.model_dump(exclude=unrelated), schema.context, schema.item
     )
@@ -89,6 +90,20 @@ def define_impressions(db: sql.Database, schema: Schema) -> None:
             FROM {with_facts(db, rows, schema)};
         CREATE OR REPLACE VIEW impressions AS
             SELECT * EXCLUDE (_line, _shift, _incoming_shift) FROM traced""")
+
+
+def compact(db: sql.Database, folder: Path, schema: Schema) -> None:
+    """Close the database, and swap in a copy of it without the bytes of deleted rows.
+
+    Until then it counts as out of date after an erasure, so a crash has it rebuilt instead.
+    """
+    file = folder / DATABASE_FILE
+    with written_aside(file) as aside:
+        db.execute(f"""
+            ATTACH {sql.text(aside)} AS fresh; COPY FROM DATABASE {file.stem} TO fresh;
+            UPDATE fresh.meta SET derived_from = {sql.text(_derived_from(db, schema))};
+            DETACH fresh; CHECKPOINT""")
+        db.close()
 
 
 def _set_aside_unlisted(folder: Path, index: Index | None) -> None:

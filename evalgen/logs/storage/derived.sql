@@ -9,7 +9,7 @@ CREATE TABLE meta (
 );
 
 -- The files that have been tried under the present settings.
-CREATE TABLE tried (_file INTEGER, refusal VARCHAR);
+CREATE TABLE tried (_file INTEGER, refusal VARCHAR, damaged BOOLEAN);
 
 -- Every list id that has been logged. The rows of a 'plain' list are in `logged` as they stand,
 -- those of a 'merged' list are in `merged`, and a 'broken' list is in quarantine. A list
@@ -22,6 +22,7 @@ CREATE TABLE ledger (
     arm VARCHAR,
     length BIGINT,
     clicks BIGINT,
+    stray_clicks BIGINT DEFAULT 0,  -- logged apart, and on nothing that it showed
     release VARCHAR,
     traffic VARCHAR,
     state VARCHAR,
@@ -40,6 +41,10 @@ CREATE TABLE skipped (_file INTEGER, reason VARCHAR, count BIGINT);
 
 -- The ledger names one test of each list. These are the others, of lists in several at once.
 CREATE TABLE further_tests (list_id VARCHAR, experiment VARCHAR, arm VARCHAR);
+
+-- The users who have lines in each part of a copy, by a hash of their id. NULL stands for a copy
+-- that a query reads, in which any column may name a user.
+CREATE TABLE mentions (_file INTEGER, part INTEGER, user_hash UBIGINT);
 
 CREATE TABLE first_shown (item_id VARCHAR, _file INTEGER);
 

@@ -1,18 +1,49 @@
-"""Takes a new or changed log file into the archive. Of one that has grown, only the end."""
+"""Takes new and changed log files into the archive."""
 
-from contextlib import suppress
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+from typing import NamedTuple
 
 from evalgen.errors import EvalgenError
 from evalgen.logs import sql
-from evalgen.logs.formats.copies import format_of, make_copy
-from evalgen.logs.formats.source import Resume
+from evalgen.logs.formats.copies import format_named, make_copy
+from evalgen.logs.formats.source import COMPRESSIONS
+from evalgen.logs.parsing.layouts import role_of
 from evalgen.logs.sources import LogFile
 from evalgen.logs.storage.archive import Archive, Version
+from evalgen.progress import progress
 
-_OVERLAP_ROWS = 2_000
-"""Old rows that are read again with the new: they show the notation, and one may have been torn."""
-_SMALL_COPY_ROWS = 20_000
-"""A smaller copy is read again whole, so that each is large enough to be judged on its own."""
+_SHARED_BYTES = 32 << 20
+"""The service's files share a copy of up to this size, as each copy has a fixed cost."""
+_SERVED = re.compile(rb'\s*{"event": ?"(served|feedback)"')
+
+
+@dataclass
+class IngestReport:
+    loaded: list[str] = field(default_factory=list)
+    refused: dict[str, str] = field(default_factory=dict)
+    """The reason, by file."""
+    passed_over: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def blaming(self, file: LogFile) -> Iterator[None]:
+        try:
+            yield
+        except EvalgenError as error:
+            self.refused[file.name] = f"{error} Nothing of this version was stored."
+
+
+class _Opened(NamedTuple):
+    file: LogFile
+    content: Path
+    version: Version
+    is_served: bool
+    unfinished: bool
+    """Whether a writer may be in the middle of the last line."""
 
 
 def changed_files(archive: Archive, files: list[LogFile]) -> list[LogFile]:
@@ -20,68 +51,72 @@ def changed_files(archive: Archive, files: list[LogFile]) -> list[LogFile]:
     return [file for file in files if seen.get(file.name) != _stamp(archive, file)]
 
 
-def take_in(archive: Archive, file: LogFile) -> bool:
-    """Store the file unless its content is known. It is stamped first, as it may be growing."""
+def take_in(archive: Archive, files: list[LogFile], report: IngestReport) -> None:
+    """Store the files whose content is not known. Clicks go last, to be judged by their lists."""
+    files = sorted(files, key=lambda f: role_of(PurePath(f.name), archive.schema.logs) == "clicks")
+    for batch in progress(_batches(files), "Reading logs"):
+        with ExitStack() as downloads:
+            opened = []
+            for file in batch:
+                with report.blaming(file):
+                    if file.format:
+                        opened.append(_open(archive, file, downloads))
+                    else:
+                        report.passed_over.append(file.name)
+            with suppress(EvalgenError):  # One of them is to blame, so each is tried alone.
+                report.loaded += _store(archive, [each for each in opened if each.is_served])
+                opened = [each for each in opened if not each.is_served]
+            for each in opened:
+                with report.blaming(each.file):
+                    report.loaded += _store(archive, [each])
+
+
+def _batches(files: list[LogFile]) -> list[list[LogFile]]:
+    batches: list[list[LogFile]] = []
+    size = _SHARED_BYTES
+    for file in files:
+        if (size := size + file.size) >= _SHARED_BYTES:
+            batches.append([])
+            size = file.size
+        batches[-1].append(file)
+    return batches
+
+
+def _open(archive: Archive, file: LogFile, downloads: ExitStack) -> _Opened:
+    content = downloads.enter_context(file.on_disk())
     try:
-        stamp = _stamp(archive, file)
-        digest, unfinished = file.digest(_size(stamp)), file.ends_mid_line()
-        version = Version(file.name, stamp, digest, _encoding(archive, file), unfinished)
-        if archive.knows(version):
-            with sql.transaction(archive.db):
-                archive.note(version)
-            return False
-        growth = _growth(archive, file, version)
+        version = Version(
+            file.name, _stamp(archive, file), file.digest(content), _encoding(archive, file)
+        )
+        with content.open("rb") as stream:
+            start = stream.read(1 << 16)
+            stream.seek(max(0, stream.seek(0, os.SEEK_END) - 1))
+            end = stream.read(1)
     except OSError as error:
         raise EvalgenError(f"it cannot be opened ({error.strerror}).") from error
-    if growth:
-        with suppress(EvalgenError):  # the rules are about files, so the whole one is judged
-            _store(archive, file, version, *growth)
-            return True
-    _store(archive, file, version, [], None)
-    return True
+    is_text = file.format != "parquet" and content.suffix.lower() not in COMPRESSIONS
+    is_served = file.format == "json" and not file.partitions and bool(_SERVED.match(start))
+    return _Opened(file, content, version, is_served, is_text and end not in b"\r\n")
 
 
-def _store(
-    archive: Archive, file: LogFile, version: Version, earlier: list[int], resume: Resume | None
-) -> None:
-    copy = make_copy(file.path, archive.folder, archive.db, archive.schema.logs, resume)
-    with sql.transaction(archive.db):
-        archive.note(version)
-        archive.add(version, copy, earlier, resume.line if resume else 1)
-
-
-def _growth(archive: Archive, file: LogFile, new: Version) -> tuple[list[int], Resume] | None:
-    """If the file has only gained lines: the copies that hold the old ones, and where to go on."""
-    db = archive.db
-    old = sql.one(db, "SELECT (stamp, digest) FROM kept.seen WHERE path = ?", file.name)
-    if not old or not file.can_grow or new.encoding != "utf-8":
-        return None
-    size, digest = _size(old[0]), old[1]
-    copies = db.execute(
-        """SELECT id, refusal FROM kept.files JOIN tried ON id = _file
-        WHERE path = ? AND digest = ? AND encoding = 'utf-8' ORDER BY id""",
-        [file.name, digest],
-    ).fetchall()
-    if not copies or any(refusal for _, refusal in copies) or _size(new.stamp) <= size:
-        return None
-    rows = archive.table_of(copies[-1][0]).copy.rows
-    count, line = sql.one(db, f"SELECT (count(*), min(_line)) FROM {rows}")
-    if count >= _SMALL_COPY_ROWS:
-        last_first = f"SELECT _line FROM {rows} ORDER BY _line DESC"
-        line = sql.one(db, f"{last_first} LIMIT 1 OFFSET {_OVERLAP_ROWS}")
-    elif len(copies) == 1 or not count:
-        return None
-    resume = file.start_of(line, size) if file.digest(size) == digest else None
-    return ([copy for copy, _ in copies], resume) if resume else None
+def _store(archive: Archive, opened: list[_Opened]) -> list[str]:
+    """In one copy. Names the files that were new."""
+    if not opened:
+        return []
+    unknown = set(archive.unknown([each.version for each in opened]))
+    if known := [each.version for each in opened if each.version not in unknown]:
+        with sql.transaction(archive.db):
+            archive.note(known)
+    if new := [each for each in opened if each.version in unknown]:
+        file, contents, logs = new[0].file, [each.content for each in new], archive.schema.logs
+        copy = make_copy(contents, file.format, file.partitions, archive.folder, archive.db, logs)
+        archive.add([each.version for each in new], copy, new[0].unfinished)
+    return [each.file.name for each in new]
 
 
 def _stamp(archive: Archive, file: LogFile) -> str:
-    return f"{file.stamp()} {_encoding(archive, file)}"
-
-
-def _size(stamp: str) -> int:
-    return int(stamp.split()[0])
+    return f"{file.stamp} {_encoding(archive, file)}"
 
 
 def _encoding(archive: Archive, file: LogFile) -> str:
-    return archive.schema.logs.encoding if format_of(file.path) == "delimited" else "utf-8"
+    return archive.schema.logs.encoding if format_named(file.path) == "delimited" else "utf-8"

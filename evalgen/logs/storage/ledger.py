@@ -91,20 +91,23 @@ def _match_clicks(db: sql.Database, schema: Schema, first_file: int) -> None:
     best = "if(s.position = c.position, -1, s.position)"
     db.execute(f"""
         CREATE TEMP TABLE matched AS
-        SELECT list_id, position, {sql.each("max", [*schema.outcomes, "_counted"])} FROM (
-            SELECT list_id, {own}, arg_min(s.position, {best}) AS position,
+        SELECT list_id, position, {sql.each("max", [*schema.outcomes, "_counted"])},
+            count_if(position IS NULL AND click) AS _strays
+        FROM (
+            SELECT c.list_id, {own}, arg_min(s.position, {best}) AS position,
                 arg_min(coalesce(s.click, false), {best}) AS _counted
             FROM (FROM clicks SEMI JOIN touched USING (list_id)) c
-            JOIN (FROM sound WHERE _file >= {first_file}) s USING (list_id)
-            WHERE coalesce(c.item_id = s.item_id, c.position = s.position)
-            GROUP BY list_id, c.item_id, c.position, {own})
+            LEFT JOIN (FROM sound WHERE _file >= {first_file}) s ON c.list_id = s.list_id
+                AND coalesce(c.item_id = s.item_id, c.position = s.position)
+            GROUP BY c.list_id, c.item_id, c.position, {own})
         GROUP BY list_id, position;
 
-        INSERT INTO outcomes BY NAME SELECT * EXCLUDE (_counted) FROM matched;
-        UPDATE ledger SET clicks = clicks + gained
-        FROM (SELECT list_id, count(*) AS gained FROM matched
-            WHERE click AND NOT _counted GROUP BY list_id) more
-        WHERE ledger.list_id = more.list_id AND first_file >= {first_file};
+        INSERT INTO outcomes BY NAME
+        SELECT * EXCLUDE (_counted, _strays) FROM matched WHERE position IS NOT NULL;
+        UPDATE ledger SET clicks = clicks + gained, stray_clicks = strays
+        FROM (SELECT list_id, count(*) FILTER (click AND NOT _counted) AS gained,
+                sum(_strays) AS strays FROM matched GROUP BY list_id) more
+        WHERE ledger.list_id = more.list_id AND first_file >= {first_file} AND state <> 'broken';
         DROP TABLE matched""")
 
 

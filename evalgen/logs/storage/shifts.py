@@ -11,19 +11,12 @@ def note_lowest(db: sql.Database, file: int) -> None:
 
 
 def update_shifts(db: sql.Database, changed_file: int) -> None:
-    """Bring `shifts` up to date, and add the older lists that this moves to the table `touched`.
-
-    The copies of a file that has grown share a digest, and are judged as one.
-    """
+    """Bring `shifts` up to date, and add the older lists that this moves to the table `touched`."""
     db.execute(f"""
         CREATE TEMP TABLE due AS
         SELECT _file, _surface,
             {_shift("position")} AS _shift, {_shift("_incoming")} AS _incoming_shift
-        FROM (
-            SELECT _file, _surface,
-                min(position) OVER whole AS position, min(_incoming) OVER whole AS _incoming
-            FROM lowest LEFT JOIN kept.files ON id = _file
-            WINDOW whole AS (PARTITION BY coalesce(digest, _file::VARCHAR), _surface))
+        FROM lowest
         WINDOW alike AS (PARTITION BY _surface) QUALIFY _shift + _incoming_shift > 0""")
     differing = "(FROM due EXCEPT FROM shifts) UNION (FROM shifts EXCEPT FROM due)"
     if files := tuple(sql.column(db, f"SELECT DISTINCT _file FROM ({differing})")):
