@@ -151,7 +151,8 @@ class History:
 
 def _with_served_tests(settings: Settings) -> GateSettings:
     """The gate's settings, with the planned splits of the tests that evalgen serves."""
-    splits = settings.serving.planned_splits | settings.gate.planned_splits
+    served = GateSettings(planned_splits=settings.serving.planned_splits)  # spelt as in the logs
+    splits = served.planned_splits | settings.gate.planned_splits
     return settings.gate.model_copy(update={"planned_splits": splits})
 
 

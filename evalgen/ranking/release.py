@@ -6,11 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from pydantic import field_validator
+
 from evalgen.errors import EvalgenError
 from evalgen.features.counts import COUNTS, CountTables
 from evalgen.ranking.search import Search
 from evalgen.schema.columns import Features, Strict
 from evalgen.schema.outcomes import CLICKS_ONLY, Outcomes
+from evalgen.schema.spelling import spelled, spelled_category
 from evalgen.store import refuse_newer
 
 FORMAT = 2
@@ -62,9 +65,15 @@ class Catalogue(Strict):
     item_ids: list[str] = []
     columns: dict[str, list[Any]] = {}
 
+    @field_validator("columns")
+    @classmethod
+    def _respell(cls, columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        """Format 1 kept ids and categories as they were logged, such as `2.0` and `False`."""
+        return {name: [*map(_respelt, values)] for name, values in columns.items()}
+
     @cached_property
-    def index(self) -> dict[str, int]:
-        return {item_id: row for row, item_id in enumerate(self.item_ids)}
+    def index(self) -> dict[str | None, int]:
+        return {spelled(item_id): row for row, item_id in enumerate(self.item_ids)}
 
     def complete(self, candidate: dict[str, Any]) -> dict[str, Any]:
         """Fill in what a candidate leaves out. An explicit null stays missing."""
@@ -73,6 +82,12 @@ class Catalogue(Strict):
         if (row := self.index.get(candidate["item_id"])) is None:
             return candidate
         return {name: values[row] for name, values in self.columns.items()} | candidate
+
+
+def _respelt(value: Any) -> Any:
+    if isinstance(value, list) and value and isinstance(value[0], str):
+        return [*filter(None, map(spelled_category, value))]
+    return spelled_category(value) if isinstance(value, str) else value
 
 
 def checksum(content: bytes) -> str:

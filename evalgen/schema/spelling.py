@@ -1,6 +1,9 @@
 """The one spelling of an id or a category. `logs/macros.sql` has the same rules in SQL."""
 
 import re
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 _WORDS = {"": None, r"\N": None, "True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 _WHOLE = re.compile(r"(-?[1-9][0-9]*)\.0+|-?(0)\.0+")
@@ -24,3 +27,7 @@ def spelled_category(text: str) -> str | None:
 
 def float_text(number: float) -> str:
     return str(int(number) if number.is_integer() and abs(number) < 1e30 else number)
+
+
+Id = Annotated[str, AfterValidator(lambda text: spelled(text) or text)]
+"""A setting that names an item, a test or an arm of the logs."""

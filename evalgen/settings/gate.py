@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, StringConstraints
 
 from evalgen.schema.columns import Strict
+from evalgen.schema.spelling import Id
 
 CONTROL = "control"
 
@@ -14,7 +15,7 @@ Reason = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 class GateSettings(Strict):
     model_config = ConfigDict(serialize_by_alias=True)
 
-    baseline: str = Field(
+    baseline: Id = Field(
         default=CONTROL,
         alias="control",
         description='The name of every A/B test\'s baseline arm. With `""`, it is `control` or, in '
@@ -24,14 +25,14 @@ class GateSettings(Strict):
         default=False,
         description="Release on offline checks alone while the gate's verdict is `insufficient`.",
     )
-    exclude: dict[str, Reason] = Field(
+    exclude: dict[Id, Reason] = Field(
         default={}, description="Tests that the gate must not count, each with the reason why."
     )
     max_test_age_days: PositiveInt = Field(
         default=365,
         description="A test that ended this long before the latest logs no longer counts.",
     )
-    planned_splits: dict[str, dict[str, PositiveFloat]] = Field(
+    planned_splits: dict[Id, dict[Id, PositiveFloat]] = Field(
         default={},
         description="For tests that evalgen did not serve: each arm's planned share of users. "
         "A test whose split is clearly off is flagged and left out of the gate.",

@@ -4,7 +4,6 @@ from datetime import UTC, date, datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     Field,
     PlainSerializer,
     PositiveFloat,
@@ -13,11 +12,11 @@ from pydantic import (
 )
 
 from evalgen.schema.columns import MAX_SLOTS, Strict
-from evalgen.schema.spelling import spelled
+from evalgen.schema.spelling import Id
 
 MAX_PINS = 50
 Name = Annotated[str, Field(min_length=1)]
-ItemId = Annotated[Name, AfterValidator(lambda name: spelled(name) or name)]
+ItemId = Annotated[Id, Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 

@@ -16,6 +16,7 @@ from evalgen.features.kinds import KINDS, Category
 from evalgen.logs import sql
 from evalgen.logs.files import read_rows
 from evalgen.logs.parsing.table import RawColumn
+from evalgen.ranking.release import Catalogue
 from evalgen.ranking.request import Fields, Parser, RequestError
 from evalgen.schema.spelling import spelled, spelled_category
 from evalgen.settings import Settings
@@ -170,6 +171,17 @@ def test_every_id_of_a_request_and_of_the_default_rules_is_spelt_alike():
 def test_an_item_id_that_is_missing_or_may_be_rounded_is_refused(item_id):
     with pytest.raises(RequestError, match=r"^candidates\.0\.item_id: should be text"):
         PARSER.request({"candidates": [{"item_id": item_id}]})
+
+
+def test_a_catalogue_of_format_1_fills_in_for_ids_in_their_new_spelling():
+    columns = {"brand": ["2.0"], "tags": [["False", r"\N"]], "look": [[0.5]]}
+    filled = Catalogue(item_ids=["119.0"], columns=columns).complete({"item_id": "119"})
+    assert filled == {"item_id": "119", "brand": "2", "tags": ["false"], "look": [0.5]}
+
+
+def test_the_gate_names_tests_and_arms_as_the_logs_do():
+    gate = Settings(gate={"control": "False", "planned_splits": {"2.0": {"True": 1}}}).gate
+    assert (gate.control, gate.planned_splits) == ("false", {"2": {"true": 1}})
 
 
 def test_a_vocabulary_of_format_1_knows_its_values_in_their_new_spelling():
