@@ -12,6 +12,7 @@ from evalgen.datasets.checks import (
     AGAINST_USUAL,
     HEAVY_USERS,
     HELD_BACK,
+    MATCHED,
     OWN,
     UNCLICKED,
     Violation,
@@ -23,8 +24,9 @@ from evalgen.datasets.outages import days_without_lists, periods_without_clicks
 from evalgen.datasets.selection import CLICKED_ONLY, find_selection_bias
 from evalgen.datasets.splits import first_day, healthy_lists, in_window, usable_lists
 from evalgen.logs import sql
+from evalgen.logs.accounts import Accounts
 from evalgen.logs.sql import Database
-from evalgen.logs.storage.waiting import waiting_lists, why_left_out, why_set_aside
+from evalgen.logs.storage.waiting import waiting_lists, why_set_aside
 from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
 from evalgen.schema.evidence import Check, Day, Health, Period
@@ -32,7 +34,7 @@ from evalgen.settings import Settings
 from evalgen.store import remember, write_atomically
 
 EXPECTATIONS_FILE = "expectations.json"
-CHECK_NAMES = (*AGAINST_USUAL, UNCLICKED, HEAVY_USERS, HELD_BACK, OWN)
+CHECK_NAMES = (*AGAINST_USUAL, UNCLICKED, HEAVY_USERS, HELD_BACK, MATCHED, OWN)
 
 
 class HealthReport(BaseModel):
@@ -51,12 +53,12 @@ def stored_health(project: Project, warehouse: Warehouse) -> Health:
         include={"trusted_days", "trusted_features", "stale_logs_days"}
     )
     read = (settings.features, nightly, settings.training.window_days)
-    logs = (warehouse.version, why_left_out(db))
+    accounts = Accounts.of(warehouse)
     report = remember(
         project.state / "health",
-        (logs, read, today, own_file and file.read_bytes().hex()),
+        (warehouse.version, accounts, read, today, own_file and file.read_bytes().hex()),
         HealthReport,
-        lambda: check_health(db, settings, today, own_file),
+        lambda: check_health(db, settings, today, own_file, accounts),
     )
     _publish(project.reports / "health" / "days.csv", report.days_csv)
     _publish(project.reports / "health" / "suite.json", report.suite_json)
@@ -64,7 +66,11 @@ def stored_health(project: Project, warehouse: Warehouse) -> Health:
 
 
 def check_health(
-    db: Database, settings: Settings, today: date, own_file: Path | None = None
+    db: Database,
+    settings: Settings,
+    today: date,
+    own_file: Path | None = None,
+    accounts: Accounts | None = None,
 ) -> HealthReport:
     """Each check after the daily ones looks at the lists that those before it have left."""
     window = settings.training.window_days
@@ -80,16 +86,18 @@ def check_health(
     failures.sort(key=lambda failure: (failure.day or date.max, failure.check, failure.text))
     health, gaps = _judged(days, failures), _gaps(days, settings, start, today)
     users = find_heavy_users(db, in_window(health, window), settings.features)
+    totals = "SELECT count(*), coalesce(sum(clicks), 0)::BIGINT FROM lists"
+    [(lists, clicks)] = db.sql(totals).fetchall()
+    unfit = _mostly_unmatched(accounts, clicks) if accounts else None
     findings = {
         "volume": list(map(_of_gap, gaps)),
         UNCLICKED: [f"It seems that {CLICKED_ONLY}."] * bias.trained_on,
         HEAVY_USERS: _of_users(users),
         HELD_BACK: _overdue(db, settings, start, today) + why_set_aside(db),
+        MATCHED: [unfit] if unfit else [],
     }
     if_passed = _if_passed(days, own_file, users)
     missing = [Day(day=d, lists=0, clicks_per_list=0, faults=["no lists"]) for g in gaps for d in g]
-    totals = "SELECT count(*), coalesce(sum(clicks), 0)::BIGINT FROM lists"
-    [(lists, clicks)] = db.sql(totals).fetchall()
     health = Health(
         lists=lists,
         clicks=clicks,
@@ -98,6 +106,7 @@ def check_health(
         clicked_only=bias.trained_on,
         broken_periods=health.broken_periods,
         user_cap=users.cap,
+        unfit=unfit,
     )
     health = health.model_copy(update={"unused": _unused(db, health, window)})
     return HealthReport(health=health, days_csv=days.write_csv(), suite_json=suite_json)
@@ -211,6 +220,16 @@ def _overdue(db: Database, settings: Settings, start: date, today: date) -> list
     return [sentence] * (lists > CHANCE**2)
 
 
+def _mostly_unmatched(accounts: Accounts, clicks: int) -> str | None:
+    """`clicks` did arrive. A stray `/feedback` must not hold a log whose rows have their clicks."""
+    if not accounts.clicks_mostly_unmatched or accounts.unmatched_clicks <= clicks:
+        return None
+    return (
+        f"{accounts.of_clicks()} Training would take their lists for unclicked. Make the ids in "
+        "both logs agree, add the missing lists, or withdraw those clicks."
+    )
+
+
 def _unused(db: Database, health: Health, window_days: int) -> dict[str, int]:
     """Each step leaves out some of the lists that the one before it has left."""
     cap = health.user_cap.lists if health.user_cap else 0
@@ -244,6 +263,7 @@ def _if_passed(days: pl.DataFrame, own_file: Path | None, users: HeavyUsers) -> 
         UNCLICKED: "No sign of filtering.",
         HEAVY_USERS: f"No user outweighs the others.{''.join(shared)}",
         HELD_BACK: "No list is misdated, and no day's clicks are overdue.",
+        MATCHED: "Most clicks match a shown item.",
         OWN: own,
     }
 

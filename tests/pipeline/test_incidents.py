@@ -13,7 +13,7 @@ from evalgen.project import Project
 from evalgen.releases import data_steps, model_steps
 from evalgen.releases.lineage import save
 from evalgen.releases.promotion import Held
-from tests.logs.samples import FEATURES, INPUTS, Shop, click, jsonl_of, served
+from tests.logs.samples import CLEAN, FEATURES, INPUTS, Shop, click, jsonl_of, served
 from tests.pipeline.test_health import START, broken, database, day, failed, health
 
 PRICES = np.random.default_rng(0).lognormal(3, 1, 200).round(2)
@@ -262,3 +262,17 @@ def test_a_night_with_too_few_lists_names_the_window_that_hides_the_rest(tmp_pat
     shop = Shop(tmp_path)
     shop.drop("log.csv.gz", (INPUTS / "window-hides-lists/log.csv.gz").read_bytes())
     assert "298 from before 2026-09-04 (training.window_days = 60)" in why_held(shop)
+
+
+def test_a_night_does_not_train_on_clicks_that_mostly_match_nothing(tmp_path):
+    shop = Shop(tmp_path, FEATURES + '[logs]\nclicks = ["clicks.csv"]')
+    for file in (INPUTS / "clicks-carry-other-list-id").iterdir():
+        shop.drop(file.name, file.read_bytes())
+    assert why_held(shop).startswith("57 of 64 clicks match no shown item")
+
+
+def test_stray_feedback_does_not_hold_logs_that_have_their_own_clicks(tmp_path):
+    shop = Shop(tmp_path)
+    shop.drop("log.csv", CLEAN)
+    shop.drop("served/1.jsonl", jsonl_of([click("never served")]))
+    assert why_held(shop).startswith("There is too little to learn from")
