@@ -85,8 +85,8 @@ def require_intact(folder: Path, cure: str) -> None:
         raise EvalgenError(f"{damaged} is missing or has changed. {cure}")
 
 
-def checksums(folder: Path) -> dict[str, str | None]:
-    files = (file for file in sorted(folder.rglob("*")) if file.is_file())
+def checksums(folder: Path, pattern: str = "*") -> dict[str, str | None]:
+    files = (file for file in sorted(folder.rglob(pattern)) if file.is_file())
     return {file.relative_to(folder).as_posix(): _checksum(file) for file in files}
 
 

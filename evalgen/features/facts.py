@@ -21,7 +21,9 @@ from evalgen.features.kinds import KINDS
 
 FACTS = "facts"
 """The folder of these files, in a project's `state/` and beside a packed release."""
-ITEMS, USERS = "items.sqlite", "users.sqlite"
+ITEMS, USERS, ERASED = "items.sqlite", "users.sqlite", "erased.sqlite"
+IS_ERASED = {"erased": "number"}
+"""The one feature of `ERASED`, whose ids are the SHA-256 of users' ids."""
 CACHE_KB = 32_000
 
 Row = Sequence[Any]
@@ -129,7 +131,7 @@ def version_of(file: Path) -> Version:
 
 
 def fact_files(folder: Path) -> list[Path]:
-    return [file for file in (folder / ITEMS, folder / USERS) if file.exists()]
+    return [file for file in (folder / ITEMS, folder / USERS, folder / ERASED) if file.exists()]
 
 
 def copy_facts(source: Path, target: Path) -> None:

@@ -1,9 +1,10 @@
 """Filling in what a request leaves out from the tables of items and users."""
 
 from collections.abc import Mapping
+from hashlib import sha256
 from pathlib import Path
 
-from evalgen.features.facts import ITEMS, USERS, FactFile
+from evalgen.features.facts import ERASED, IS_ERASED, ITEMS, USERS, FactFile
 from evalgen.ranking.request import Body
 from evalgen.schema.columns import Features
 
@@ -11,12 +12,22 @@ from evalgen.schema.columns import Features
 class Tables:
     def __init__(self, folder: Path) -> None:
         self.items, self.users = FactFile(folder / ITEMS), FactFile(folder / USERS)
+        self.erased = FactFile(folder / ERASED)
 
     def complete(self, request: Body, features: Features) -> Body:
         """A copy with the values that hold now. What was sent stays, even an explicit null."""
+        request = self._forgetting(request)
         context = self._context(request, features.context)
         candidates = self._candidates(request["candidates"], features.item)
         return request | {"context": context, "candidates": candidates}
+
+    def _forgetting(self, request: Body) -> Body:
+        """An erased user goes by the hash of their id, of which no release has learnt anything."""
+        if user := request.get("user_id"):
+            digest = sha256(user.encode(errors="surrogatepass")).hexdigest()
+            if self.erased.look_up([digest], IS_ERASED):
+                return request | {"user_id": digest}
+        return request
 
     def _context(self, request: Body, kinds: Mapping[str, str]) -> Body:
         user, sent = request.get("user_id"), request.get("context") or {}

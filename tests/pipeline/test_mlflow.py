@@ -91,6 +91,23 @@ def test_the_live_model_loads_without_a_pickle_and_ranks_within_the_default_rule
         assert answers == [expected(request)["items"] for request in requests]
 
 
+def test_an_erased_user_is_unknown_to_the_live_release_at_once_and_to_mlflow_next(
+    released, monkeypatch
+):
+    [request], loaded = WORLD.bodies(fresh_requests(WORLD, 1)), library.load(released.root)
+
+    def clicks(answer, user):
+        one = {"user_id": user, "k": 1, "candidates": request["candidates"][:1]}
+        return answer(request | one)["expected_clicks"]
+
+    unknown, other = clicks(loaded.rank, "never seen"), clicks(loaded.rank, "u2")
+    assert clicks(loaded.rank, "u1") != unknown
+    evalgen(released, "erase", "u1")
+    assert (clicks(loaded.rank, "u1"), clicks(loaded.rank, "u2")) == (unknown, other)
+    assert track(released)
+    assert clicks(live_model(released, monkeypatch).predict, "u1") == unknown
+
+
 def test_the_store_follows_a_moved_project_with_all_that_it_held(released, tmp_path, monkeypatch):
     tracker = Tracker(released)
     name, before = model_name(tracker, "release"), runs(released)

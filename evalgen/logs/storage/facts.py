@@ -1,7 +1,8 @@
 """What the tables of items and users say: as of each list's time, and as of now for serving."""
 
+import math
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from evalgen.errors import EvalgenError
-from evalgen.features.facts import ITEMS, USERS, Row, version_of, write_facts
+from evalgen.features.facts import ERASED, IS_ERASED, ITEMS, USERS, Row, version_of, write_facts
 from evalgen.logs import sql
 from evalgen.logs.parsing.schema import Schema
 from evalgen.store import code_version, fingerprint, write_atomically, written_aside
@@ -68,6 +69,9 @@ def publish_facts(db: sql.Database, schema: Schema, folder: Path) -> None:
         else:
             for leftover in folder.glob(f"*{Path(name).stem}.*"):
                 leftover.unlink()
+    if erased := sql.column(db, "SELECT DISTINCT digest FROM kept.erased_users ORDER BY 1"):
+        rows = ((digest, -math.inf, math.inf, 1) for digest in erased)
+        _write(folder / ERASED, erased, IS_ERASED, rows)
 
 
 def _joined(rows: str, table: FactTable) -> str:
@@ -88,19 +92,23 @@ def _joined(rows: str, table: FactTable) -> str:
 
 
 def _publish(db: sql.Database, table: FactTable, schema: Schema, file: Path) -> None:
-    """A stamp beside the file notes what it was made from, and that nothing has touched it."""
     copies = f"""
         SELECT copy, rows FROM kept.files JOIN (
             SELECT _file AS id, count(*) AS rows FROM {table.name} WHERE _fault IS NULL GROUP BY 1)
         USING (id) ORDER BY id"""
     source = db.execute(copies).fetchall(), table, schema.logs, code_version()
+    _write(file, source, table.kinds, _from_now_on(db, table))
+
+
+def _write(file: Path, source: object, kinds: Mapping[str, str], rows: Iterable[Row]) -> None:
+    """A stamp beside the file notes what it was made from, and that nothing has touched it."""
     stamp = file.with_suffix(".stamp")
     with suppress(OSError, ValueError):
         if stamp.read_text(encoding="utf-8") == fingerprint(source, version_of(file)):
             return
     try:
         with written_aside(file) as aside:
-            write_facts(aside, table.kinds, _from_now_on(db, table))
+            write_facts(aside, kinds, rows)
     except sqlite3.OperationalError as error:
         raise EvalgenError(
             f"{file} could not be written, so the service still has the earlier values. If the "

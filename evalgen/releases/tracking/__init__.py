@@ -14,7 +14,7 @@ from evalgen.project import Project
 from evalgen.releases.record import Record
 from evalgen.releases.tracking.connection import DATABASE, Tracker
 from evalgen.releases.tracking.nights import log_night, queued_nights
-from evalgen.releases.tracking.registry import copies, default_rules, mirror
+from evalgen.releases.tracking.registry import copies, default_rules, erasures, mirror
 from evalgen.store import checksums, code_version, fingerprint, write_atomically
 
 
@@ -52,4 +52,4 @@ def _to_mirror(project: Project) -> str:
     """A hash of what the registry should hold, and where."""
     record, place = Record.read(project), os.environ.get("MLFLOW_TRACKING_URI") or project.root
     kept = (record.champion, record.live, record.releases)
-    return fingerprint(place, kept, default_rules(project), code_version())
+    return fingerprint(place, kept, default_rules(project), erasures(project), code_version())

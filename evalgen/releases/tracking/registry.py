@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Literal
 
 from evalgen.errors import EvalgenError
+from evalgen.features.facts import ERASED, FACTS
 from evalgen.project import Project
 from evalgen.ranking import pyfunc
 from evalgen.releases.evaluators import CURE
@@ -29,6 +30,11 @@ def model_name(tracker: Tracker, kind: ModelKind) -> str:
 def copies(artifacts: Path, name: str = "*-*") -> list[Path]:
     """The folders of the models in the project's own store."""
     return sorted(artifacts.glob(f"*/artifacts/{name}/"))
+
+
+def erasures(project: Project) -> str | None:
+    """A hash of who has been erased, if anyone has."""
+    return checksums(project.state / FACTS, ERASED).get(ERASED)
 
 
 def default_rules(project: Project) -> DefaultRules | None:
@@ -66,7 +72,7 @@ def evaluator_version(tracker: Tracker, name: str) -> str | None:
 
 
 def _release_version(tracker: Tracker, release: Release) -> str:
-    """It ranks within `[serving.rules]`, so other rules make another version."""
+    """It ranks within `[serving.rules]`, so other rules or an erasure make another version."""
     project, rules = tracker.project, default_rules(tracker.project)
 
     def as_pyfunc(scratch: Path) -> Path:
@@ -83,6 +89,8 @@ def _release_version(tracker: Tracker, release: Release) -> str:
         return scratch / "model"
 
     tags = {"id": release.name} | ({"rules": fingerprint(rules)} if rules else {})
+    if erased := erasures(project):
+        tags["erasures"] = erased[:16]
     run = _run_of(tracker, {"release": release.name, "evaluator": release.champion.name})
     return _version(tracker, "release", tags, run, as_pyfunc)
 
