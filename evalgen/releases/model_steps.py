@@ -32,7 +32,7 @@ from evalgen.releases.lineage import latest
 from evalgen.releases.prune import bento_series
 from evalgen.releases.record import Record, Release, now
 from evalgen.schema.evidence import Assessment, Check, ReleaseCheck
-from evalgen.store import derive_latest, discard, fingerprint, remember, written_aside
+from evalgen.store import checksums, derive_latest, discard, fingerprint, remember, written_aside
 
 BuildBento = Callable[[Path, str, str], str]
 """From the project's folder, a release and a series, to a bento's tag."""
@@ -160,11 +160,9 @@ def _rival_ranker(project: Project, release: str) -> Ranker | None:
 def _copy_release(ranker: Path, release: Path) -> None:
     """Unless it is there already, and sound."""
     if release.exists():
-        try:
-            Ranker.load(release)
+        if checksums(release) == checksums(ranker):
             return
-        except EvalgenError as damage:
-            say(f"Warning: {damage} Writing the release again.")
-            discard(release)
+        say(f"Warning: release {release.name} is damaged. Writing the release again.")
+        discard(release)
     with written_aside(release) as aside:
         shutil.copytree(ranker, aside)

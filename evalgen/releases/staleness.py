@@ -6,7 +6,7 @@ from pathlib import Path
 
 from evalgen.errors import EvalgenError
 from evalgen.project import Project
-from evalgen.releases.record import Record, now, read_evidence
+from evalgen.releases.record import Record, Release, now, read_evidence
 
 FEEDBACK = re.compile(rb'"event": ?"feedback"')
 
@@ -22,7 +22,7 @@ def stale(project: Project, record: Record) -> list[str]:
         found.append("No release is live.")
     elif (age := _days_since(release.created)) > limits.stale_release_days:
         found.append(f"The live release is {age:.1f} days old.")
-    if release and (damage := _damage(project.root / release.folder)):
+    if release and (damage := _damage(project, release)):
         found.append(damage)
     if latest_log is None:
         found.append("No run has seen any logs.")
@@ -58,11 +58,11 @@ def _unsound_logs(project: Project, days: float) -> list[str]:
     ]
 
 
-def _damage(release: Path) -> str | None:
-    from evalgen.ranking.ranker import Ranker  # slow to import, and plain `status` needs none of it
+def _damage(project: Project, release: Release) -> str | None:
+    from evalgen.releases.recovery import require_as_released  # Plain `status` need not import it.
 
     try:
-        Ranker.load(release)
+        require_as_released(project, release)
     except EvalgenError as error:
         return str(error)
     return None

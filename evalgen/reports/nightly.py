@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from evalgen.progress import say
 from evalgen.project import Project
 from evalgen.releases.lineage import OutOfDate
-from evalgen.releases.record import Record, read_evidence
+from evalgen.releases.record import LostEvidence, Record, read_evidence
 from evalgen.releases.tracking.nights import queue_report
 from evalgen.reports.page import Report, figure
 from evalgen.schema.evidence import Check, Evidence
@@ -40,7 +41,11 @@ def _release_before(project: Project, record: Record, night: Evidence) -> Eviden
         name = next((release.name for release in earlier if not release.rolled_back), None)
     else:
         name = night.release
-    return read_evidence(project, name) if name and name in names else None
+    try:
+        return read_evidence(project, name) if name and name in names else None
+    except LostEvidence as lost:
+        say(f"Warning: the report does without release {name}. {lost}")
+        return None
 
 
 def nightly_report(night: Evidence, previous: Evidence | None, drawn: Path) -> Report:

@@ -9,11 +9,12 @@ from evalgen.errors import EvalgenError
 from evalgen.project import Project
 from evalgen.releases.data_steps import ingest
 from evalgen.releases.lineage import OutOfDate, with_upstream
-from evalgen.releases.record import Record, read_evidence
+from evalgen.releases.record import Record, evidence_file, read_evidence
 from evalgen.releases.rollback import roll_back
 from evalgen.releases.tracking import track
 from evalgen.releases.tracking.connection import Tracker
 from evalgen.releases.tracking.nights import queue_night, queued_nights
+from evalgen.reports.nightly import publish
 from evalgen.store import SEAL, damaged_file
 from harness.damage import DAMAGES, corrupt, files_of, night_after, one_of_each_kind, restored
 from tests.pipeline.helpers import evalgen, status
@@ -148,8 +149,17 @@ def test_without_its_record_a_project_stops_until_a_rollback_names_what_is_live(
     assert new.model_dump(exclude={"created"}) == old.model_dump(exclude={"created"})
 
 
-def test_status_check_names_a_damaged_release(released):
+@pytest.mark.parametrize("file", ["step.onnx", "manifest.json"])
+def test_status_check_names_a_damaged_release(released, file):
     name = status(released)["release"]
-    (released.releases / name / "step.onnx").write_bytes(b"")
+    with (released.releases / name / file).open("ab") as content:
+        content.write(b" ")
     result = evalgen(released, "status", "--check")
-    assert result.exit_code == 1 and f"{name} is damaged" in result.stdout
+    assert result.exit_code == 1 and f"{name} is damaged: {file}" in result.stdout
+
+
+def test_the_report_does_without_the_evidence_of_an_earlier_release(released):
+    evidence_file(released, status(released)["release"]).write_text("")
+    held = read_evidence(released).model_copy(update={"outcome": "held"})
+    evidence_file(released).write_text(held.model_dump_json())
+    assert "was held" in publish(released)[0].read_text()
