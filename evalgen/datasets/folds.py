@@ -3,8 +3,8 @@
 A model that trained on a test's lists has seen its result. So has one that trained on a rerun
 with the same users in the same arms, for it can learn each user's arm from their clicks.
 
-A list is left out by one member, that of its first test. So a test's *sources* are itself, its
-reruns, and the first tests of all their lists. A member may predict it if it left out them all.
+A list is left out by one member, that of its fold test. So a test's *sources* are itself, its
+reruns, and the fold tests of all their lists. A member may predict it if it left out them all.
 """
 
 from collections import Counter
@@ -19,6 +19,13 @@ MIN_SHARE = 0.3
 """The least share of the training lists that a member must be left with."""
 MOST_TIED = 0.95 * (1 - MIN_SHARE)
 """As a share of the window, whose latest lists are not trained on."""
+FOLD_TESTS = """(
+    SELECT list_id, arg_max(experiment, (began, -size, experiment)) AS _fold_test
+    FROM assignments JOIN (
+        SELECT experiment, coalesce(min("timestamp"), '-infinity') AS began, count(*) AS size
+        FROM assignments GROUP BY experiment) USING (experiment)
+    GROUP BY list_id)"""
+"""SQL for each list's latest test. A long one would tie together all that ran beside it."""
 
 
 def rerun_groups(assignments: pl.DataFrame) -> dict[str, str]:

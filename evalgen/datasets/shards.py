@@ -11,7 +11,7 @@ import polars as pl
 from duckdb import DuckDBPyRelation
 
 from evalgen.datasets.candidates import fixed_lengths, sample_candidates
-from evalgen.datasets.folds import NO_FOLD, assign_folds
+from evalgen.datasets.folds import FOLD_TESTS, NO_FOLD, assign_folds
 from evalgen.datasets.splits import SHUFFLED, assign_splits, usable_lists
 from evalgen.features.kinds import KINDS
 from evalgen.logs.sql import Database
@@ -101,8 +101,9 @@ def write_shards(
 ) -> None:
     """Write the rows of the `lists` (SQL) in a fixed, shuffled order, one shard at a time."""
     rows = db.sql(f"""
-        SELECT impressions.*, _shard FROM impressions JOIN {_shuffled(db, lists, features)}
-        USING (list_id) ORDER BY _order, list_id, position""")
+        SELECT impressions.*, _shard, _fold_test
+        FROM impressions JOIN {_shuffled(db, lists, features)} USING (list_id)
+        ORDER BY _order, list_id, position""")
     _write(rows, rows_schema(features), folds, folder)
 
 
@@ -111,7 +112,7 @@ def _write_candidates(
 ) -> None:
     lists = "(SELECT list_id, count(*) AS length FROM candidates GROUP BY list_id)"
     rows = db.sql(f"""
-        SELECT candidates.* EXCLUDE (_entry), _shard
+        SELECT candidates.* EXCLUDE (_entry), _shard, _fold_test
         FROM candidates JOIN {_shuffled(db, lists, features)} USING (list_id)
         ORDER BY _order, list_id, position NULLS LAST, _entry, item_id""")
     _write(rows, rows_schema(features).update_column("position", nullable=True), folds, folder)
@@ -120,10 +121,10 @@ def _write_candidates(
 
 def _shuffled(db: Database, lists: str, features: Features) -> str:
     return f"""(
-        SELECT list_id, {SHUFFLED} AS _order,
+        SELECT list_id, _fold_test, {SHUFFLED} AS _order,
             ((sum(length) OVER (ORDER BY _order, list_id) - length)
                 // {_shard_rows(db, features)})::INT AS _shard
-        FROM {lists})"""
+        FROM {lists} LEFT JOIN {FOLD_TESTS} USING (list_id))"""
 
 
 def _write(
@@ -135,9 +136,9 @@ def _write(
         for batch in rows.to_arrow_reader(8192)
         for piece in pl.DataFrame(batch).partition_by("_shard")
     )
-    fold = pl.col("experiment").replace_strict(folds, default=NO_FOLD, return_dtype=pl.Int8)
+    fold = pl.col("_fold_test").replace_strict(folds, default=NO_FOLD, return_dtype=pl.Int8)
     for number, same in groupby(pieces, key=lambda piece: piece["_shard"][0]):
-        shard = pl.concat(same, rechunk=True).drop("_shard").with_columns(_fold=fold)
+        shard = pl.concat(same, rechunk=True).with_columns(_fold=fold).drop("_shard", "_fold_test")
         schema.validate(shard).write_parquet(folder / f"{number:06}.parquet")
 
 
@@ -185,8 +186,8 @@ def _describe_split(db: Database, groups: Mapping[str, str], members: int) -> Sp
         row.pop("subset"): SplitSize(**row) for row in sizes.to_dicts()
     }
     tests = db.sql(
-        """SELECT experiment, count(*) FILTER (subset = 'train') FROM splits
-        WHERE experiment IS NOT NULL AND subset != 'gate' GROUP BY experiment"""
+        f"""SELECT _fold_test, count(*) FILTER (subset = 'train')
+        FROM splits JOIN {FOLD_TESTS} USING (list_id) WHERE subset != 'gate' GROUP BY 1"""
     ).fetchall()
     [(lists, dated)] = db.sql('SELECT count(*), count("timestamp") FROM splits').fetchall()
     by: Literal["time", "hash", "time and hash"]

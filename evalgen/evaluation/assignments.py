@@ -6,7 +6,7 @@ from datetime import date
 
 import polars as pl
 
-from evalgen.datasets.folds import rerun_groups
+from evalgen.datasets.folds import FOLD_TESTS, rerun_groups
 from evalgen.datasets.selection import CLICKED_ONLY
 from evalgen.datasets.splits import uniform_hash
 from evalgen.errors import EvalgenError
@@ -85,11 +85,11 @@ def sources_of_tests(db: Database) -> dict[str, list[str]]:
     """For each test, the tests under which its lists and those of its reruns are trained on."""
     reruns, sources = rerun_groups(_sampled_assignments(db)), dict[str, set[str]]()
     pairs = db.sql(
-        """SELECT DISTINCT assignments.experiment, lists.experiment
-        FROM assignments JOIN lists USING (list_id) ORDER BY ALL"""
+        f"""SELECT DISTINCT experiment, _fold_test
+        FROM assignments JOIN {FOLD_TESTS} USING (list_id) ORDER BY ALL"""
     ).fetchall()
-    for test, first in pairs:
-        sources.setdefault(reruns.get(test, test), set()).update({test, first})
+    for test, fold_test in pairs:
+        sources.setdefault(reruns.get(test, test), set()).update({test, fold_test})
     return {test: sorted(sources[reruns.get(test, test)]) for test, _ in pairs}
 
 

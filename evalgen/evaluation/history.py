@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from evalgen.datasets.folds import NO_FOLD, fold_groups, out_of_fold_member
+from evalgen.datasets.folds import FOLD_TESTS, NO_FOLD, fold_groups, out_of_fold_member
 from evalgen.datasets.selection import CLICKED_ONLY, find_selection_bias
 from evalgen.datasets.shards import shards_in, write_shards
 from evalgen.datasets.splits import first_day, usable_lists
@@ -173,8 +173,8 @@ def _find(
         f"""SELECT experiment FROM assignments GROUP BY experiment
         HAVING max("timestamp") < DATE '{first_day(health, gate.max_test_age_days)}' ORDER BY 1"""
     ).fetchall()
-    by_test = f"SELECT experiment, count(*) FROM {usable_lists(health, window_days)} GROUP BY 1"
-    trained = dict(db.sql(by_test).fetchall())
+    usable = f"{usable_lists(health, window_days)} LEFT JOIN {FOLD_TESTS} USING (list_id)"
+    trained = dict(db.sql(f"SELECT _fold_test, count(*) FROM {usable} GROUP BY 1").fetchall())
     mismatched = [arm.experiment for arm in results.arms if arm.ratio_mismatch]
     return Findings(
         results=results,

@@ -89,6 +89,12 @@ def test_lists_in_several_tests_count_in_each_and_no_member_predicts_one_that_it
         assert asked.isdisjoint(trained.filter(pl.col("_fold") != member)["list_id"])
 
 
+def test_a_test_that_runs_beside_all_others_costs_none_of_them(tmp_path):
+    rows = pl.concat(lists_of(["all", test], 400 * day, day=day) for day, test in enumerate("xyz"))
+    gate = gate_of(*built(tmp_path, rows), Truth())
+    assert ([point.experiment for point in gate.points], [*gate.left_out]) == ([*"xyz"], ["all"])
+
+
 def test_a_broken_day_counts_and_a_few_users_in_both_arms_do_not(tmp_path):
     sound = pl.concat([lists_of(["t"]), lists_of(["t"], 400, day=1).with_columns(click=False)])
     testers = lists_of(["t"], 800, 120, users=["x", "y", "z"] * 40)
