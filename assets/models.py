@@ -17,9 +17,9 @@ from evalgen.schema.evidence import Check
 
 
 @step
-def evaluator(run: Run, list_datasets: ListDatasets) -> Made[Challenger]:
+def evaluator(run: Run, list_datasets: ListDatasets, data_health: DataHealth) -> Made[Challenger]:
     """Trains the challenger: a model of the clicks on an ordered list."""
-    challenger = model_steps.train_challenger(run.project, list_datasets)
+    challenger = model_steps.train_challenger(run.project, list_datasets, data_health)
     return challenger, {"training_lists": list_datasets.dataset.split.train.lists}
 
 

@@ -26,7 +26,7 @@ from evalgen.datasets.splits import first_day, healthy_lists, in_window, usable_
 from evalgen.logs import sql
 from evalgen.logs.accounts import Accounts
 from evalgen.logs.sql import Database
-from evalgen.logs.storage.waiting import waiting_lists, why_set_aside
+from evalgen.logs.storage.waiting import WAITING, why_set_aside
 from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
 from evalgen.schema.evidence import Check, Day, Health, Period
@@ -44,19 +44,25 @@ class HealthReport(BaseModel):
     """None when there was nothing to validate."""
 
 
+def judged_by(project: Project) -> object:
+    """The settings and expectations that the checks read."""
+    settings, own = project.settings, project.root / EXPECTATIONS_FILE
+    nightly = settings.nightly.model_dump(
+        include={"trusted_days", "trusted_features", "stale_logs_days"}
+    )
+    expectations = own.exists() and own.read_bytes().hex()
+    return settings.features, nightly, settings.training.window_days, expectations
+
+
 def stored_health(project: Project, warehouse: Warehouse) -> Health:
     """Worked out again only when the logs, settings, expectations or date could change it."""
     settings, db, today = project.settings, warehouse.db, datetime.now(UTC).date()
     file = project.root / EXPECTATIONS_FILE
     own_file = file if file.exists() else None
-    nightly = settings.nightly.model_dump(
-        include={"trusted_days", "trusted_features", "stale_logs_days"}
-    )
-    read = (settings.features, nightly, settings.training.window_days)
     accounts = Accounts.of(warehouse)
     report = remember(
         project.state / "health",
-        (warehouse.version, accounts, read, today, own_file and file.read_bytes().hex()),
+        (warehouse.version, accounts, today, judged_by(project)),
         HealthReport,
         lambda: check_health(db, settings, today, own_file, accounts),
     )
@@ -211,7 +217,7 @@ def _overdue(db: Database, settings: Settings, start: date, today: date) -> list
     [(lists, first, last)] = db.sql(f"""
         SELECT coalesce(sum(lists), 0), min(day), max(day) FROM (
             SELECT "timestamp"::DATE AS day, count_if(waits) AS lists
-            FROM (SELECT "timestamp", true AS waits FROM {waiting_lists(db)}
+            FROM (SELECT "timestamp", true AS waits FROM {WAITING}
                 UNION ALL SELECT "timestamp", false FROM lists)
             WHERE day >= DATE '{start}'
                 AND DATE '{today}' - day > {settings.nightly.stale_logs_days}
@@ -235,7 +241,7 @@ def _unused(db: Database, health: Health, window_days: int) -> dict[str, int]:
     cap = health.user_cap.lists if health.user_cap else 0
     early = f"from before {first_day(health, window_days)} (training.window_days = {window_days})"
     steps = {
-        "set aside as dated in the future": f"(FROM lists UNION ALL BY NAME {waiting_lists(db)})",
+        "set aside as dated in the future": f"(FROM lists UNION ALL BY NAME {WAITING})",
         "waiting for their clicks": "lists",
         "of broken days or hours": healthy_lists(health),
         early: in_window(health, window_days),

@@ -17,6 +17,9 @@ _CLICKS = """
         (SELECT coalesce(sum(stray_clicks), 0) FROM ledger)
     FROM (SELECT DISTINCT list_id, item_id, position FROM clicks WHERE click AND _fault IS NULL)
     LEFT JOIN ledger USING (list_id)"""
+_SKIPPED = """
+    SELECT reason, sum(count) FROM skipped
+    WHERE _file IN (SELECT max(id) FROM kept.files GROUP BY path) GROUP BY reason ORDER BY reason"""
 _TABLES = {
     "item": "SELECT DISTINCT item_id AS id FROM logged",
     "user": "SELECT DISTINCT user_id AS id FROM ledger",
@@ -47,7 +50,7 @@ class Accounts(BaseModel):
 
         db = warehouse.db
         [(clicks, listless, example, itemless)] = db.execute(_CLICKS).fetchall()
-        skipped = db.execute("SELECT reason, sum(count) FROM skipped GROUP BY 1 ORDER BY 1")
+        skipped = db.execute(_SKIPPED)
         accounts = cls(
             skipped=dict(skipped.fetchall()),
             clicks_apart=clicks,

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from evalgen.errors import EvalgenError
+from evalgen.features.facts import ITEMS, USERS
 from evalgen.logs import sql
 from evalgen.logs.parsing.layouts import Projection
 from evalgen.logs.parsing.schema import Schema
@@ -85,8 +86,7 @@ def load_log(
             loading.refuse_if_broken(db, projections, 1)
         _report_on(db, path)
         db.execute("UPDATE ledger SET waiting = false WHERE waiting")
-        features = map(sql.name, schema.context | schema.item)
-        if project and not all(sql.has_values(db, "logged", feature) for feature in features):
+        if project and any((project.state / "facts" / name).exists() for name in (ITEMS, USERS)):
             _borrow_facts(db, schema, project)
         define_impressions(db, schema)
         yield LoadedLog(db, schema, table, projections[0])

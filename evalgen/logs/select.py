@@ -114,7 +114,7 @@ def _cast(db: sql.Database, rows: str, text: str) -> str:
             break
         if kind != "JSON":
             return f"{text}::{kind}"
-        structure = sql.one(db, f"SELECT json_group_structure({text}) FROM {rows}")
+        structure = sql.one(db, f"SELECT json_group_structure({text}::JSON) FROM {rows}")
         known = re.sub(r'"(JSON|NULL)"(?!:)', '"VARCHAR"', structure)
         nested = f"from_json({text}, {sql.text(known)})"
         with suppress(duckdb.Error):  # A struct's keys must differ by more than their case.

@@ -174,9 +174,9 @@ def _remote(url: str) -> Iterator[tuple[object, LogFile]]:
         entries = system.find(
             top, detail=True, **{} if system.async_impl else {"on_error": "raise"}
         )
-    if not entries:
+    if not (files := {key: each for key, each in entries.items() if each["type"] != "directory"}):
         raise FileNotFoundError(url)
-    for key, listed in entries.items():
+    for key, listed in files.items():
         below = key.removeprefix(top).split("/")
         if not key.endswith("/") and not any(name.startswith(_UNFINISHED) for name in below):
             name = url.rstrip("/") + key.removeprefix(top.rstrip("/"))

@@ -29,6 +29,7 @@ def each(aggregate: str, columns: Iterable[str]) -> str:
 
 def connect(file: Path | None = None, memory_mb: int = 1024) -> Database:
     """A connection that works in UTC and spills to disk to keep within the memory budget."""
+    refuse_question_mark(file)
     limit = max(128, memory_mb // 3)  # Python, Arrow and the allocator need the rest
     db = duckdb.connect(
         file or ":memory:",
@@ -42,6 +43,12 @@ def connect(file: Path | None = None, memory_mb: int = 1024) -> Database:
     db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     db.execute(Path(__file__).with_name("macros.sql").read_text(encoding="utf-8"))
     return db
+
+
+def refuse_question_mark(place: Path | None) -> None:
+    """DuckDB takes the rest of the path for a URL's query, and would write its log elsewhere."""
+    if "?" in str(place):
+        raise EvalgenError(f"DuckDB cannot work in {place}. Rename the folder that has a '?'.")
 
 
 def one(db: Database, query: str, *parameters: object) -> Any:

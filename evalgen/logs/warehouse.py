@@ -20,7 +20,7 @@ from evalgen.logs.storage.archive import Archive
 from evalgen.logs.storage.database import COPIES, DATABASE_FILE, UNLISTED, compact, open_database
 from evalgen.logs.storage.facts import publish_facts
 from evalgen.logs.storage.intake import IngestReport, changed_files, take_in
-from evalgen.logs.storage.waiting import admit_lists
+from evalgen.logs.storage.waiting import WAITING, admit_lists
 from evalgen.progress import progress, say
 from evalgen.project import Project
 from evalgen.store import fingerprint
@@ -91,7 +91,7 @@ class Warehouse:
 
     def waiting_lists(self) -> int:
         """How many lists are left out because their clicks cannot be known yet."""
-        return int(sql.one(self.db, "SELECT count(*) FROM ledger WHERE waiting"))
+        return int(sql.one(self.db, f"SELECT count(*) FROM {WAITING}"))
 
     @property
     def version(self) -> str:
@@ -100,7 +100,7 @@ class Warehouse:
         if version is None:
             sums = (
                 sql.one(self.db, f"SELECT sum(hash(hash(*COLUMNS(*)))) FROM {view}")
-                for view in ("impressions", "lists")
+                for view in ("impressions", "lists", "further_tests")
             )
             item = ", ".join(["list_id, item_id, _incoming", *map(sql.name, self.schema.item)])
             unshown = f"""SELECT sum(DISTINCT hash(hash({item}))) FROM logged

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from evalgen.datasets.health import EXPECTATIONS_FILE
+from evalgen.datasets.health import judged_by
 from evalgen.datasets.shards import Dataset
 from evalgen.evaluation.history import History
 from evalgen.logs.storage.index import Index
@@ -38,12 +38,9 @@ class DataHealth(Artifact):
 
     @classmethod
     def conditions(cls, project: Project) -> object:
-        settings, own = project.settings, project.root / EXPECTATIONS_FILE
         index = Index.read(project.state / "warehouse") or Index()
         taken_out = [index.tables.get(name) for name in ("withdrawn", "erased_users")]
-        days = settings.nightly.trusted_days, settings.training.window_days
-        reading = settings.logs.model_dump(exclude={"paths"}), settings.features
-        return taken_out, reading, days, own.exists() and own.read_bytes().hex()
+        return taken_out, project.settings.logs.model_dump(exclude={"paths"}), judged_by(project)
 
 
 class ABHistory(Artifact):

@@ -28,7 +28,6 @@ from evalgen.releases.artifacts import (
     TrainedGenerator,
 )
 from evalgen.releases.evaluators import StoredEvaluator
-from evalgen.releases.lineage import latest
 from evalgen.releases.prune import bento_series
 from evalgen.releases.record import Record, Release, now
 from evalgen.schema.evidence import Assessment, Check, ReleaseCheck
@@ -38,9 +37,7 @@ BuildBento = Callable[[Path, str, str], str]
 """From the project's folder, a release and a series, to a bento's tag."""
 
 
-def train_challenger(project: Project, lists: ListDatasets) -> Challenger:
-    days = latest(project, DataHealth.asset)  # The datasets are in step with it.
-    assert isinstance(days, DataHealth)
+def train_challenger(project: Project, lists: ListDatasets, days: DataHealth) -> Challenger:
     promotion.require_fit_logs(days.health)
     promotion.require_enough_lists(lists.dataset.split, days.health.why_unused)
     if days.health.unused:

@@ -136,6 +136,7 @@ def erase(
     project: ProjectOption = None,
 ) -> None:
     """Remove users' rows from the warehouse and the datasets, for good."""
+    from evalgen.features.facts import FACTS, USERS
     from evalgen.logs.warehouse import Warehouse
     from evalgen.models.erasure import models_that_know
 
@@ -144,6 +145,11 @@ def erase(
         models = list(models_that_know(warehouse.project, set(users)))
     print(f"Lists erased: {lists:,}. These users' rows will be dropped from later logs too.")
     say("Your own log files are unchanged.")
+    if (warehouse.project.state / FACTS / USERS).exists():
+        say(
+            "Bentos and MLflow models that were packed earlier keep these users' rows of the users "
+            "table until their releases are deleted (nightly.keep_releases)."
+        )
     if models:
         say(
             "These trained models, and the bentos built from them, keep an erased user's "

@@ -1,4 +1,4 @@
-"""A file that is appended to: only its end is read, and the result is that of the whole."""
+"""A file that is appended to: the result is that of the whole, which is stored once."""
 
 import random
 
@@ -16,13 +16,6 @@ TEXTS = {
     "mixed.csv": TEXT.replace("\nar1,", "\rar1,"),
     "log.jsonl": pl.read_csv(TEXT.encode()).write_ndjson(),
 }
-
-
-@pytest.fixture(autouse=True)
-def small_pieces(monkeypatch):
-    monkeypatch.setattr("evalgen.logs.storage.intake._OVERLAP_ROWS", 4)
-    monkeypatch.setattr("evalgen.logs.storage.intake._SMALL_COPY_ROWS", 20)
-    monkeypatch.setattr("evalgen.logs.sources._BLOCK_BYTES", 50)
 
 
 def copies(shop):
@@ -45,8 +38,7 @@ def test_any_cuts_give_the_content_and_the_lines_of_the_whole(name, shop, tmp_pa
         shop.ingest()
     assert (shop.version, shop.totals) == (whole.ingest().version, whole.totals)
     assert len(shop.faults) > 0 and shop.faults.equals(whole.faults)
-    assert sum(copies(shop)) == 600
-    assert (len(copies(shop)) > 1) == (name != "mixed.csv")
+    assert copies(shop) == [600]
     shop.configure(FEATURES + '[logs]\ndecimal = "."')
     assert shop.ingest().totals.clicks == whole.totals.clicks
 

@@ -1,20 +1,14 @@
 """Logs that are not one row per shown item, from `init` to the warehouse."""
 
 from collections import defaultdict
-from dataclasses import replace
 from datetime import datetime
 
 import polars as pl
 import pytest
 
-from evalgen.logs.files import read_rows, scratch
-from evalgen.logs.formats.copies import SELECTED, make_copy
+from evalgen.logs.files import read_rows
 from evalgen.logs.init import create_project
 from evalgen.logs.names import FILE_DATE
-from evalgen.logs.parsing.schema import Schema
-from evalgen.logs.parsing.table import RawTable
-from evalgen.logs.storage import ledger, loading
-from evalgen.logs.storage.database import create_tables
 from evalgen.project import Project
 from tests.logs.samples import clean_frame, csv_of, jsonl_of
 
@@ -189,23 +183,15 @@ def test_a_click_apart_goes_to_one_showing_and_brings_its_guardrails(shop):
 
 
 def test_a_selects_rows_are_clicks_where_click_event_is_true(shop):
-    shop.configure('[logs]\nguardrails = ["paid"]')
+    shop.configure('[logs]\nguardrails = ["paid"]\nselect."*" = "FROM file"')
     shown = [f"x,{position},{item},false,," for position, item in enumerate("abcd", 1)]
     clicks = ["x,,a,true,,5", "x,3,,true,,", "x,4,d,true,0,7"]
-    header = "list_id,position,item_id,click_event,click,paid,query"
-    file = shop.drop("events.csv", csv_of([f"{row}," for row in shown + clicks], header))
-    schema = Schema.of(Project(shop.root).settings)
-    with scratch(512) as (db, folder):
-        copy = make_copy(file, folder, db, schema.logs)
-        selected = replace(copy, header=[*copy.header[:-1], SELECTED])
-        create_tables(db, schema)
-        assert len(loading.projections_of(RawTable(db, copy, schema.logs), "", schema)) == 1
-        parts = loading.projections_of(RawTable(db, selected, schema.logs), "", schema)
-        loading.insert(db, schema, parts, 1, file)
-        ledger.settle(db, schema, 1)
-        outcomes = db.sql("SELECT position, click, paid FROM outcomes ORDER BY 1").fetchall()
-        assert db.sql("SELECT length, clicks_apart FROM ledger").fetchall() == [(4, True)]
-    assert outcomes == [(1, True, 5), (3, True, None), (4, False, 7)]
+    shop.drop(
+        "events.csv", csv_of(shown + clicks, "list_id,position,item_id,click_event,click,paid")
+    )
+    assert shop.ingest().rows.select("position", "click", "paid").rows() == [
+        (1, True, 5), (2, False, None), (3, True, None), (4, False, 7),
+    ]  # fmt: skip
 
 
 def test_a_table_with_rival_rows_for_an_item_is_refused(shop):

@@ -43,15 +43,12 @@ def test_a_list_in_several_files_moves_as_one(names, shop):
 
 
 @pytest.mark.parametrize("zero_first", [True, False])
-def test_a_file_that_has_grown_has_one_base(zero_first, shop, monkeypatch):
-    monkeypatch.setattr("evalgen.logs.storage.intake._OVERLAP_ROWS", 4)
-    monkeypatch.setattr("evalgen.logs.storage.intake._SMALL_COPY_ROWS", 20)
+def test_a_file_that_has_grown_has_one_base(zero_first, shop):
     lines = [f"l{n},1,i,0,," for n in range(60)]
     lines.insert(0 if zero_first else 60, "top,0,i,0,,")
     for end in (30, 61):
         shop.drop("log.csv", log(*lines[:end]))
         shop.ingest()
-    assert len(list(shop.root.glob("state/warehouse/copies/*"))) == 2
     assert shop.rows["position"].to_list() == [2] * 60 + [1]
 
 

@@ -6,6 +6,8 @@ from datetime import datetime
 from decimal import Decimal
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from evalgen.errors import EvalgenError
@@ -48,6 +50,7 @@ SAME_AS_CLEAN = {
     "log.tsv": CLEAN.replace(",", "\t"),
     "log.CSV.GZ": gzip.compress(CLEAN.encode()),
     "log.jsonl.gz": gzip.compress(clean_frame().write_ndjson().encode()),
+    "log.jsonl.zst": pa.compress(clean_frame().write_ndjson().encode(), "zstd", asbytes=True),
     "zoned.parquet": zoned(),
     "pipes and crlf.csv": CLEAN.replace(",", "|").replace("\n", "\r\n"),
     "padded.csv": CLEAN.replace(",", ", "),
@@ -223,7 +226,8 @@ REFUSED = {
     "quote.csv": (CLEAN.replace("sport,9.5", 'sport,"9.5', 1), "quote on line 3 is not closed"),
     "columns.csv": (CLEAN.replace("position", "place"), "no position column.*'place'"),
     "twice.csv": (CLEAN.replace("category", "price"), "2 columns called 'price'"),
-    "line.csv": (csv_of(["x" * 5_000_000]), "over 2 MB"),
+    "line.csv": (csv_of(["x" * 3_000_000]), "over 2 MB"),
+    "blank.csv.gz": (gzip.compress(CLEAN.encode() + b"\n" * 9_000_000), "blank lines"),
     "list.csv": (csv_of(f"r,,u,{n},i,0,c,1" for n in range(501)), "limit of 500 items"),
     "wide.csv": (HEADER + ",x" * 2000 + "\n", "over 2,000 columns"),
     "deep.jsonl": ('{"a":' + "[[]," * 99 + "1" + "]" * 99 + "}", "nested over 64"),
@@ -254,3 +258,35 @@ def test_names_and_values_stay_text(shop):
     row = {"list_id": "'", "position": 1, "item_id": "%", "click": 1, name: value, "length": 3}
     shop.drop("log.jsonl", jsonl_of([row, row | {"_line": 9}]))
     assert shop.ingest().rows.select(name, "length").rows() == [(value, 3)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        (r'"TV 55\" black"', 'TV 55" black'),
+        (r'"a\",b \\ c"', r'a",b \ c'),
+        ('"TV 55"" black"', 'TV 55" black'),
+        ('"C:\\"', "C:\\"),
+        (r'"{""a"": ""x\""y""}"', r'{"a": "x\"y"}'),
+        ('TV 55" black', 'TV 55" black'),
+        ('" ab "', " ab "),
+        (" ab ", "ab"),
+    ],
+)
+def test_quotes_as_spark_and_the_standard_write_them(cell, value, read):
+    assert read(csv_of([f'r,,u,1,{cell},0,"c",1']))["item_id"].to_list() == [value]
+
+
+def test_parquet_as_other_tools_write_it(shop):
+    shop.configure('[features.item]\ntags = "tags"\n[features.context]\ndt = "category"')
+    big = 10**60 + 1
+    rows = clean_frame().with_columns(tags=pl.concat_list("category").cast(pl.List(pl.Categorical)))
+    ids = pa.array([Decimal(big + n) for n in range(len(rows))], pa.decimal256(70))
+    table = rows.drop("item_id").to_arrow().append_column("item_id", ids)
+    pq.write_table(table, shop.drop("dt=monday/000000_0", ""), row_group_size=7)
+    assert shop.ingest().rows.select("item_id", "tags", "dt").row(0) == (
+        str(big),
+        ["音楽"],
+        "monday",
+    )
+    assert shop.totals.items == 120

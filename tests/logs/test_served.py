@@ -1,5 +1,7 @@
 """The service's own logs."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.logs.samples import FEATURES, click, csv_of, jsonl_of, served
@@ -109,3 +111,39 @@ def test_erasing_reaches_the_services_own_files(shop):
         assert warehouse.erase(["é-secret"]) == 1
     assert b"secret" not in file.read_bytes()
     assert shop.ingest().lists["list_id"].to_list() == ["y"]
+
+
+def test_small_files_share_a_copy_and_stay_apart(shop):
+    def hour(n, *more):
+        return jsonl_of([served(f"l{n}", 90, user_id=f"u{n}"), click(f"l{n}"), *more])
+
+    files = [shop.drop(f"served/{n}.jsonl", hour(n)) for n in range(5)]
+    shop.drop("served/9.jsonl", hour(9, served("bad", 90, positions=[1])))
+    assert shop.ingest().faults.select("file", "line").rows() == [("logs/served/9.jsonl", 3)]
+    assert len(list(shop.root.glob("state/warehouse/copies/*"))) == 1
+    files[4].write_text(hour(4, served("late", 80)))
+    assert (shop.ingest().loaded, shop.totals.lists) == (["logs/served/4.jsonl"], 7)
+    with shop.open() as warehouse:
+        warehouse.withdraw(files[1])
+        warehouse.erase(["u2"])
+    for _ in range(2):
+        assert shop.ingest().lists["list_id"].to_list() == ["l0", "l3", "l4", "l9", "late"]
+        (shop.root / "state/warehouse/warehouse.duckdb").unlink()
+
+
+def test_erasing_opens_only_the_files_that_hold_the_user(shop, monkeypatch):
+    for user in "ab":
+        shop.drop(f"served/{user}.jsonl", jsonl_of([served(user, 90, user_id=user), click(user)]))
+        shop.drop(f"{user}.csv", csv_of([f"own-{user},,{user},1,i,0,c,1"]))
+        shop.ingest()
+        if user == "a":
+            others = [
+                *shop.root.glob("state/warehouse/copies/*"),
+                shop.root / "logs/served/a.jsonl",
+            ]
+    opened, open_path = [], Path.open
+    monkeypatch.setattr(Path, "open", lambda p, *a, **k: opened.append(p) or open_path(p, *a, **k))
+    with shop.open() as warehouse:
+        assert warehouse.erase(["b"]) == 2
+    assert shop.root / "logs/served/b.jsonl" in opened and not {*opened} & {*others}
+    assert shop.ingest().lists["list_id"].to_list() == ["a", "own-a"]

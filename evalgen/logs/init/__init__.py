@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-import tomlkit
 from pydantic import ValidationError
 
 from evalgen.errors import EvalgenError
@@ -16,6 +15,7 @@ from evalgen.logs.init.sample import check_notation, sample_rows
 from evalgen.logs.init.template import control_of, explain_choices, settings_text
 from evalgen.logs.parsing.schema import Schema
 from evalgen.logs.sources import LogFile, find_logs, is_url
+from evalgen.logs.sql import refuse_question_mark
 from evalgen.progress import say
 from evalgen.project import SETTINGS_FILE, Project
 from evalgen.schema.columns import Features, explain
@@ -39,6 +39,7 @@ def create_project(
         raise EvalgenError(
             f"{project.root} is already a project. Edit or delete its {SETTINGS_FILE}."
         )
+    refuse_question_mark(project.root)
     places = [path if is_url(path) else Path(path).resolve() for path in paths]
     try:
         logs = LogSettings.model_validate(logs.model_dump() | {"paths": _stored(places, project)})
@@ -55,9 +56,7 @@ def create_project(
         say(explain_choices(samples, logs, choices, control))
     project.logs.mkdir(parents=True, exist_ok=True)
     project.reports.mkdir(exist_ok=True)
-    text = settings_text(logs.model_copy(update={"select": {}}), choices, control)
-    queries = tomlkit.dumps({"logs": {"select": logs.select}}) if logs.select else ""
-    write_atomically(project.root / SETTINGS_FILE, f"{text}\n{queries}".rstrip() + "\n")
+    write_atomically(project.root / SETTINGS_FILE, settings_text(logs, choices, control))
     return project
 
 

@@ -33,7 +33,7 @@ class Rows:
     def of(self, candidate: str) -> pl.DataFrame:
         """The candidate as `value`, and as `number`: NaN if missing, null if it is no number."""
         n = list(self.scopes).index(candidate)
-        own = ("list_id", "position", "item_id", "click", "user_id", "arm")
+        own = ("list_id", "position", "item_id", "click", "timestamp", "user_id", "arm")
         rows = self.frame.select(*own, value=f"text{n}")
         self.db.register("spellings", rows.select("value").unique().to_arrow())
         numbers = self.db.sql("""
@@ -66,7 +66,7 @@ def sample_rows(
             WHERE _fault IS NULL AND position IS NOT NULL AND hash(list_id) % {every} = 0) l)"""
     values = "".join(f", {sql.name(name)} AS text{n}" for n, name in enumerate(scopes))
     frame = db.sql(f"""
-        SELECT list_id, position, item_id, click, user_id, experiment, arm {values}
+        SELECT list_id, position, item_id, click, timestamp, user_id, experiment, arm {values}
         FROM {with_facts(db, shown, schema)} ORDER BY list_id, position""").pl()
     return Rows(db, frame, scopes), unusable
 

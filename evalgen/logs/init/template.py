@@ -50,7 +50,7 @@ def control_of(rows: pl.DataFrame) -> Control:
 
 def settings_text(logs: LogSettings, choices: Choices, control: Control) -> str:
     chosen = logs.model_dump(exclude_defaults=True)
-    tables = {key: chosen.pop(key) for key in ("columns", "separators") if key in chosen}
+    tables = {key: chosen.pop(key) for key in ("select", "columns", "separators") if key in chosen}
     sections = [
         _section("logs", "Files dropped in logs/ are always read.", chosen),
         *(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import pyarrow as pa
@@ -14,7 +14,7 @@ from evalgen.logs import sql
 from evalgen.logs.formats.copies import ArchivedLog
 from evalgen.logs.formats.json_lines import PART
 from evalgen.logs.parsing.events import dialect_of
-from evalgen.logs.parsing.layouts import Projection
+from evalgen.logs.parsing.layouts import Projection, role_of
 from evalgen.logs.parsing.schema import Schema
 from evalgen.logs.parsing.table import REASON_COLUMN, RawTable
 from evalgen.logs.select import query_for
@@ -101,20 +101,26 @@ class Archive:
                 result.copy.file.unlink()
 
     def unknown(self, versions: list[Version]) -> list[Version]:
-        """Those whose content is neither stored nor withdrawn, under any name."""
-        known = self.db.execute(
-            """SELECT digest, encoding FROM (FROM kept.withdrawn UNION ALL BY NAME
-                FROM kept.files WHERE id NOT IN (SELECT _file FROM tried WHERE damaged))
-            WHERE digest IN (SELECT unnest(?))""",
-            [[version.digest for version in versions]],
-        )
-        pairs = set(known.fetchall())
-        return [v for v in versions if not pairs & {(v.digest, v.encoding), (v.digest, None)}]
+        """Those whose content is neither stored nor withdrawn, under any name.
+
+        A table's name may be what dates it, so under a new name it is a new one.
+        """
+        self._show(versions)
+        known = self.db.execute("""
+            SELECT path, path FROM versions SEMI JOIN kept.withdrawn USING (digest)
+            UNION SELECT versions.path, files.path
+            FROM versions JOIN kept.files USING (digest, encoding)
+            WHERE id NOT IN (SELECT _file FROM tried WHERE damaged)""").fetchall()
+        paths = {
+            path
+            for path, stored_as in known
+            if path == stored_as or role_of(PurePath(path), self.schema.logs) in ("lists", "clicks")
+        }
+        return [version for version in versions if version.path not in paths]
 
     def note(self, versions: list[Version]) -> None:
         """Remember what the files hold, and leave that in the view `versions`."""
-        rows = [vars(version) | {"part": part} for part, version in enumerate(versions)]
-        self.db.register("versions", pa.Table.from_pylist(rows))
+        self._show(versions)
         self.db.execute("""
             DELETE FROM kept.seen WHERE path IN (SELECT path FROM versions);
             INSERT INTO kept.seen SELECT path, stamp, digest FROM versions""")
@@ -201,6 +207,10 @@ class Archive:
         for file in self.folder.iterdir():
             if file.name not in kept:
                 file.unlink()
+
+    def _show(self, versions: list[Version]) -> None:
+        rows = [vars(version) | {"part": part} for part, version in enumerate(versions)]
+        self.db.register("versions", pa.Table.from_pylist(rows))
 
     def _entry(self, file: int, value: str) -> Any:
         return sql.one(self.db, f"SELECT {value} FROM kept.files WHERE id = ? LIMIT 1", file)

@@ -21,3 +21,6 @@ CREATE TABLE kept.seen (path VARCHAR, stamp VARCHAR, digest VARCHAR);
 CREATE TABLE kept.withdrawn (path VARCHAR, digest VARCHAR);
 CREATE TABLE kept.erased_users (digest VARCHAR);
 CREATE TABLE kept.erased_lists (list_id VARCHAR);
+
+-- The lists that were dated in the future when they were read.
+CREATE TABLE kept.misdated (list_id VARCHAR, timestamp TIMESTAMP);

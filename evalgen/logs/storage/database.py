@@ -130,7 +130,7 @@ def _set_aside_unlisted(folder: Path, index: Index | None) -> None:
 
 def _derived_from(db: sql.Database, schema: Schema) -> str:
     erasures = sql.one(db, "SELECT count(*) FROM kept.erased_users")
-    return f"{settings_id(schema)} {erasures} {FORMAT}"
+    return f"{settings_id(schema)} {erasures} {FORMAT} {fingerprint(_script('derived.sql'))}"
 
 
 def _replace(file: Path, schema: Schema, index: Index) -> None:

@@ -95,10 +95,14 @@ def _content(table: RawTable) -> object:
 
 def _owners(table: RawTable, path: str) -> tuple[RawColumn, RawColumn]:
     """The user and the list that a line of the copy belongs to."""
-    user, lists = table.find("user_id"), [table.find("list_id")]
+    users, lists = [table.find("user_id")], [table.find("list_id")]
     if dialect_of(table) == "metarank":
-        user, lists = table.named("user"), [table.named("ranking"), table.named("id")]
+        users = [table.named("user"), table.named("session")]
+        lists = [table.named("ranking"), table.named("id")]
     elif role_of(PurePath(path), table.settings) == "users":
-        user = user or table.named("id")
-    ids = ", ".join((raw or RawColumn("NULL")).text for raw in lists)
-    return user or RawColumn("NULL"), RawColumn(f"coalesce({ids})")
+        users = [users[0] or table.named("id")]
+    return _first_of(users), _first_of(lists)
+
+
+def _first_of(columns: list[RawColumn | None]) -> RawColumn:
+    return RawColumn(f"coalesce({', '.join((raw or RawColumn('NULL')).text for raw in columns)})")

@@ -10,8 +10,10 @@ _MISSED_CLICKS = 10
 _MOST_AHEAD = timedelta(hours=15)
 """Local time that is logged as UTC is up to 14 hours ahead, and clocks differ a little."""
 
-_MISDATED = "(FROM ledger SEMI JOIN misdated USING (list_id))"
-_OTHERS = "(FROM ledger ANTI JOIN misdated USING (list_id))"
+_MISDATED = "(FROM ledger SEMI JOIN kept.misdated USING (list_id))"
+_OTHERS = "(FROM ledger ANTI JOIN kept.misdated USING (list_id))"
+WAITING = f"(FROM {_OTHERS} WHERE waiting)"
+"""The lists that wait for their clicks. The ledger has the misdated waiting too."""
 
 _SERVED = f"""
     SELECT served.list_id, served.first_file
@@ -66,23 +68,16 @@ def admit_lists(db: sql.Database, now: datetime, click_wait: timedelta) -> None:
     db.execute("DROP TABLE turned")
 
 
-def waiting_lists(db: sql.Database) -> str:
-    """SQL for the lists that wait for their clicks. The ledger has the misdated waiting too."""
-    _create_misdated(db)
-    return f"(FROM {_OTHERS} WHERE waiting)"
-
-
 def why_left_out(db: sql.Database) -> list[str]:
     """A sentence for each reason why lists are held back."""
     sentences = []
-    if count := sql.one(db, f"SELECT count(*) FROM {waiting_lists(db)}"):
+    if count := sql.one(db, f"SELECT count(*) FROM {WAITING}"):
         sentences.append(f"Lists left out because their clicks cannot be known yet: {count:,}.")
     return sentences + why_set_aside(db)
 
 
 def why_set_aside(db: sql.Database) -> list[str]:
     """A sentence on the misdated lists, if there are any."""
-    _create_misdated(db)
     found = db.execute(f"""
         SELECT count(*) OVER (), list_id, path, timestamp
         FROM {_MISDATED} JOIN kept.files ON id = first_file
@@ -97,16 +92,11 @@ def why_set_aside(db: sql.Database) -> list[str]:
 
 def _note_misdated(db: sql.Database, now: datetime) -> None:
     """A list that was read before its time stays misdated when that time comes, until mended."""
-    _create_misdated(db)
     db.execute("""
-        DELETE FROM misdated
+        DELETE FROM kept.misdated
         WHERE NOT EXISTS (FROM ledger
             WHERE list_id = misdated.list_id AND timestamp = misdated.timestamp)""")
     db.execute(
-        f"INSERT INTO misdated SELECT list_id, timestamp FROM {_OTHERS} WHERE timestamp > ?",
+        f"INSERT INTO kept.misdated SELECT list_id, timestamp FROM {_OTHERS} WHERE timestamp > ?",
         [now + _MOST_AHEAD],
     )
-
-
-def _create_misdated(db: sql.Database) -> None:
-    db.execute("CREATE TABLE IF NOT EXISTS misdated (list_id VARCHAR, timestamp TIMESTAMP)")
