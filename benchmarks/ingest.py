@@ -1,6 +1,6 @@
 """Ingest with all its checks, beside DuckDB's bare CREATE TABLE AS from the same file.
 
-    python -m benchmarks.ingest [--lists 100000] [--memory-mb 512] [formats] [days] [memory]
+    python -m benchmarks.ingest [--lists N] [--memory-mb N] [formats] [files] [days] [memory]
 
 Both sides write a database file and close it. The logs are simulated.
 """
@@ -114,7 +114,7 @@ def formats(usual: Shape, memory_mb: int) -> None:
         ("csv", "clicks apart", replace(usual, layout="clicks apart")),
         ("jsonl", "the service's logs", replace(usual, layout="served")),
     ]
-    print(f"{'Target: within 4 times':32}{'bare':>8}{'ingest':>9}{'ratio':>7}")
+    print(f"{'Target for CSV: within 3 times':32}{'bare':>8}{'ingest':>9}{'ratio':>7}")
     for suffix, label, shape in cases:
         with TemporaryDirectory() as folder:
             project = shape.project(Path(folder), memory_mb)
@@ -123,12 +123,30 @@ def formats(usual: Shape, memory_mb: int) -> None:
         print(f"{suffix:9}{label:23}{bare:7.2f}s{ours:8.2f}s{ours / bare:7.1f}")
 
 
+def files(usual: Shape, memory_mb: int) -> None:
+    """The service's logs in one file and in many, and the erasure of one user from each."""
+    shape = replace(usual, lists=usual.lists // 2, layout="served")
+    print(f"{f'{shape.lists:,} served lists':32}{'ingest':>8}{'erase':>9}")
+    for count in (1, 3000):
+        with TemporaryDirectory() as folder:
+            project = shape.project(Path(folder), memory_mb)
+            shape.write(whole := project.root / "whole.jsonl")
+            lines, served = whole.read_bytes().splitlines(keepends=True), project.logs / "served"
+            served.mkdir()
+            for n in range(count):
+                (served / f"{n}.jsonl").write_bytes(b"".join(lines[n::count]))
+            seconds, start = ingest_seconds(project.root), time.perf_counter()
+            with Warehouse.open(project) as warehouse:
+                warehouse.erase([sql.one(warehouse.db, "SELECT min(user_id) FROM lists")])
+        print(f"{f'files: {count:,}':32}{seconds:7.2f}s{time.perf_counter() - start:8.2f}s")
+
+
 def days(usual: Shape, memory_mb: int) -> None:
     print(f"{'Target: within 1.5 times':32}{'day 1':>8}{'day 31':>9}{'ratio':>7}")
     for label, shape, grows in (
         ("a file a day", usual, False),
         ("clicks apart", replace(usual, layout="clicks apart"), False),
-        ("one file that grows", usual, True),
+        ("one file that grows", replace(usual, lists=usual.lists // 10), True),
     ):
         with TemporaryDirectory() as folder:
             project = shape.project(Path(folder), memory_mb)
@@ -163,7 +181,7 @@ def memory(usual: Shape, memory_mb: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (formats, days, memory)}
+    parts = {part.__name__: part for part in (formats, files, days, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["formats"], help=", ".join(parts))
     parser.add_argument("--lists", type=int, default=100_000)

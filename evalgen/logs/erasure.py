@@ -14,8 +14,8 @@ from evalgen.logs.storage.erased import names_erased
 from evalgen.logs.storage.intake import changed_files
 from evalgen.project import Project
 
-_DERIVED_FROM_ROWS = ("datasets", "histories", "checkpoints", "studies")
-"""The folders under `state/` that hold users' rows."""
+_DERIVED_FROM_ROWS = ("datasets", "histories", "checkpoints", "studies", "health")
+"""The folders under `state/` that hold users' rows, or name a user as a bot."""
 _MENTIONS = "SELECT _file, part FROM mentions WHERE user_hash IN (SELECT hash(unnest(?)))"
 _HOLDERS = f"""
     SELECT _file FROM ({_MENTIONS})

@@ -63,7 +63,7 @@ def test_csv_is_safe_in_spreadsheets(tmp_path):
 
 def test_pieces_hold_whole_lists_and_change_nothing(shop, clean, monkeypatch):
     monkeypatch.setattr("evalgen.logs.files._PIECE_BYTES", 500)
-    monkeypatch.setattr("evalgen.logs.formats.copies._BATCH_VALUES", 100)
+    monkeypatch.setattr("evalgen.logs.formats.parquet._BATCH_VALUES", 100)
     log = pl.concat([clean_frame(), clean_frame().head(20)]).sample(
         fraction=1, shuffle=True, seed=1
     )
@@ -75,7 +75,7 @@ def test_pieces_hold_whole_lists_and_change_nothing(shop, clean, monkeypatch):
 
 
 def test_a_late_fraction_decides_the_type_of_every_piece(shop, monkeypatch):
-    monkeypatch.setattr("evalgen.logs.formats.copies._BATCH_VALUES", 1000)
+    monkeypatch.setattr("evalgen.logs.formats.parquet._BATCH_VALUES", 1000)
     lines = [f"l{n},1,a,{n}" for n in range(500)] + ["last,1,a,0.5"]
     found = scored(shop, shop.drop("log.csv", csv_of(lines, "list_id,position,item_id,price")))
     assert found["price"].to_list() == [*range(500), 0.5]

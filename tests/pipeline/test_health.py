@@ -13,6 +13,7 @@ import pytest
 
 from evalgen.datasets.health import CHECK_NAMES, check_health, stored_health
 from evalgen.errors import EvalgenError
+from evalgen.logs import storage
 from evalgen.logs.warehouse import Warehouse
 from evalgen.settings import Settings
 from harness.projects import small_project
@@ -47,8 +48,8 @@ def database(rows):
             count_if(click) AS clicks, min(user_id) AS user_id FROM impressions GROUP BY list_id;
         CREATE VIEW logged AS FROM impressions;
         CREATE VIEW ledger AS SELECT *, false AS needs_feedback, false AS waiting,
-            NULL AS traffic, 1 AS first_file FROM lists;
-        CREATE SCHEMA kept; CREATE TABLE kept.files (id INTEGER, path VARCHAR)""")
+            NULL AS traffic, 1 AS first_file FROM lists""")
+    db.execute((Path(storage.__file__).parent / "catalog.sql").read_text())
     return db
 
 

@@ -10,7 +10,6 @@ from pydantic_core import to_json
 import evalgen
 from evalgen.datasets.rows import predict
 from evalgen.features.facts import FACTS, ITEMS, USERS, version_of
-from evalgen.logs.storage.facts import publish_facts
 from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
 from evalgen.ranking.pyfunc import RankingModel, write_data
@@ -42,7 +41,6 @@ class Shop:
             pl.DataFrame(rows).write_parquet(self.project.logs / f"{name}.parquet")
         with Warehouse.open(self.project) as warehouse:
             assert warehouse.ingest().refused == {}
-            publish_facts(warehouse.db, warehouse.schema, self.facts)
             return warehouse.db.sql("FROM impressions ORDER BY list_id, position").pl()
 
     def serve(self, body):
@@ -122,7 +120,6 @@ def test_a_running_service_follows_the_tables_and_erasures(shop):
         assert record(BARE | {"user_id": "secret"})["filled_context"] == {"segment": "s1"}
         with Warehouse.open(shop.project) as warehouse:
             warehouse.erase(["secret"])
-            publish_facts(warehouse.db, warehouse.schema, shop.facts)
         assert not any(b"secret" in file.read_bytes() for file in shop.facts.iterdir())
         (shop.project.logs / "served").rename(shop.project.root / "earlier")
         assert "filled_context" not in record(BARE | {"user_id": "secret"})
@@ -163,7 +160,6 @@ def test_only_a_changed_table_is_written_again_and_a_withdrawn_one_goes(shop):
     assert [name for name in before if version_of(shop.facts / name) != before[name]] == [ITEMS]
     with Warehouse.open(shop.project) as warehouse:
         warehouse.withdraw(shop.project.logs / "users.parquet")
-        publish_facts(warehouse.db, warehouse.schema, shop.facts)
     assert {file.stem for file in shop.facts.iterdir()} == {"items"}
 
 

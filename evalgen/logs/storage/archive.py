@@ -219,7 +219,9 @@ class Archive:
         path = self._entry(file, "path")
         projections = loading.projections_of(table, path, self.schema)
         loading.insert(self.db, self.schema, projections, file, path)
-        note_mentions(table, path, file)
+        skipped = sql.one(self.db, "SELECT 1 FROM skipped WHERE _file = ?", file)
+        if skipped or table.copy.selected or [each.target for each in projections] != ["logged"]:
+            note_mentions(table, path, file)  # Otherwise `logged` has a row for each of its lines.
         refuse_offset_clicks(self.db)
         return projections
 

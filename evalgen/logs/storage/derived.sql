@@ -42,8 +42,8 @@ CREATE TABLE skipped (_file INTEGER, reason VARCHAR, count BIGINT);
 -- The ledger names one test of each list. These are the others, of lists in several at once.
 CREATE TABLE further_tests (list_id VARCHAR, experiment VARCHAR, arm VARCHAR);
 
--- The users who have lines in each part of a copy, by a hash of their id. NULL stands for a copy
--- that a query reads, in which any column may name a user.
+-- The users who have lines in each part of a copy, by a hash of their id, where `logged` may not
+-- tell. NULL stands for a copy that a query reads, in which any column may name a user.
 CREATE TABLE mentions (_file INTEGER, part INTEGER, user_hash UBIGINT);
 
 CREATE TABLE first_shown (item_id VARCHAR, _file INTEGER);
