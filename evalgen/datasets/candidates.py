@@ -79,7 +79,7 @@ def _add_served(warehouse: Warehouse, columns: str) -> None:
     if not lines:
         return
     for n, (file, wanted) in enumerate(lines):
-        events = events_of(warehouse.archive.table_of(file), "served")
+        events = events_of(warehouse.copies.table_of(file), "served")
         start = "INSERT INTO records" if n else "CREATE OR REPLACE TEMP TABLE records AS"
         db.execute(f"{start} FROM {events} WHERE _line IN (SELECT unnest(?))", [wanted])
     usual = "".join(

@@ -39,7 +39,7 @@ def copies_to_reload(archive: Archive, users: list[str]) -> list[int]:
     db = archive.db
     files = set(sql.column(db, _HOLDERS, users))
     queried = set(sql.column(db, "SELECT _file FROM mentions WHERE user_hash IS NULL"))
-    files |= {file for file in queried - files if names_erased(archive.table_of(file))}
+    files |= {file for file in queried - files if names_erased(archive.copies.table_of(file))}
     return [*files, *sql.column(db, _SUCCESSORS, [*files & queried])]
 
 

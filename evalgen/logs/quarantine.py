@@ -33,7 +33,7 @@ def quarantined_rows(warehouse: Warehouse) -> pl.DataFrame:
         GROUP BY ALL""")
     parts = [pl.DataFrame(schema={REASON_COLUMN: pl.String})]
     for file in sql.column(db, "SELECT DISTINCT _file FROM set_aside ORDER BY 1"):
-        with warehouse.archive.reading(file) as table:
+        with warehouse.copies.reading(file) as table:
             own = {name: raw.text for name, raw in table.own if not name.startswith("quarantine_")}
             rows = db.sql(f"""
                 SELECT reason, path, {LINE}, to_json(_fields)::VARCHAR, {", ".join(own.values())}

@@ -17,6 +17,7 @@ from evalgen.logs.parsing.schema import Schema
 from evalgen.logs.sources import Listing, LogFile, find_logs, is_url
 from evalgen.logs.storage import ledger
 from evalgen.logs.storage.archive import Archive
+from evalgen.logs.storage.copy_store import CopyStore
 from evalgen.logs.storage.database import COPIES, DATABASE_FILE, UNLISTED, compact, open_database
 from evalgen.logs.storage.facts import publish_facts
 from evalgen.logs.storage.intake import IngestReport, changed_files, take_in
@@ -146,7 +147,7 @@ class Warehouse:
             self.db.execute(f"DELETE FROM kept.seen WHERE {digests}", [name])
             if not sql.one(self.db, f"DELETE FROM kept.withdrawn WHERE {digests}", name):
                 raise EvalgenError(f"{name} has not been withdrawn.")
-        self.archive.sweep()
+        self.copies.sweep()
 
     def erase(self, users: list[str]) -> int:
         """Remove these users' rows for good, also from files read later. Counts the lists."""
@@ -174,8 +175,9 @@ class Warehouse:
         (self._folder / COPIES).mkdir(parents=True, exist_ok=True)
         memory_mb = self.project.settings.training.memory_mb
         self.db = open_database(self._folder, self.schema, memory_mb)
-        self.archive = Archive(self.db, self._folder / COPIES, self.schema, memory_mb)
-        self.archive.sweep()
+        self.copies = CopyStore(self.db, self._folder / COPIES, self.project.settings)
+        self.archive = Archive(self.db, self.schema, self.copies)
+        self.copies.sweep()
 
     def _reload(self, *, quietly: bool = False) -> bool:
         """Read the untried copies, and say whether there were any."""
@@ -218,7 +220,7 @@ class Warehouse:
         with sql.transaction(self.db):
             wait = timedelta(minutes=self.schema.logs.click_wait_minutes)
             admit_lists(self.db, now, wait)
-        self.archive.sweep()
+        self.copies.sweep()
         publish_facts(self.db, self.schema, self.project.state / "facts")
         accounts, files = Accounts.of(self), report or Accounts.read(self.project) or Accounts()
         accounts.passed_over = [name for name in files.passed_over if name != settled]

@@ -1,13 +1,10 @@
-"""The stored copies of log files. Each change to them is one transaction."""
+"""Loads the stored copies into the tables. Each change to them is one transaction."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from pathlib import Path, PurePath
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePath
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from evalgen.errors import EvalgenError
 from evalgen.logs import sql
@@ -17,11 +14,10 @@ from evalgen.logs.parsing.events import dialect_of
 from evalgen.logs.parsing.layouts import Projection, role_of
 from evalgen.logs.parsing.schema import Schema
 from evalgen.logs.parsing.table import REASON_COLUMN, RawTable
-from evalgen.logs.select import query_for
 from evalgen.logs.storage import ledger, loading
-from evalgen.logs.storage.database import DATABASE_FILE, define_impressions, settings_id
-from evalgen.logs.storage.erased import note_mentions, selected_without_erased, without_erased
-from evalgen.logs.storage.index import save_index
+from evalgen.logs.storage.copy_store import CopyStore, DamagedCopy
+from evalgen.logs.storage.database import define_impressions, settings_id
+from evalgen.logs.storage.erased import note_mentions
 from evalgen.logs.storage.objections import refuse_offset_clicks, refuse_restarted_ids
 
 _KEYS = {
@@ -31,15 +27,6 @@ _KEYS = {
     "user_facts": "hash(user_id, timestamp)",
 }
 """By table, what a file's new version must hold to replace a line of an older one."""
-
-
-class DamagedCopy(EvalgenError):
-    def __init__(self, copy: Path) -> None:
-        super().__init__(
-            f"the stored copy {copy} is missing or damaged. Put it back from a backup if you can, "
-            f"and delete {DATABASE_FILE} either way. The log file is then read again if it is "
-            "still there; if not, `evalgen withdraw` it to go on without it."
-        )
 
 
 @dataclass(frozen=True)
@@ -55,50 +42,8 @@ class Version:
 @dataclass(frozen=True)
 class Archive:
     db: sql.Database
-    folder: Path
     schema: Schema
-    memory_mb: int
-    _intact: set[str] = field(default_factory=set)
-
-    def table_of(self, file: int) -> RawTable:
-        """The stored copy, if it is as it was written. Those of version 0.1.0 have no checksum."""
-        name, header, checksum = self._entry(file, "(copy, header, checksum)")
-        copy = ArchivedLog(self.folder / name, header)
-        if name not in self._intact:
-            try:
-                intact = pq.read_metadata(copy.file) and checksum in (None, copy.checksum())
-            except (OSError, pa.ArrowException):
-                intact = False
-            if not intact:
-                raise DamagedCopy(copy.file)
-            self._intact.add(name)
-        return RawTable(self.db, copy, self.schema.logs)
-
-    @contextmanager
-    def reading(self, file: int) -> Iterator[RawTable]:
-        """What is loaded of a copy: itself, or its query's result. Erases from the copy first."""
-        path, stored = self._entry(file, "path"), self.table_of(file)
-        kept = result = without_erased(stored, path)
-        if kept is not stored:
-            self._set_copy(file, kept.copy)
-        if query := query_for(kept, path):
-            stored, (kept, result) = (
-                kept,
-                selected_without_erased(kept, path, query, self.memory_mb),
-            )
-            if kept is not stored:
-                self._set_copy(file, kept.copy)
-        try:
-            yield result
-        except EvalgenError as error:
-            if not result.copy.selected:
-                raise
-            raise EvalgenError(
-                f"{error} That is said of the sorted result of its query."
-            ) from error
-        finally:
-            if result is not kept:
-                result.copy.file.unlink()
+    copies: CopyStore
 
     def unknown(self, versions: list[Version]) -> list[Version]:
         """Those whose content is neither stored nor withdrawn, under any name.
@@ -142,8 +87,8 @@ class Archive:
                 SELECT * EXCLUDE (stamp), ? AS id, ? AS accepted_under FROM versions""",
                 [file, settings_id(self.schema)],
             )
-            self._set_copy(file, copy)
-            with self.reading(file) as table:
+            self.copies.put(file, copy)
+            with self.copies.reading(file) as table:
                 projections = self._insert(file, table)
                 self._replace_older_lines(file, for_good=True)
                 self._settle(file)
@@ -153,22 +98,19 @@ class Archive:
                     loading.refuse_if_broken(db, projections, file, torn or 0)
 
     def untried(self) -> list[int]:
-        return sql.column(
-            self.db, "SELECT id FROM kept.files EXCEPT SELECT _file FROM tried ORDER BY 1"
-        )
+        untried = "SELECT id FROM kept.files EXCEPT SELECT _file FROM tried ORDER BY 1"
+        return sql.column(self.db, untried)
 
     def reload(self, file: int) -> None:
         """Read a stored copy under new settings. If they do not fit it, it is kept for later."""
         db, settings = self.db, settings_id(self.schema)
         try:
-            with self.reading(file) as table, sql.transaction(db):
+            with self.copies.reading(file) as table, sql.transaction(db):
                 projections = self._insert(file, table)
                 self._replace_older_lines(file, for_good=False)
                 self._settle(file)
-                if (
-                    self._entry(file, "accepted_under") != settings
-                    and dialect_of(table) != "served"
-                ):
+                judged = self.copies.entry(file, "accepted_under") == settings
+                if not judged and dialect_of(table) != "served":
                     loading.refuse_if_broken(db, projections, file)
                 db.execute(
                     "UPDATE kept.files SET accepted_under = ? WHERE id = ?", [settings, file]
@@ -197,26 +139,16 @@ class Archive:
         self.unload([file for file, _ in parts])
         for file, part in parts:
             self.db.execute("DELETE FROM kept.files WHERE id = ? AND part = ?", [file, part])
-            if self._entry(file, "id"):
+            if self.copies.entry(file, "id"):
                 with suppress(DamagedCopy):
-                    self._keep_only(file, f"{PART} <> {part}")
-
-    def sweep(self) -> None:
-        """Save the index, then delete the copies that were replaced, refused or cut short."""
-        kept = save_index(self.db, self.folder.parent).copies
-        for file in self.folder.iterdir():
-            if file.name not in kept:
-                file.unlink()
+                    self.copies.keep_only(file, f"{PART} <> {part}")
 
     def _show(self, versions: list[Version]) -> None:
         rows = [vars(version) | {"part": part} for part, version in enumerate(versions)]
         self.db.register("versions", pa.Table.from_pylist(rows))
 
-    def _entry(self, file: int, value: str) -> Any:
-        return sql.one(self.db, f"SELECT {value} FROM kept.files WHERE id = ? LIMIT 1", file)
-
     def _insert(self, file: int, table: RawTable) -> list[Projection]:
-        path = self._entry(file, "path")
+        path = self.copies.entry(file, "path")
         projections = loading.projections_of(table, path, self.schema)
         loading.insert(self.db, self.schema, projections, file, path)
         skipped = sql.one(self.db, "SELECT 1 FROM skipped WHERE _file = ?", file)
@@ -244,7 +176,7 @@ class Archive:
                     IS DISTINCT FROM (new.digest, new.encoding))
                 AND old.id IN (SELECT _file FROM tried WHERE refusal IS NULL))"""
         ids = sql.column(db, f"SELECT DISTINCT id FROM {older}")
-        if ids := [id for id in ids if for_good or self.is_queried(id)]:
+        if ids := [id for id in ids if for_good or self.copies.is_queried(id)]:
             old = f"_file IN {tuple(ids)} AND (_file, {PART}) IN (FROM {older})"
             if for_good:
                 refuse_restarted_ids(db, old, file)
@@ -255,7 +187,7 @@ class Archive:
             ]
             broken = f"list_id IN (SELECT list_id FROM faults WHERE {old})"
             replaced.append(f"SELECT _file, _line FROM logged WHERE {old} AND {broken}")
-        if REASON_COLUMN in self._entry(file, "header"):
+        if REASON_COLUMN in self.copies.entry(file, "header"):
             mended = "list_id IN (SELECT list_id FROM faults INTERSECT FROM touched)"
             replaced.append(f"SELECT _file, _line FROM logged WHERE _file < {file} AND {mended}")
         if replaced:
@@ -275,12 +207,9 @@ class Archive:
             if for_good and not sql.one(db, f"{left} LIMIT 1"):
                 db.execute(f"DELETE FROM kept.files WHERE id = {file}")
                 self._delete_notes(f"_file = {file}")
-            elif for_good and not self.is_queried(file):
-                self._keep_only(file, f"NOT {gone}")
+            elif for_good and not self.copies.is_queried(file):
+                self.copies.keep_only(file, f"NOT {gone}")
         db.execute("DROP TABLE dropped")
-
-    def is_queried(self, file: int) -> bool:
-        return query_for(self.table_of(file), self._entry(file, "path")) is not None
 
     def _delete_rows(self, condition: str) -> None:
         for table in ("logged", "clicks"):
@@ -293,13 +222,3 @@ class Archive:
     def _delete_notes(self, condition: str) -> None:
         for table in ("tried", "lowest", "skipped", "mentions"):
             self.db.execute(f"DELETE FROM {table} WHERE {condition}")
-
-    def _keep_only(self, file: int, condition: str) -> None:
-        self._set_copy(file, self.table_of(file).copy.where(self.db, condition))
-
-    def _set_copy(self, file: int, copy: ArchivedLog) -> None:
-        self._intact.add(copy.file.name)
-        self.db.execute(
-            "UPDATE kept.files SET copy = ?, header = ?, checksum = ? WHERE id = ?",
-            [copy.file.name, copy.header, copy.checksum(), file],
-        )

@@ -109,7 +109,8 @@ def _store(archive: Archive, opened: list[_Opened]) -> list[str]:
             archive.note(known)
     if new := [each for each in opened if each.version in unknown]:
         file, contents, logs = new[0].file, [each.content for each in new], archive.schema.logs
-        copy = make_copy(contents, file.format, file.partitions, archive.folder, archive.db, logs)
+        folder = archive.copies.folder
+        copy = make_copy(contents, file.format, file.partitions, folder, archive.db, logs)
         archive.add([each.version for each in new], copy, new[0].unfinished)
     return [each.file.name for each in new]
 
