@@ -44,9 +44,13 @@ def same_weekdays(day: date) -> list[date]:
 
 
 def daily_table(
-    db: Database, features: Features, today: date, clicked_only: Collection[date]
+    db: Database,
+    features: Features,
+    today: date,
+    clicked_only: Collection[date],
+    bots: Collection[str] = (),
 ) -> pl.DataFrame:
-    """Days in `clicked_only` are compared only with each other."""
+    """Days in `clicked_only` are compared only with each other. The `bots` count in no day."""
     lists, items, clicks = pl.col("lists"), pl.col("items"), pl.col("clicks")
     rates = [
         Rate("clicks_per_list", clicks, lists, at_weekends=WEEKEND_CLICKS),
@@ -61,7 +65,7 @@ def daily_table(
         ),
     ]
     volume = Rate("lists", lists, pl.col("covered"), at_weekends=WEEKEND_VOLUME)
-    days = _with_coverage(_totals(db, features), _share_of_last_day(db), today)
+    days = _with_coverage(_totals(db, features, bots), _share_of_last_day(db), today)
     days = days.with_columns(clicked_only=pl.col("day").is_in(list(clicked_only)))
     return days.select(
         "day",
@@ -73,7 +77,12 @@ def daily_table(
     )
 
 
-def _totals(db: Database, features: Features) -> pl.DataFrame:
+def without_users(rows: str, users: Collection[str]) -> str:
+    ids = ", ".join(map(sql.text, users))
+    return f"(FROM {rows} WHERE user_id IS NULL OR user_id NOT IN ({ids}))" if users else rows
+
+
+def _totals(db: Database, features: Features, bots: Collection[str]) -> pl.DataFrame:
     of_features = [
         *(f", count({sql.name(name)}) AS {sql.name(f'{name}_count')}" for name in features.kinds),
         *(f", sum({sql.name(name)}) AS {sql.name(f'{name}_sum')}" for name in _numbers(features)),
@@ -83,7 +92,8 @@ def _totals(db: Database, features: Features) -> pl.DataFrame:
     totals: pl.DataFrame = db.sql(
         f"""
         FROM (
-            SELECT "timestamp"::DATE AS day, count(*) AS lists FROM lists GROUP BY day
+            SELECT "timestamp"::DATE AS day, count(*) AS lists FROM {without_users("lists", bots)}
+            GROUP BY day
         ) JOIN (
             SELECT day, sum(COLUMNS(* EXCLUDE (day, position, common)))::DOUBLE,
                 arg_min(clicks, position) FILTER (common)::DOUBLE AS top_clicks,
@@ -92,7 +102,7 @@ def _totals(db: Database, features: Features) -> pl.DataFrame:
                 SELECT "timestamp"::DATE AS day, position, count(*) AS items,
                     count_if(click) AS clicks {"".join(of_features)},
                     2 * count(*) >= max(count(*)) OVER (PARTITION BY "timestamp"::DATE) AS common
-                FROM impressions GROUP BY "timestamp"::DATE, position
+                FROM {without_users("impressions", bots)} GROUP BY "timestamp"::DATE, position
             ) GROUP BY day
         ) USING (day) ORDER BY day
         """

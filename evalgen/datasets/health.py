@@ -1,6 +1,7 @@
 """The health of the logs: which lists are fit to train on, and the verdict of each check."""
 
 import json
+from collections.abc import Collection
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from evalgen.datasets.checks import (
     Violation,
     built_in_bounds,
 )
-from evalgen.datasets.daily import CHANCE, daily_table, is_weekend
+from evalgen.datasets.daily import CHANCE, daily_table, is_weekend, without_users
 from evalgen.datasets.heavy_users import HeavyUsers, find_heavy_users
 from evalgen.datasets.outages import days_without_lists, periods_without_clicks
 from evalgen.datasets.selection import CLICKED_ONLY, find_selection_bias
@@ -82,13 +83,18 @@ def check_health(
     window = settings.training.window_days
     bias = find_selection_bias(db, window)
     days = daily_table(db, settings.features, today, bias.days)
+    # A bot must not have the days broken on which it was busy, and so hide behind them.
+    if bots := find_heavy_users(
+        db, in_window(_judged(days, []), window), settings.features
+    ).notable:
+        days = daily_table(db, settings.features, today, bias.days, bots)
     suite_json, failures = _validate(days, settings, own_file)
     if not bias.trained_on:
         failures += [Violation(day, UNCLICKED, "only lists with a click") for day in bias.days]
     failures = _untrusted(failures, settings)
     start = first_day(_judged(days, failures), window)
     failures += _untrusted(_changed_features(db, settings, start, today), settings)
-    failures += _lost_clicks(db, _judged(days, failures), settings)
+    failures += _lost_clicks(db, _judged(days, failures), settings, bots)
     failures.sort(key=lambda failure: (failure.day or date.max, failure.check, failure.text))
     health, gaps = _judged(days, failures), _gaps(days, settings, start, today)
     users = find_heavy_users(db, in_window(health, window), settings.features)
@@ -168,9 +174,12 @@ def _changed_features(
     return violations
 
 
-def _lost_clicks(db: Database, health: Health, settings: Settings) -> list[Violation]:
+def _lost_clicks(
+    db: Database, health: Health, settings: Settings, bots: Collection[str]
+) -> list[Violation]:
+    people = without_users(in_window(health, settings.training.window_days), bots)
     trusted = ", ".join(f"DATE '{day}'" for day in settings.nightly.trusted_days)
-    lists = f"""(FROM {_sourced(in_window(health, settings.training.window_days))}
+    lists = f"""(FROM {_sourced(people)}
         WHERE NOT coalesce("timestamp"::DATE IN ({trusted or "NULL"}), false))"""
     return [
         Violation(

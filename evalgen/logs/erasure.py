@@ -2,17 +2,22 @@
 
 import shutil
 from contextlib import suppress
+from io import BufferedReader
+from pathlib import Path
 
+import pyarrow as pa
 from pydantic_core import from_json
 
 from evalgen.features.spelling import spelled
 from evalgen.logs import sql
+from evalgen.logs.formats.source import COMPRESSIONS
 from evalgen.logs.parsing.table import REASON_COLUMN
 from evalgen.logs.sources import find_logs
 from evalgen.logs.storage.archive import Archive
-from evalgen.logs.storage.erased import names_erased
+from evalgen.logs.storage.erased import has_traces
 from evalgen.logs.storage.intake import changed_files
 from evalgen.project import Project
+from evalgen.store import written_aside
 
 _DERIVED_FROM_ROWS = ("datasets", "histories", "checkpoints", "studies", "health")
 """The folders under `state/` that hold users' rows, or name a user as a bot."""
@@ -25,7 +30,7 @@ _HOLDERS = f"""
 _SUCCESSORS = f"""
     SELECT new.id FROM kept.files old JOIN kept.files new ON new.id > old.id
         AND (new.path = old.path OR list_contains(new.header, '{REASON_COLUMN}'))
-    WHERE old.id IN (SELECT unnest(?::INT[]))"""
+    WHERE old.superseded AND old.id IN (SELECT unnest(?::INT[]))"""
 _CLEAR = f"""
     SELECT path FROM kept.files JOIN tried ON id = _file WHERE refusal IS NULL
     EXCEPT SELECT path FROM kept.files WHERE (id, part) IN ({_MENTIONS})"""
@@ -34,13 +39,15 @@ _CLEAR = f"""
 def copies_to_reload(archive: Archive, users: list[str]) -> list[int]:
     """Those that hold the erased users or their lists, or may.
 
-    A query's result comes back whole, so the copies that replace some of its rows are needed too.
+    A superseded copy comes back whole, so those that replace its rows are needed too.
     """
     db = archive.db
     files = set(sql.column(db, _HOLDERS, users))
     queried = set(sql.column(db, "SELECT _file FROM mentions WHERE user_hash IS NULL"))
-    files |= {file for file in queried - files if names_erased(archive.copies.table_of(file))}
-    return [*files, *sql.column(db, _SUCCESSORS, [*files & queried])]
+    for file in queried - files:
+        if has_traces(archive.copies.table_of(file), archive.copies.entry(file, "path")):
+            files.add(file)
+    return [*files, *sql.column(db, _SUCCESSORS, [*files])]
 
 
 def delete_derived_rows(project: Project) -> None:
@@ -57,11 +64,29 @@ def blank_served_lists(project: Project, archive: Archive, users: list[str]) -> 
     files, wanted = find_logs([project.logs / "served"], project.root).files, set(users)
     clear = set(sql.column(archive.db, _CLEAR, users))
     clear -= {file.name for file in changed_files(archive, files)}
-    for path in (f.path for f in files if f.path.suffix == ".jsonl" and f.name not in clear):
-        with path.open("rb") as lines, path.open("r+b") as file:
-            for line in lines:
-                with suppress(ValueError):
-                    user = from_json(line, allow_partial=True).get("user_id")
-                    if user and spelled(str(user)) in wanted:
-                        file.seek(lines.tell() - len(line))
-                        file.write(b" " * len(line.removesuffix(b"\n")))
+    withdrawn = set(sql.column(archive.db, "SELECT digest FROM kept.withdrawn"))
+    for file in (file for file in files if file.format == "json" and file.name not in clear):
+        is_withdrawn = bool(withdrawn) and file.digest(file.path) in withdrawn
+        _blank(file.path, wanted)
+        if is_withdrawn:  # It is to stay so, although its content has changed.
+            entry = [file.name, file.digest(file.path)]
+            archive.db.execute("INSERT INTO kept.withdrawn VALUES (?, ?)", entry)
+
+
+def _blank(path: Path, users: set[str]) -> None:
+    if compression := COMPRESSIONS.get(path.suffix.lower()):
+        with written_aside(path) as aside, pa.output_stream(aside, compression) as output:
+            for line in BufferedReader(pa.input_stream(path, compression)):
+                output.write(b"\n" if _is_theirs(line, users) else line)
+        return
+    with path.open("rb") as lines, path.open("r+b") as file:
+        for line in (line for line in lines if _is_theirs(line, users)):
+            file.seek(lines.tell() - len(line))
+            file.write(b" " * len(line.removesuffix(b"\n")))
+
+
+def _is_theirs(line: bytes, users: set[str]) -> bool:
+    with suppress(ValueError, AttributeError):
+        user = from_json(line, allow_partial=True).get("user_id")
+        return user is not None and spelled(str(user)) in users
+    return False

@@ -1,14 +1,16 @@
 """`logs.select`: a team's own SQL, from a file in any layout to one of the documented ones."""
 
 import glob
+import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import PurePath
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -18,6 +20,7 @@ from evalgen.logs import sql
 from evalgen.logs.formats.copies import SELECTED, ArchivedLog, write_copy
 from evalgen.logs.formats.parquet import numbered
 from evalgen.logs.formats.source import ORIGIN, check_width
+from evalgen.logs.names import plain
 from evalgen.logs.parsing.events import dialect_of
 from evalgen.logs.parsing.table import REASON_COLUMN, RawTable
 
@@ -26,7 +29,8 @@ _LARGEST_STRUCTURE = 20_000
 """Records with more keys than fit in this many characters are maps of data, and stay JSON."""
 _LOSSLESS = {
     "BIGINT": "try_cast(@ AS BIGINT)::VARCHAR = @",
-    "DOUBLE": r"length(@) < 17 AND regexp_full_match(@, '-?(0|[1-9]\d*)(\.\d+)?')",
+    "DOUBLE": r"length(@) < 17 AND regexp_full_match(@, '-?(0|[1-9]\d*)(\.0|\.\d*[1-9])?')",
+    "DECIMAL(18, 2)": "try_cast(@ AS DECIMAL(18, 2))::VARCHAR = @",
     "BOOLEAN": "lower(@) IN ('true', 'false')",
     "JSON": "left(@, 1) IN ('{', '[') AND json_valid(@)",
 }
@@ -62,6 +66,40 @@ def selected(table: RawTable, query: str, memory_mb: int) -> RawTable:
                 f"The table `file` has {', '.join(islice(columns, 100))}."
             ) from error
     return replace(table, copy=result)
+
+
+def sources_of(db: sql.Database, query: str, column: str) -> set[str]:
+    """The names of the file's columns, and of keys in them, that make one of the result's."""
+    tree = json.loads(sql.one(db, "SELECT json_serialize_sql(?)", query))
+    definitions = defaultdict(set)
+    for node in _nodes(tree):
+        if node.get("alias"):
+            definitions[plain(node["alias"])] |= _names_in(node)
+        for entry in node.get("replace_list", ()):
+            definitions[plain(entry["key"])] |= _names_in(entry["value"])
+        for entry in node.get("rename_list", ()):
+            definitions[plain(entry["value"])].add(entry["key"]["column"])
+    names = definitions.pop(plain(column), {column})
+    while more := [definitions.pop(key) for key in {*map(plain, names)} if key in definitions]:
+        names = names.union(*more)
+    return names
+
+
+def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(tree, dict):
+        yield tree
+    for branch in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(branch, dict | list):
+            yield from _nodes(branch)
+
+
+def _names_in(expression: Any) -> set[str]:
+    """Those of columns, and the words of its text constants, which may be JSON paths."""
+    return {
+        name
+        for node in _nodes(expression)
+        for name in node.get("column_names") or re.findall(r"\w+", node.get("text", ""))
+    }
 
 
 def _marked(table: pa.Table) -> pa.Table:

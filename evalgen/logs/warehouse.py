@@ -122,7 +122,8 @@ class Warehouse:
         if file:
             with file.on_disk() as content:
                 digests.append(file.digest(content))
-        own = "FROM kept.files WHERE path = ? OR list_contains(?::VARCHAR[], digest)"
+        alike = f"{not self.archive.is_table(name)} AND list_contains(?::VARCHAR[], digest)"
+        own = f"FROM kept.files WHERE path = ? OR {alike}"
         stored = sql.column(db, f"SELECT (id, part) {own}", name, digests)
         if not stored and file not in self._listing().files:
             raise EvalgenError(f"{name} is not a log file of this project.")
@@ -143,6 +144,7 @@ class Warehouse:
         """Let the next ingest read a withdrawn file again."""
         name, _ = self._locate(path)
         digests = "digest IN (SELECT digest FROM kept.withdrawn WHERE path = ?)"
+        digests = "path = ?" if self.archive.is_table(name) else digests
         with sql.transaction(self.db):
             self.db.execute(f"DELETE FROM kept.seen WHERE {digests}", [name])
             if not sql.one(self.db, f"DELETE FROM kept.withdrawn WHERE {digests}", name):

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from evalgen.errors import EvalgenError
+from evalgen.logs.names import FILE_DATE
 from evalgen.logs.sources import LogFile
 from tests.logs.samples import CLEAN, FEATURES, HEADER, LINES, Shop, clean_frame, csv_of, jsonl_of
 
@@ -203,3 +204,15 @@ def test_a_newer_format_is_refused(shop):
         db.execute("UPDATE meta SET format = 99")
     with pytest.raises(EvalgenError, match=r"format 99.*Upgrade"):
         shop.ingest()
+
+
+def test_snapshots_that_are_alike_are_read_and_withdrawn_one_by_one(shop):
+    shop.configure(f'{FEATURES}[logs]\nitems = ["items-*"]\ncolumns.timestamp = "{FILE_DATE}"')
+    lists = (f"{day},2026-03-0{day} 12:00,1,i,0" for day in range(1, 6))
+    shop.drop("log.csv", csv_of(lists, "list_id,timestamp,position,item_id,click"))
+    for day, price in enumerate("1121", 1):
+        file = shop.drop(f"items-2026-03-0{day}.csv", f"item_id,price\ni,{price}\n")
+    with shop.ingest().open() as warehouse:
+        warehouse.withdraw(file)
+    shop.drop("items-2026-03-05.csv", file.read_bytes())
+    assert shop.ingest().rows["price"].to_list() == [1, 1, 2, 2, 1]

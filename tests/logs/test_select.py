@@ -7,6 +7,8 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from evalgen.logs.accounts import Accounts
+from evalgen.project import Project
 from tests.logs.samples import (
     CLEAN,
     FEATURES,
@@ -69,7 +71,9 @@ def test_a_query_can_be_changed_after_the_file_is_gone(shop, clean):
 def test_types_lose_nothing(shop):
     ids = ["007", "7", "12e3", str(2**70)]
     shop.drop("log.csv", csv_of([f"x,,u,{n},{item},0,c,1" for n, item in enumerate(ids)]))
-    assert select(shop, "FROM file").ingest().rows["item_id"].to_list() == ids
+    shop.drop("more.csv", csv_of(["y,,u,1,1.1,0,c,1.50", "y,,u,2,1.10,0,c,2.00"]))
+    rows = select(shop, "FROM file WHERE price > 0").ingest().rows
+    assert rows["item_id"].to_list() == [*ids, "1.1", "1.10"]
 
 
 @pytest.mark.parametrize(
@@ -145,3 +149,75 @@ def test_erasing_reaches_the_lines_behind_a_query(user, erased, shop):
     assert "2@shop" not in stored(shop) and ("3@shop" in stored(shop)) == (erased == "2")
     (shop.root / "state/warehouse/warehouse.duckdb").unlink()
     assert shop.ingest().totals.rows == 8
+
+
+def erase(shop, user):
+    with shop.open() as warehouse:
+        return warehouse.erase([user])
+
+
+def rebuilt(shop):
+    (shop.root / "state/warehouse/warehouse.duckdb").unlink()
+    return shop.ingest()
+
+
+def test_erasing_takes_no_one_elses_lines(shop):
+    """Ids restart each day, and the user's id is also the platform that the query drops."""
+    query = "SELECT day || list_id AS list_id, position, item_id, click, uid AS user_id FROM file"
+    header = "day,list_id,position,item_id,click,uid,platform,user_id"
+    for day, users in (("a", "123"), ("b", "234")):
+        lines = [f"{day},{n},1,i,0,{user},{n % 2},1" for n, user in enumerate(users)]
+        shop.drop(f"{day}.csv", csv_of(lines, header))
+    assert erase(select(shop, f"{query} WHERE platform = 0").ingest(), "1") == 1
+    assert select(shop, query).ingest().lists["list_id"].to_list() == ["a1", "a2", "b0", "b1", "b2"]
+
+
+def test_erasing_reaches_dropped_and_torn_lines_and_a_failing_query(shop):
+    events = (INPUTS / "ubi-events/ubi_events.json").read_text()
+    shop.drop("a.json", events + '{"query_id":"Z","client_id":"alice","action_name":"impr')
+    shop.drop(
+        "quiet.json", jsonl_of({"action_name": "exit", "client_id": u} for u in ("alice", "bob"))
+    )
+    recipe = RECIPES["OpenSearch's User Behavior Insights"]
+    assert select(shop, recipe).ingest().refused == {}
+    assert "1 files of which logs.select gives no rows" in str(
+        Accounts.read(Project(shop.root)).sentences
+    )
+    erase(shop, "alice")
+    assert "alice" not in stored(shop) and "bob" in stored(shop)
+    erase(select(shop, f"{recipe} AND nothing"), "bob")
+    assert "bob" not in stored(shop) and select(shop, recipe).ingest().totals.lists == 20
+
+
+@pytest.mark.parametrize(
+    "query", ["FROM file", "SELECT * REPLACE ('' || user_id AS user_id) FROM file"]
+)
+def test_a_mend_lasts_when_the_query_goes(query, shop, clean):
+    shop.drop("log.csv", csv_of([line.replace(",0,", ",1,") for line in LINES[:60]] + LINES[60:]))
+    select(shop, query).ingest().drop("log.csv", csv_of(LINES[:60]))
+    shop.ingest().configure(FEATURES)
+    assert shop.ingest().version == clean.version
+    erase(shop, "u1")
+    assert (
+        shop.ingest().totals.clicks == clean.rows.filter(pl.col("user_id") != "u1")["click"].sum()
+    )
+
+
+def test_an_overwritten_stream_mends_its_clicks_and_keeps_what_the_query_dropped(
+    shop, evalgen, tmp_path
+):
+    def stream(*more):
+        shown = [f"impression,{n},{p},i{p}" for n in range(30) for p in (1, 2)]
+        shop.drop("log.csv", csv_of([*shown, *more], "event,list_id,position,item_id"))
+        return shop.ingest()
+
+    select(shop, RECIPES["A single stream of events"])
+    stream(*(f"click,{n},,i1" for n in range(30)), "scroll,secret,,")
+    clicks = [f"click,{n},,i2" for n in range(30)]
+    assert stream(*clicks).rows.filter("click")["item_id"].to_list() == ["i2"] * 30
+    assert rebuilt(shop).totals.clicks == 30 and "secret" in stored(shop)
+    assert stream(*clicks, "impression,0,x,i3").totals.quarantined_lists == 1
+    assert len(list(shop.root.glob("state/warehouse/copies/*"))) == 2
+    evalgen("quarantine", "--out", tmp_path / "q.csv", "--project", shop.root)
+    shop.drop("mended.csv", (tmp_path / "q.csv").read_text().replace(",x,", ",3,"))
+    assert (shop.ingest().totals.rows, shop.totals.clicks, shop.refused) == (61, 30, {})

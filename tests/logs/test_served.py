@@ -1,5 +1,6 @@
 """The service's own logs."""
 
+import gzip
 from pathlib import Path
 
 import pytest
@@ -147,3 +148,18 @@ def test_erasing_opens_only_the_files_that_hold_the_user(shop, monkeypatch):
         assert warehouse.erase(["b"]) == 2
     assert shop.root / "logs/served/b.jsonl" in opened and not {*opened} & {*others}
     assert shop.ingest().lists["list_id"].to_list() == ["a", "own-a"]
+
+
+def test_erasing_reaches_compressed_files_and_undoes_no_withdrawal(shop):
+    def hour(n):
+        return jsonl_of(
+            [served(f"{n}a", 90, user_id="secret"), served(f"{n}b", 90), click(f"{n}b")]
+        )
+
+    zipped = shop.drop("served/1.jsonl.gz", gzip.compress(hour(1).encode()))
+    wrong = shop.drop("served/2.jsonl", hour(2))
+    with shop.ingest().open() as warehouse:
+        warehouse.withdraw(wrong)
+        warehouse.erase(["secret"])
+    assert b"secret" not in gzip.decompress(zipped.read_bytes()) + wrong.read_bytes()
+    assert shop.ingest().lists["list_id"].to_list() == ["1b"]

@@ -96,7 +96,8 @@ class RawTable:
     @property
     def click_event(self) -> RawColumn | None:
         """Of a query's result: whether a row is a click, and not a shown item."""
-        return self.named("click_event") if self.copy.selected else None
+        from_query = self.copy.selected or REASON_COLUMN in self.copy.header
+        return self.named("click_event") if from_query else None
 
     @cached_property
     def own(self) -> list[tuple[str, RawColumn]]:

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import PurePath
 
 import pyarrow as pa
 
@@ -19,7 +18,9 @@ from evalgen.logs.storage.copy_store import CopyStore, DamagedCopy
 from evalgen.logs.storage.database import define_impressions, settings_id
 from evalgen.logs.storage.erased import note_mentions
 from evalgen.logs.storage.objections import refuse_offset_clicks, refuse_restarted_ids
+from evalgen.progress import say
 
+_NO_ROWS = "files of which logs.select gives no rows"
 _KEYS = {
     "logged": "list_id",
     "clicks": "hash(list_id, item_id, position)",
@@ -46,22 +47,19 @@ class Archive:
     copies: CopyStore
 
     def unknown(self, versions: list[Version]) -> list[Version]:
-        """Those whose content is neither stored nor withdrawn, under any name.
-
-        A table's name may be what dates it, so under a new name it is a new one.
-        """
+        """Those whose content is neither stored nor withdrawn, under any name."""
         self._show(versions)
         known = self.db.execute("""
-            SELECT path, path FROM versions SEMI JOIN kept.withdrawn USING (digest)
+            SELECT versions.path, withdrawn.path FROM versions JOIN kept.withdrawn USING (digest)
             UNION SELECT versions.path, files.path
             FROM versions JOIN kept.files USING (digest, encoding)
             WHERE id NOT IN (SELECT _file FROM tried WHERE damaged)""").fetchall()
-        paths = {
-            path
-            for path, stored_as in known
-            if path == stored_as or role_of(PurePath(path), self.schema.logs) in ("lists", "clicks")
-        }
+        paths = {path for path, stored_as in known if path == stored_as or not self.is_table(path)}
         return [version for version in versions if version.path not in paths]
+
+    def is_table(self, path: str) -> bool:
+        """A table's name may be what dates it, so under another name it is another table."""
+        return role_of(path, self.schema.logs) in ("items", "users")
 
     def note(self, versions: list[Version]) -> None:
         """Remember what the files hold, and leave that in the view `versions`."""
@@ -151,6 +149,9 @@ class Archive:
         path = self.copies.entry(file, "path")
         projections = loading.projections_of(table, path, self.schema)
         loading.insert(self.db, self.schema, projections, file, path)
+        if table.copy.selected and not projections:
+            say(f"The query in logs.select gives no rows of {path}.")
+            self.db.execute("INSERT INTO skipped VALUES (?, ?, 1)", [file, _NO_ROWS])
         skipped = sql.one(self.db, "SELECT 1 FROM skipped WHERE _file = ?", file)
         if skipped or table.copy.selected or [each.target for each in projections] != ["logged"]:
             note_mentions(table, path, file)  # Otherwise `logged` has a row for each of its lines.
@@ -171,12 +172,11 @@ class Archive:
         db, replaced = self.db, []
         older = f"""(
             SELECT old.id, old.part FROM kept.files old JOIN kept.files new USING (path)
-            WHERE new.id = {file} AND old.id < {file}
+            WHERE new.id = {file} AND old.id < {file} AND ({for_good} OR old.superseded)
                 AND (old.digest IS NULL OR (old.digest, old.encoding)
                     IS DISTINCT FROM (new.digest, new.encoding))
                 AND old.id IN (SELECT _file FROM tried WHERE refusal IS NULL))"""
-        ids = sql.column(db, f"SELECT DISTINCT id FROM {older}")
-        if ids := [id for id in ids if for_good or self.copies.is_queried(id)]:
+        if ids := sql.column(db, f"SELECT DISTINCT id FROM {older}"):
             old = f"_file IN {tuple(ids)} AND (_file, {PART}) IN (FROM {older})"
             if for_good:
                 refuse_restarted_ids(db, old, file)
@@ -185,31 +185,45 @@ class Archive:
                     OR {key} IN (SELECT {key} FROM {table} WHERE _file = {file}))"""
                 for table, key in _KEYS.items()
             ]
+            ids_in = "SELECT list_id FROM logged WHERE {}".format
+            again = f"list_id IN ({ids_in(old)} INTERSECT {ids_in(f'_file = {file}')})"
+            replaced.append(f"SELECT _file, _line FROM clicks WHERE {old} AND {again}")
             broken = f"list_id IN (SELECT list_id FROM faults WHERE {old})"
             replaced.append(f"SELECT _file, _line FROM logged WHERE {old} AND {broken}")
         if REASON_COLUMN in self.copies.entry(file, "header"):
             mended = "list_id IN (SELECT list_id FROM faults INTERSECT FROM touched)"
             replaced.append(f"SELECT _file, _line FROM logged WHERE _file < {file} AND {mended}")
         if replaced:
-            self._drop_lines(replaced, for_good)
+            self._drop_lines(replaced, file if for_good else None)
 
-    def _drop_lines(self, queries: list[str], for_good: bool) -> None:
+    def _drop_lines(self, queries: list[str], successor: int | None) -> None:
+        """Given the `successor` that has just come, they leave their copies too."""
         db = self.db
         db.execute(f"""
             CREATE TEMP TABLE dropped AS {" UNION ".join(queries)};
-            UPDATE kept.files SET digest = NULL WHERE (digest, encoding) IN (
-                SELECT digest, encoding FROM kept.files
+            UPDATE kept.files SET digest = NULL WHERE (path, digest, encoding) IN (
+                SELECT path, digest, encoding FROM kept.files
                 WHERE (id, part) IN (SELECT _file, {PART} FROM dropped))""")
         for file in sql.column(db, "SELECT DISTINCT _file FROM dropped"):
             gone = f"_line IN (SELECT _line FROM dropped WHERE _file = {file})"
             self._delete_rows(f"_file = {file} AND {gone}")
-            left = " UNION ALL ".join(f"SELECT 1 FROM {t} WHERE _file = {file}" for t in _KEYS)
-            if for_good and not sql.one(db, f"{left} LIMIT 1"):
-                db.execute(f"DELETE FROM kept.files WHERE id = {file}")
-                self._delete_notes(f"_file = {file}")
-            elif for_good and not self.copies.is_queried(file):
-                self.copies.keep_only(file, f"NOT {gone}")
+            if successor:
+                self._shrink(file, gone, successor)
         db.execute("DROP TABLE dropped")
+
+    def _shrink(self, file: int, gone: str, successor: int) -> None:
+        """A copy that a query reads may hold more than the query gave, so it goes only whole."""
+        left = " UNION ALL ".join(f"SELECT 1 FROM {table} WHERE _file = {file}" for table in _KEYS)
+        queried = self.copies.is_queried(file)
+        if not sql.one(self.db, f"{left} LIMIT 1") and (
+            not queried or self.copies.holds_all_of(successor, file)
+        ):
+            self.db.execute("DELETE FROM kept.files WHERE id = ?", [file])
+            self._delete_notes(f"_file = {file}")
+        elif queried:
+            self.db.execute("UPDATE kept.files SET superseded = true WHERE id = ?", [file])
+        else:
+            self.copies.keep_only(file, f"NOT {gone}")
 
     def _delete_rows(self, condition: str) -> None:
         for table in ("logged", "clicks"):

@@ -12,6 +12,7 @@ CREATE TABLE kept.files (
     copy VARCHAR,
     checksum VARCHAR,       -- of the copy
     header VARCHAR[],
+    superseded BOOLEAN,     -- it still has lines that later copies replace
     accepted_under VARCHAR  -- the settings under which it last passed the checks
 );
 

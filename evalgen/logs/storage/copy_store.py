@@ -15,7 +15,7 @@ from evalgen.logs.formats.copies import ArchivedLog
 from evalgen.logs.parsing.table import RawTable
 from evalgen.logs.select import query_for
 from evalgen.logs.storage.database import DATABASE_FILE
-from evalgen.logs.storage.erased import selected_without_erased, without_erased
+from evalgen.logs.storage.erased import selected_without_erased, without_erased, without_traces
 from evalgen.logs.storage.index import save_index
 from evalgen.settings import Settings
 
@@ -56,11 +56,16 @@ class CopyStore:
     def reading(self, file: int) -> Iterator[RawTable]:
         """What is loaded of a copy: itself, or its query's result. Erases from the copy first."""
         path, memory_mb = self.entry(file, "path"), self.settings.training.memory_mb
-        kept = result = without_erased(self.table_of(file), path)
-        self.put(file, kept.copy)  # even if the query then fails
-        if query := query_for(kept, path):
-            kept, result = selected_without_erased(kept, path, query, memory_mb)
-            self.put(file, kept.copy)
+        table = self.table_of(file)
+        if query := query_for(table, path):
+            try:
+                kept, result = selected_without_erased(table, path, query, memory_mb)
+            except EvalgenError:
+                self.put(file, without_traces(table, path, query).copy)
+                raise
+        else:
+            kept = result = without_erased(table, path)
+        self.put(file, kept.copy)
         try:
             yield result
         except EvalgenError as error:
@@ -81,6 +86,13 @@ class CopyStore:
 
     def keep_only(self, file: int, condition: str) -> None:
         self.put(file, self.table_of(file).copy.where(self.db, condition))
+
+    def holds_all_of(self, file: int, older: int) -> bool:
+        """Whether a copy has every sound line of an older one, as when its file has grown."""
+        new, old = self.table_of(file).copy, self.table_of(older).copy
+        lines = "SELECT hash(*COLUMNS('^c')) FROM {} WHERE _fault IS NULL".format
+        lacking = f"FROM ({lines(old.rows)} EXCEPT {lines(new.rows)}) LIMIT 1"
+        return new.header == old.header and sql.one(self.db, lacking) is None
 
     def sweep(self) -> None:
         """Save the index, then delete the copies that were replaced, refused or cut short."""

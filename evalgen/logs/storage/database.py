@@ -14,6 +14,7 @@ from evalgen.store import fingerprint, refuse_newer, written_aside
 DATABASE_FILE, COPIES, UNLISTED = "warehouse.duckdb", "copies", "unlisted"
 FORMAT = 3
 """Raise it when the tables or the rules of reading change."""
+_SCRIPTS = ("catalog.sql", "derived.sql")
 _CHECKS = 2
 """Raise it only to have stored files judged again, which may refuse some that were accepted."""
 
@@ -50,7 +51,7 @@ def open_database(folder: Path, schema: Schema, memory_mb: int) -> sql.Database:
 
 
 def create_tables(db: sql.Database, schema: Schema) -> None:
-    db.execute(_script("catalog.sql") + _script("derived.sql"))
+    db.execute("".join(map(_script, _SCRIPTS)))
     for table, kinds in schema.tables.items():
         columns = ", ".join(f"{sql.name(name)} {COLUMN_TYPES[kinds[name]].sql}" for name in kinds)
         db.execute(f"CREATE TABLE {table} (_file INTEGER, _line BIGINT, _fault VARCHAR, {columns})")
@@ -130,7 +131,7 @@ def _set_aside_unlisted(folder: Path, index: Index | None) -> None:
 
 def _derived_from(db: sql.Database, schema: Schema) -> str:
     erasures = sql.one(db, "SELECT count(*) FROM kept.erased_users")
-    return f"{settings_id(schema)} {erasures} {FORMAT} {fingerprint(_script('derived.sql'))}"
+    return f"{settings_id(schema)} {erasures} {FORMAT} {fingerprint(*map(_script, _SCRIPTS))}"
 
 
 def _replace(file: Path, schema: Schema, index: Index) -> None:

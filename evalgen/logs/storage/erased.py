@@ -5,10 +5,11 @@ from pathlib import PurePath
 
 from evalgen.logs import sql
 from evalgen.logs.formats.json_lines import PART
+from evalgen.logs.names import plain
 from evalgen.logs.parsing.events import dialect_of
 from evalgen.logs.parsing.layouts import role_of
 from evalgen.logs.parsing.table import RawColumn, RawTable
-from evalgen.logs.select import selected
+from evalgen.logs.select import query_for, selected, sources_of
 
 
 def note_mentions(table: RawTable, path: str, file: int) -> None:
@@ -25,7 +26,7 @@ def note_mentions(table: RawTable, path: str, file: int) -> None:
 def without_erased(table: RawTable, path: str) -> RawTable:
     """The table, or a new copy of it without the erased users' lines. Notes their lists too."""
     db, rows = table.db, table.copy.rows
-    if not sql.has_values(db, "kept.erased_users", "digest"):
+    if not _any_erased(table):
         return table
     user, list_id = _owners(table, path)
     db.execute(f"""
@@ -40,27 +41,64 @@ def selected_without_erased(
 ) -> tuple[RawTable, RawTable]:
     """What to keep of a copy that a query reads, and the query's result, without erased users.
 
-    Only the query knows which column names the user. So each column that holds an erased id is
-    tried: its lines go, if the result is then the same for everyone else. If no column accounts for
-    the user, as when the query makes up the id, the result is kept in place of the copy.
+    Lines go by the columns from which the query makes its user, if the result is then the same for
+    everyone else. If the user is still in it, as when the query makes up the id, the result is kept
+    in place of the copy.
     """
     result = selected(table, query, memory_mb)
-    if not sql.has_values(table.db, "kept.erased_users", "digest"):
+    if not _any_erased(table):
         return table, result
     wanted = without_erased(result, path)
-    for _, column in table.own:
-        if (trial := _without(table, _names_erased(table, column))) is not table:
+    for condition in traces(table, path, query):
+        if (trial := _without(table, condition)) is not table:
             after = selected(trial, query, memory_mb)
-            if _content(without_erased(after, path)) == _content(wanted):
-                table, result = trial, after
-    remains = f"SELECT 1 FROM {result.copy.rows} WHERE {_is_user(_owners(result, path)[0])} LIMIT 1"
-    return (wanted if sql.one(table.db, remains) else table), wanted
+            others = without_erased(after, path)
+            if _content(others) == _content(wanted) or not _has_users(result, path):
+                table, result, wanted = trial, after, others
+    remains = _matches(result, _is_user(_owners(result, path)[0]))
+    return (wanted if remains else table), wanted
 
 
-def names_erased(table: RawTable) -> bool:
-    """Whether any value in a copy, at any depth, is an erased user's id."""
-    anywhere = " OR ".join(_names_erased(table, column) for _, column in table.own)
-    return bool(sql.one(table.db, f"SELECT 1 FROM {table.copy.rows} WHERE {anywhere} LIMIT 1"))
+def without_traces(table: RawTable, path: str, query: str) -> RawTable:
+    """For a copy on which its query fails, so that nothing can be tried."""
+    return _without(table, " OR ".join(traces(table, path, query))) if _any_erased(table) else table
+
+
+def traces(table: RawTable, path: str, query: str) -> list[str]:
+    """SQL for each way in which a line that a query reads may name an erased user."""
+    own = table.settings.names_of("user_id") + ["id"] * (role_of(path, table.settings) == "users")
+    names = {name for column in own for name in sources_of(table.db, query, column)}
+    keys = [sql.text(f"$..{name}") for name in sorted(names) if name.isidentifier()]
+    words = r"""regexp_extract_all(array_to_string(_fields, ','), '[^,:"{}\[\]]+')"""
+    values = [f"list_concat(_fields, list_transform({words}, lambda word: trim(word)))"]
+    for name, raw in dict.fromkeys([*table.own, *table.columns]):
+        if plain(name) in map(plain, names):
+            nested = f"if(left({raw.text}, 1) IN ('{{', '['), {raw.text}, NULL)"
+            found = "".join(f", try(json_extract_string({nested}, {key}))" for key in keys)
+            values.append(f"list_concat([{raw.text}] {found})")
+    return [
+        f"""_line IN (
+            SELECT _line FROM (SELECT _line, unnest({each}) AS value FROM {table.copy.rows})
+            WHERE {_is_user(RawColumn("value"))})"""
+        for each in values
+    ]
+
+
+def has_traces(table: RawTable, path: str) -> bool:
+    query = query_for(table, path)
+    return bool(query and _matches(table, " OR ".join(traces(table, path, query))))
+
+
+def _any_erased(table: RawTable) -> bool:
+    return sql.has_values(table.db, "kept.erased_users", "digest")
+
+
+def _has_users(table: RawTable, path: str) -> bool:
+    return table.has(_owners(table, path)[0].text)
+
+
+def _matches(table: RawTable, condition: str) -> bool:
+    return bool(sql.one(table.db, f"SELECT 1 FROM {table.copy.rows} WHERE {condition} LIMIT 1"))
 
 
 def _is_user(raw: RawColumn) -> str:
@@ -74,23 +112,15 @@ def _is_list(raw: RawColumn) -> str:
     return " OR ".join(f"{id} IN (FROM kept.erased_lists)" for id in (raw.spelled, raw.text))
 
 
-def _names_erased(table: RawTable, column: RawColumn) -> str:
-    nested = f"if(left({column.text}, 1) IN ('{{', '['), {column.text}, NULL)"
-    values = f"coalesce(try(json_extract_string({nested}, '$..*')), [{column.text}])"
-    return f"""_line IN (
-        SELECT _line FROM (SELECT _line, unnest({values}) AS value FROM {table.copy.rows})
-        WHERE {_is_user(RawColumn("value"))})"""
-
-
 def _without(table: RawTable, condition: str) -> RawTable:
-    if not sql.one(table.db, f"SELECT 1 FROM {table.copy.rows} WHERE {condition} LIMIT 1"):
+    if not _matches(table, condition):
         return table
     return replace(table, copy=table.copy.where(table.db, f"({condition}) IS NOT TRUE"))
 
 
 def _content(table: RawTable) -> object:
     columns = ", ".join(raw.text for _, raw in table.own)
-    return sql.one(table.db, f"SELECT sum(hash({columns})) FROM {table.copy.rows}")
+    return sql.one(table.db, f"SELECT sum(hash({columns})) FROM {table.rows} WHERE _fault IS NULL")
 
 
 def _owners(table: RawTable, path: str) -> tuple[RawColumn, RawColumn]:
