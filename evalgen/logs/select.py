@@ -71,7 +71,7 @@ def selected(table: RawTable, query: str, memory_mb: int) -> RawTable:
 def sources_of(db: sql.Database, query: str, column: str) -> set[str]:
     """The names of the file's columns, and of keys in them, that make one of the result's."""
     tree = json.loads(sql.one(db, "SELECT json_serialize_sql(?)", query))
-    definitions = defaultdict(set)
+    definitions = defaultdict[str, set[str]](set)
     for node in _nodes(tree):
         if node.get("alias"):
             definitions[plain(node["alias"])] |= _names_in(node)

@@ -160,6 +160,17 @@ def test_a_bot_is_named_and_has_few_lists_none_held_out(tmp_path, name, clicks):
     assert (len(lists), sum(found.unused.values())) == (1220, 1180)
 
 
+def test_a_bot_that_comes_on_some_days_breaks_none_of_them(tmp_path):
+    crawled = log(lists=600).filter(DAY >= 7)
+    crawled = crawled.with_columns(
+        list_id="c" + pl.col("list_id"), user_id=pl.lit("crawler"), click=False
+    )
+    found, _ = examined(tmp_path, pl.concat([log(), crawled]))
+    assert [*failed(found)] == ["heavy_users"] and "'crawler' has 56%" in failed(found)[
+        "heavy_users"
+    ]
+
+
 @pytest.mark.parametrize(
     "rows",
     [
