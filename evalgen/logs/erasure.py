@@ -25,8 +25,7 @@ _MENTIONS = "SELECT _file, part FROM mentions WHERE user_hash IN (SELECT hash(un
 _HOLDERS = f"""
     SELECT _file FROM ({_MENTIONS})
     UNION SELECT _file FROM logged WHERE list_id IN (FROM kept.erased_lists)
-    UNION SELECT _file FROM clicks WHERE list_id IN (FROM kept.erased_lists)
-    UNION SELECT _file FROM tried WHERE refusal IS NOT NULL"""
+    UNION SELECT _file FROM clicks WHERE list_id IN (FROM kept.erased_lists)"""
 _SUCCESSORS = f"""
     SELECT new.id FROM kept.files old JOIN kept.files new ON new.id > old.id
         AND (new.path = old.path OR list_contains(new.header, '{REASON_COLUMN}'))
@@ -36,18 +35,23 @@ _CLEAR = f"""
     EXCEPT SELECT path FROM kept.files WHERE (id, part) IN ({_MENTIONS})"""
 
 
-def copies_to_reload(archive: Archive, users: list[str]) -> list[int]:
-    """Those that hold the erased users or their lists, or may.
+def erase_from_copies(archive: Archive, users: list[str]) -> None:
+    """Only those that hold the erased users or their lists, or may, are opened.
 
-    A superseded copy comes back whole, so those that replace its rows are needed too.
+    Refused copies and those that a query reads are left untried, and lose the users when they are
+    next read. A superseded one then comes back whole, so what replaces its rows must follow it.
     """
-    db = archive.db
-    files = set(sql.column(db, _HOLDERS, users))
-    queried = set(sql.column(db, "SELECT _file FROM mentions WHERE user_hash IS NULL"))
-    for file in queried - files:
-        if has_traces(archive.copies.table_of(file), archive.copies.entry(file, "path")):
-            files.add(file)
-    return [*files, *sql.column(db, _SUCCESSORS, [*files])]
+    db, copies = archive.db, archive.copies
+    holders = set(sql.column(db, _HOLDERS, users))
+    unloaded = set(sql.column(db, "SELECT _file FROM tried WHERE refusal IS NOT NULL"))
+    for file in sql.column(db, "SELECT _file FROM mentions WHERE user_hash IS NULL"):
+        if file in holders or has_traces(copies.table_of(file), copies.entry(file, "path")):
+            unloaded.add(file)
+    unloaded.update(sql.column(db, _SUCCESSORS, [*unloaded]))
+    if unloaded:
+        archive.unload([*unloaded])
+    if holders := holders - unloaded:
+        archive.erase_from([*holders])
 
 
 def delete_derived_rows(project: Project) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
-from stat import S_ISDIR
+from stat import S_ISDIR, S_ISREG
 from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import unquote
@@ -34,8 +34,8 @@ class LogFile:
 
     @classmethod
     def at(cls, path: Path, root: Path) -> "LogFile":
-        path = Path(os.path.normpath(root / path))
-        return cls(path, _text(path.relative_to(root) if path.is_relative_to(root) else path))
+        whole = os.path.normpath(root / path)
+        return cls(Path(whole), _text(whole.removeprefix(f"{root}{os.sep}")))
 
     @cached_property
     def stamp(self) -> str:
@@ -48,9 +48,13 @@ class LogFile:
         return int(self.stamp.split()[0])
 
     @cached_property
+    def named_format(self) -> str | None:
+        return format_named(self.path)
+
+    @cached_property
     def format(self) -> str | None:
         """Hive and Trino give their Parquet files no extension."""
-        return format_named(self.path) or ("parquet" if self._start() == b"PAR1" else None)
+        return self.named_format or ("parquet" if self._start() == b"PAR1" else None)
 
     @cached_property
     def partitions(self) -> dict[str, str]:
@@ -143,8 +147,9 @@ def _local(place: Path, root: Path) -> Iterator[tuple[object, LogFile]]:
     """Each file with what tells it from the same file under another name."""
     for path in _walk(place) if S_ISDIR(place.stat().st_mode) else [place]:
         with suppress(FileNotFoundError):  # It has just been moved away.
-            if path.is_file() and (file := LogFile.at(path, root)).stamp:
-                yield os.path.realpath(path), file
+            status = path.stat()
+            if S_ISREG(status.st_mode) and (file := LogFile.at(path, root)).stamp:
+                yield (status.st_dev, status.st_ino or path), file
 
 
 def _walk(folder: Path) -> Iterator[Path]:

@@ -12,7 +12,7 @@ from evalgen.errors import EvalgenError
 from evalgen.features.spelling import spelled
 from evalgen.logs import sql
 from evalgen.logs.accounts import Accounts
-from evalgen.logs.erasure import blank_served_lists, copies_to_reload, delete_derived_rows
+from evalgen.logs.erasure import blank_served_lists, delete_derived_rows, erase_from_copies
 from evalgen.logs.parsing.schema import Schema
 from evalgen.logs.sources import Listing, LogFile, find_logs, is_url
 from evalgen.logs.storage import ledger
@@ -160,8 +160,7 @@ class Warehouse:
             lists: int = sql.one(db, f"INSERT INTO kept.erased_lists {theirs}", ids)
             db.execute("INSERT INTO kept.erased_users SELECT sha256(unnest(?))", [ids])
             blank_served_lists(self.project, self.archive, ids)
-            if files := copies_to_reload(self.archive, ids):
-                self.archive.unload(files)
+            erase_from_copies(self.archive, ids)
         self._reload(quietly=True)
         self._finish(_now())
         compact(db, self._folder, self.schema)

@@ -11,7 +11,6 @@ from evalgen.datasets.health import check_health
 from evalgen.datasets.splits import assign_splits
 from evalgen.project import Project
 from evalgen.releases import data_steps, model_steps
-from evalgen.releases.lineage import save
 from evalgen.releases.promotion import Held
 from tests.logs.samples import CLEAN, FEATURES, INPUTS, Shop, click, jsonl_of, served
 from tests.pipeline.test_health import START, broken, database, day, failed, health
@@ -262,10 +261,11 @@ def test_a_unit_that_only_the_service_is_sent_is_seen_behind_the_teams_own_log(t
 def why_held(shop):
     project = Project(shop.root)
     logs = data_steps.ingest(project)
-    save(project, days := data_steps.check_days(project, logs))
+    days = data_steps.check_days(project, logs)
     tests = data_steps.analyse_tests(project, logs, days)
     with pytest.raises(Held) as held:
-        model_steps.train_challenger(project, data_steps.split_lists(project, logs, days, tests))
+        lists = data_steps.split_lists(project, logs, days, tests)
+        model_steps.train_challenger(project, lists, days)
     return str(held.value)
 
 

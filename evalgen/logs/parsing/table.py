@@ -16,6 +16,9 @@ from evalgen.settings.logs import LogSettings
 _MAX_KEYS = 200
 """A record with more keys is a map of data, not a set of columns."""
 
+CLEAN_TEXT = "TEXT"
+"""The type of a column that is some other's `text` already. Long SQL is slow to plan."""
+
 REASON_COLUMN = "quarantine_reason"
 """Marks an export of the quarantine. Mended and ingested, it replaces the lists that it holds."""
 
@@ -45,6 +48,8 @@ class RawColumn:
     @property
     def text(self) -> str:
         """The value as a CSV file would spell it, or NULL if it is empty."""
+        if self.type == CLEAN_TEXT:
+            return self.sql
         if self.is_list or self.type.startswith(("STRUCT", "MAP")):
             return f"to_json({self.sql})::VARCHAR"
         if self._is_fraction:
@@ -115,7 +120,9 @@ class RawTable:
     def columns(self) -> list[tuple[str, RawColumn]]:
         """The file's own columns, with the keys of nested records in their place."""
         taken, columns = {"id", *map(plain, self.copy.header)}, []
-        openings = ", ".join(f"left({raw.text}, 3)" for _, raw in self.own)
+        openings = ", ".join(
+            f"left({raw.sql if raw.type == 'VARCHAR' else raw.text}, 3)" for _, raw in self.own
+        )
         starts = self.sample(f"[{openings}]")
         for n, (name, raw) in enumerate(self.own):
             keys = self._keys(raw, {row[n] for row in starts})

@@ -4,7 +4,7 @@ from evalgen.logs import sql
 from evalgen.logs.parsing.layouts import Projection
 from evalgen.logs.parsing.notation import read_notation
 from evalgen.logs.parsing.schema import COLUMN_TYPES, Schema, Target
-from evalgen.logs.parsing.table import RawColumn
+from evalgen.logs.parsing.table import CLEAN_TEXT, RawColumn
 
 _NEEDED: dict[Target, tuple[str, ...]] = {
     "logged": ("list_id", "position", "item_id", "click"),
@@ -19,7 +19,11 @@ UNREADABLE = -1
 
 def typed_rows(db: sql.Database, projection: Projection, schema: Schema) -> str:
     """A query of `_line`, `_fault` and the projected columns in their warehouse types."""
-    kinds, given = schema.tables[projection.target], projection.columns
+    kinds = schema.tables[projection.target]
+    given = {
+        name: RawColumn(raw.text, CLEAN_TEXT) if raw.type == "VARCHAR" else raw
+        for name, raw in projection.columns.items()
+    }
     columns = {name: RawColumn(f"r{n}", raw.type) for n, (name, raw) in enumerate(given.items())}
     aliases = ", ".join(f"{given[name].sql} AS {raw.sql}" for name, raw in columns.items())
     source = f"(SELECT _line, {projection.fault} AS malformed, {aliases} FROM {projection.source})"

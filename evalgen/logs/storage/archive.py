@@ -121,6 +121,20 @@ class Archive:
             refusal = f"{error} Its rows are kept until the settings fit them again."
             db.execute("INSERT INTO tried VALUES (?, ?, false)", [file, refusal])
 
+    def erase_from(self, files: list[int]) -> None:
+        """Take erased users out of copies whose rows are their own lines, with no need to parse.
+
+        The caller holds a transaction.
+        """
+        self.db.execute("CREATE TEMP TABLE touched (list_id VARCHAR)")
+        for file in files:
+            with self.copies.reading(file) as table:
+                self._delete_rows(
+                    f"_file = {file} AND _line NOT IN (SELECT _line FROM {table.rows})"
+                )
+        ledger.settle(self.db, self.schema, min(files))
+        define_impressions(self.db, self.schema)
+
     def unload(self, files: list[int]) -> None:
         """Leave copies untried, with none of their rows. The caller holds a transaction."""
         self.db.execute("CREATE TEMP TABLE touched (list_id VARCHAR)")

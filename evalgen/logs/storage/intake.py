@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import NamedTuple
 
 from evalgen.errors import EvalgenError
 from evalgen.logs import sql
-from evalgen.logs.formats.copies import format_named, make_copy
+from evalgen.logs.formats.copies import make_copy
 from evalgen.logs.formats.source import COMPRESSIONS
 from evalgen.logs.parsing.layouts import role_of
 from evalgen.logs.sources import LogFile
@@ -53,7 +53,7 @@ def changed_files(archive: Archive, files: list[LogFile]) -> list[LogFile]:
 
 def take_in(archive: Archive, files: list[LogFile], report: IngestReport) -> None:
     """Store the files whose content is not known. Clicks go last, to be judged by their lists."""
-    files = sorted(files, key=lambda f: role_of(PurePath(f.name), archive.schema.logs) == "clicks")
+    files = sorted(files, key=lambda f: role_of(f.name, archive.schema.logs) == "clicks")
     for batch in progress(_batches(files), "Reading logs"):
         with ExitStack() as downloads:
             opened = []
@@ -120,4 +120,4 @@ def _stamp(archive: Archive, file: LogFile) -> str:
 
 
 def _encoding(archive: Archive, file: LogFile) -> str:
-    return archive.schema.logs.encoding if format_named(file.path) == "delimited" else "utf-8"
+    return archive.schema.logs.encoding if file.named_format == "delimited" else "utf-8"
