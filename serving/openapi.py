@@ -27,6 +27,12 @@ SUMMARIES = {
     "score": "Predict the clicks of all the candidates in the order given.",
     "feedback": "Record a click on an item of a served list.",
 }
+MEANINGS = {
+    "list_id": "Your own id for this list, which no other list has. A retry with it counts once.",
+    "user_id": "Keeps a user in one group of every comparison.",
+    "session_id": "One visit. It stands in for an empty user_id.",
+    "deadline_ms": "Milliseconds after which the search settles for the best list so far.",
+}
 REFUSALS = {
     400: "A field is unknown, wrong or past its limit, or the rules contradict each other.",
     401: "The token is missing or wrong.",
@@ -117,6 +123,8 @@ def _inputs(deployment: Deployment) -> dict[str, Body]:
         GenerateJsonSchema().generate(schema)
         for schema in (parser.request_schema, parser.feedback_schema)
     )
+    for name, meaning in MEANINGS.items():
+        request["properties"][name]["description"] = meaning
     return {"rank": request, "score": request, "feedback": click}
 
 

@@ -111,15 +111,17 @@ class Parser:
         }
         most = self.limits.candidates
         positions = cs.list_schema(_count(1), min_length=1, max_length=MAX_SLOTS, fail_fast=True)
+        optional_id = identifier(self.limits.text, needed=False)
         return _record(
             {"candidates": cs.list_schema(candidate, max_length=most, fail_fast=True)},
             {
-                "user_id": identifier(self.limits.text, needed=False),
+                **dict.fromkeys(("list_id", "user_id", "session_id"), optional_id),
                 "context": _record({}, context),
                 "surface": self._value(FieldType("category")),
                 "k": _count(1, MAX_SLOTS),
                 "positions": then(_rising, positions),
                 "rules": _record({}, rules),
+                "deadline_ms": cs.float_schema(gt=0, strict=True, allow_inf_nan=False),
             },
         )
 

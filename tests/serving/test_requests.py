@@ -40,6 +40,9 @@ def one(**fields):
         (one() | {"k": True}, "k"),
         (one() | {"k": 501}, "k"),
         (one() | {"user_id": 1.5}, "user_id"),
+        (one() | {"list_id": ["a"]}, "list_id"),
+        (one() | {"session_id": 1.5}, "session_id"),
+        *((one() | {"deadline_ms": bad}, "deadline_ms") for bad in (0, -1, "40", True, 1e999)),
         (one() | {"context": {"price": 1}}, "context.price"),
         (one() | {"rules": {"max_per": {"colour": 1}}}, "rules.max_per.colour"),
         (one() | {"rules": {"min_gap": {"look": 1}}}, "rules.min_gap.look"),
@@ -69,6 +72,13 @@ def test_ids_are_text_and_each_counts_once(deployment):
     sent = ["007", "7", 7, "12e3", "NA", "NA", 10**20]
     shown = ids(deployment.rank({"candidates": [{"item_id": each} for each in sent]}))
     assert sorted(shown) == ["007", str(10**20), "12e3", "7", "NA"]
+
+
+@pytest.mark.parametrize(("sent", "read"), [(7, "7"), ("7.0", "7"), ("", None), (None, None)])
+def test_a_callers_own_ids_are_spelt_like_the_others(deployment, sent, read):
+    body = one() | {"list_id": sent, "session_id": sent, "deadline_ms": 40}
+    request = deployment.parser.request(json.dumps(body).encode())
+    assert (request["list_id"], request["session_id"], request["deadline_ms"]) == (read, read, 40)
 
 
 def test_from_python_numpys_values_mean_the_same(deployment):
