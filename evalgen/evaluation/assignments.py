@@ -14,7 +14,7 @@ from evalgen.logs import sql
 from evalgen.logs.sql import Database
 from evalgen.project import SETTINGS_FILE
 from evalgen.settings import Settings
-from evalgen.settings.gate import GateSettings
+from evalgen.settings.gate import CONTROL, GateSettings
 from evalgen.settings.spelling import nearest, unknown
 
 MOST_CROSSED = 0.05
@@ -33,6 +33,7 @@ def define_compared(
     control, days = sql.text(gate.control), ", ".join(f"DATE '{day}'" for day in filtered_days)
     named = f"experiment IN (SELECT experiment FROM assignments WHERE arm = {control})"
     arm = f"coalesce(arm, if({named}, NULL, {control}))" if gate.no_arm_is_control else "arm"
+    arm = arm if gate.control == CONTROL else _trial_arm(gate.control)
     db.execute(f"""
         CREATE OR REPLACE TEMP VIEW armed AS
         SELECT * REPLACE ({arm} AS arm) FROM assignments
@@ -48,6 +49,14 @@ def define_compared(
         FROM armed ANTI JOIN crossed USING (experiment, user_id) WHERE arm IS NOT NULL
             AND NOT list_contains([{", ".join(map(sql.text, left_out))}]::VARCHAR[], experiment)""")
     return left_out
+
+
+def _trial_arm(control: str) -> str:
+    """SQL that gives a trial's baseline the name `control`, which another of its arms may have."""
+    ours, theirs = sql.text(CONTROL), sql.text(control)
+    trials = f"SELECT experiment FROM assignments WHERE is_trial AND arm = {ours}"
+    return f"""CASE WHEN NOT (is_trial AND experiment IN ({trials})) THEN arm
+        WHEN arm = {ours} THEN {theirs} WHEN arm = {theirs} THEN arm || ' (trial)' ELSE arm END"""
 
 
 def _too_crossed(db: Database) -> dict[str, str]:

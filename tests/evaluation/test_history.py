@@ -13,7 +13,7 @@ from evalgen.evaluation.offline import PositionBaseline
 from evalgen.project import Project
 from evalgen.schema.columns import Features
 from evalgen.schema.evidence import Day, Health
-from tests.logs.samples import Shop
+from tests.logs.samples import Shop, jsonl_of, served
 
 START = datetime(2026, 3, 1)
 TREATED_RATE, USUAL_RATE = 0.5, 0.25
@@ -153,3 +153,26 @@ def test_a_misspelt_name_is_an_error_and_a_test_to_come_is_not(tmp_path, gate, e
             built(tmp_path, rows, settings)
     else:
         assert built(tmp_path, rows, settings)[0].findings.counted
+
+
+def serve(folder, rows, **marks):
+    """Write the service's records of these lists. Each of `marks` has a value for each list."""
+    events = (
+        served(row["list_id"], 0, user_id=row["user_id"], candidates=[{"item_id": "i"}], shown=[0])
+        | {"timestamp": str(row["timestamp"])}
+        | {key: values[n] for key, values in marks.items()}
+        for n, row in enumerate(rows.to_dicts())
+    )
+    Shop(folder).drop("served/1.jsonl", jsonl_of(events))
+
+
+@pytest.mark.parametrize("control", ["control", "", "A", "incoming"])
+def test_a_trials_baseline_is_the_control_whatever_the_gate_calls_it(tmp_path, control):
+    rows = lists_of(["own"], count=600)
+    rows = rows.with_columns(pl.col("arm").replace("control", control or None))
+    arms = ["control"] * 300 + ["treatment"] * 200 + ["incoming"] * 100
+    serve(tmp_path, rows, trial=["trial-v2"] * 600, trial_arm=arms)
+    history, _ = built(tmp_path, rows, f'[gate]\ncontrol = "{control}"')
+    own, *trial = history.findings.counted
+    assert (own.experiment, own.lists + own.control_lists) == ("own", 600)
+    assert [(arm.lists, arm.control_lists) for arm in trial] == [(100, 300), (200, 300)]

@@ -163,3 +163,41 @@ def test_erasing_reaches_compressed_files_and_undoes_no_withdrawal(shop):
         warehouse.erase(["secret"])
     assert b"secret" not in gzip.decompress(zipped.read_bytes()) + wrong.read_bytes()
     assert shop.ingest().lists["list_id"].to_list() == ["1b"]
+
+
+TRIAL = {"trial": "trial-v2", "trial_arm": "treatment"}
+
+
+def assignments(shop):
+    with shop.ingest().open() as warehouse:
+        query = "SELECT list_id, experiment, arm, is_trial FROM assignments ORDER BY ALL"
+        return warehouse.db.sql(query).fetchall()
+
+
+def test_a_trial_is_a_test_unless_the_list_is_in_a_declared_one(shop):
+    events = [
+        served("a", 90, **TRIAL),
+        served("b", 90, **TRIAL | {"trial_arm": "control", "release": None}),
+        served("c", 90, experiment="t", arm="new", **TRIAL),
+        served("d", 90, traffic="shadow", shown=[0, 1], shadow={"shown": [2, 0]}),
+    ]
+    shop.drop("served/1.jsonl", jsonl_of([*events, click("d")]))
+    assert assignments(shop) == [
+        ("a", "trial-v2", "treatment", True),
+        ("b", "trial-v2", "control", True),
+        ("c", "t", "new", False),
+    ]
+    shadow = shop.rows.filter(list_id="d").select("item_id", "incoming_position", "click")
+    assert shadow.rows() == [("a", 1, True), ("b", 2, False)]
+
+
+def test_a_list_of_the_users_own_log_is_in_the_trial_and_in_their_own_tests(shop):
+    own = ["a,,", "b,zoom,on", "c,zoom,", "d,font,big", "d,zoom,on", "e,trial-v2,treatment"]
+    header = "list_id,experiment,arm,position,item_id,click"
+    shop.drop("own.csv", csv_of([f"{row},1,a,0" for row in own], header))
+    shop.drop("served/1.jsonl", jsonl_of(served(name, 90, **TRIAL) for name in "abcde"))
+    found = assignments(shop)
+    assert [row for row in found if row[3]] == [(n, *TRIAL.values(), True) for n in "abcde"]
+    assert [row[:3] for row in found if not row[3]] == [
+        ("b", "zoom", "on"), ("c", "zoom", None), ("d", "font", "big"), ("d", "zoom", "on"),
+    ]  # fmt: skip

@@ -18,7 +18,7 @@ _METARANK_EVENTS = ("item", "metadata", "user", "ranking", "interaction")
 _KEYS: dict[Dialect, str] = {
     "metarank": "event id timestamp user session item ranking type fields items",
     "served": "event list_id timestamp user_id item_id release experiment arm traffic context "
-    "candidates shown surface positions eligible filled",
+    "candidates shown surface positions eligible filled trial trial_arm",
 }
 _ITEMS = '[{"id": "JSON", "relevancy": "JSON", "fields": [{"name": "VARCHAR", "value": "JSON"}]}]'
 _ITEM_FIELDS = """if(json_text(entry.relevancy) IS NULL, entry.fields,
@@ -150,7 +150,11 @@ def _served(events: str, schema: Schema) -> list[Projection]:
         shown[name] = RawColumn(
             f"coalesce({sent.sql}, try_cast(surface AS {sent.type}))", sent.type
         )
-    shown |= _texts(**{key: key for key in ("list_id", "user_id", "experiment", "arm")})
+    shown |= _texts(list_id="list_id", user_id="user_id")
+    # The arms of a declared test have their own orders, which says nothing of a trial's release.
+    shown |= _texts(
+        experiment="coalesce(experiment, trial)", arm="if(experiment IS NULL, trial_arm, arm)"
+    )
     shown |= _texts(_release='"release"', _traffic="coalesce(traffic, 'ranked')")
     shown |= _texts(_surface="surface") | _position("if(positions IS NULL, slot, slots[slot])")
     shown |= {

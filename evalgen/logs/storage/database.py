@@ -12,7 +12,7 @@ from evalgen.progress import say
 from evalgen.store import fingerprint, refuse_newer, written_aside
 
 DATABASE_FILE, COPIES, UNLISTED = "warehouse.duckdb", "copies", "unlisted"
-FORMAT = 3
+FORMAT = 4
 """Raise it when the tables or the rules of reading change."""
 _SCRIPTS = ("catalog.sql", "derived.sql")
 _CHECKS = 2

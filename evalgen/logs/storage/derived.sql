@@ -60,7 +60,8 @@ FROM ledger WHERE state <> 'broken' AND length > 0 AND NOT waiting;
 
 -- The lists of A/B tests, each once for every test that it is in.
 CREATE VIEW assignments AS
-FROM lists WHERE experiment IS NOT NULL
-UNION ALL BY NAME
-SELECT lists.* EXCLUDE (experiment, arm), other.experiment, other.arm
-FROM lists JOIN further_tests other USING (list_id);
+SELECT *, traffic IS NOT NULL AND starts_with(experiment, 'trial-') AS is_trial FROM (
+    FROM lists WHERE experiment IS NOT NULL
+    UNION ALL BY NAME
+    SELECT lists.* EXCLUDE (experiment, arm), other.experiment, other.arm
+    FROM lists JOIN further_tests other USING (list_id));

@@ -50,7 +50,8 @@ def _shift_alike(db: sql.Database) -> None:
 
 def _prefer_own_log(db: sql.Database, schema: Schema) -> None:
     """The user's log says what was shown. The served record gives its marks and fills gaps."""
-    marks = ["experiment", "arm", "_release", "_traffic"]
+    _join_served_test(db)
+    marks = ["_release", "_traffic"]
     of_list = ["timestamp", "user_id", "_surface", *map(sql.name, schema.context)]
     winning = {mark: f"coalesce(s.{mark}, own.{mark})" for mark in marks}
     _fill_from_served(db, ["list_id"], _gaps(of_list) | winning)
@@ -61,6 +62,20 @@ def _prefer_own_log(db: sql.Database, schema: Schema) -> None:
     db.execute("""
         DELETE FROM copies
         WHERE _served AND list_id IN (SELECT list_id FROM copies WHERE NOT _served)""")
+
+
+def _join_served_test(db: sql.Database) -> None:
+    """A list joins the test or trial that served it, and stays in the tests of the user's log."""
+    tests = """(
+        SELECT list_id, min(experiment) AS experiment, arg_min(arm, experiment) AS arm
+        FROM copies WHERE _served AND experiment IS NOT NULL GROUP BY list_id)"""
+    own = "(FROM copies WHERE NOT _served)"
+    db.execute(f"""
+        UPDATE copies AS own SET experiment = s.experiment, arm = coalesce(s.arm, own.arm)
+        FROM {tests} s WHERE NOT own._served AND own.list_id = s.list_id
+            AND coalesce(own.experiment, s.experiment) = s.experiment;
+        INSERT INTO further_tests
+        FROM {tests} SEMI JOIN {own} USING (list_id) ANTI JOIN {own} USING (list_id, experiment)""")
 
 
 def _gaps(columns: list[str]) -> dict[str, str]:
