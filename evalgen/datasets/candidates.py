@@ -41,7 +41,9 @@ def sample_candidates(warehouse: Warehouse, lists: str, most_lists: int, most_ro
         FROM with_shifts SEMI JOIN sampled USING (list_id) WHERE _fault IS NULL
         QUALIFY position IS NULL""")
     _add_served(warehouse, of_item)
-    surface = "surface" if "surface" in schema.optional else "NULL::VARCHAR"
+    surface, session = (
+        name if name in schema.optional else "NULL::VARCHAR" for name in ("surface", "session_id")
+    )
     of_list = ", ".join(["timestamp, user_id, experiment, arm", *map(sql.name, schema.context)])
     outcomes = "".join(f", NULL::DOUBLE AS {name}" for name in map(sql.name, schema.guardrails))
     unshown = f"""(
@@ -50,8 +52,8 @@ def sample_candidates(warehouse: Warehouse, lists: str, most_lists: int, most_ro
             0 AS _shift, 0 AS _incoming_shift
         FROM (FROM offered ANTI JOIN displayed USING (list_id, item_id) QUALIFY row_number()
             OVER (PARTITION BY list_id, item_id ORDER BY _file NULLS LAST, _entry, _line) = 1)
-        JOIN (SELECT DISTINCT ON (list_id) list_id, {of_list}, {surface} AS _surface
-            FROM displayed) USING (list_id))"""
+        JOIN (SELECT DISTINCT ON (list_id) list_id, {of_list}, {surface} AS _surface,
+            {session} AS _session FROM displayed) USING (list_id))"""
     db.execute(f"""
         CREATE OR REPLACE TEMP TABLE candidates AS
         SELECT {schema.impressions}, _entry FROM {with_facts(db, unshown, schema)};

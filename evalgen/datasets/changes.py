@@ -65,7 +65,7 @@ def find_changes(
     _draw_samples(db, kinds, first, last)
     changes = []
     for name in kinds:
-        unit = "item_id" if name in item else "coalesce(user_id, list_id)"
+        unit = "item_id" if name in item else "coalesce(_visitor, list_id)"
         rows = db.sql(f"""
             SELECT "timestamp"::DATE AS day, _served, hash(list_id) AS list,
                 hour("timestamp") AS time, hash({unit}) AS unit, {sql.name(name)} AS value
@@ -81,12 +81,12 @@ def _draw_samples(db: Database, kinds: Mapping[str, Kind], first: date, last: da
         f"sqrt(list_dot_product({name}, {name})) AS {name}" if kind == "vector" else name
         for name, kind in zip(map(sql.name, kinds), kinds.values(), strict=True)
     )
-    columns = f'list_id, "timestamp", user_id, item_id, _served, {values}'
+    columns = f'list_id, "timestamp", _visitor, item_id, _served, {values}'
     some_items = f"hash(list_id, position) % _length < {SAMPLED_ITEMS}"
     db.execute(f"""
         CREATE OR REPLACE TEMP TABLE drawn AS
         WITH chosen AS (
-            SELECT list_id, length AS _length, _served,
+            SELECT list_id, visitor AS _visitor, length AS _length, _served,
                 _served = needs_feedback AND NOT waiting AS _as_trained
             FROM ledger, (VALUES (false), (true)) sources(_served)
             WHERE "timestamp"::DATE BETWEEN DATE '{first}' AND DATE '{last}' AND length > 0

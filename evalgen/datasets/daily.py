@@ -79,7 +79,8 @@ def daily_table(
 
 def without_users(rows: str, users: Collection[str]) -> str:
     ids = ", ".join(map(sql.text, users))
-    return f"(FROM {rows} WHERE user_id IS NULL OR user_id NOT IN ({ids}))" if users else rows
+    theirs = f"(SELECT list_id FROM lists WHERE visitor IN ({ids}))"
+    return f"(FROM {rows} ANTI JOIN {theirs} USING (list_id))" if users else rows
 
 
 def _totals(db: Database, features: Features, bots: Collection[str]) -> pl.DataFrame:

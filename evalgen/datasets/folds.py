@@ -20,12 +20,15 @@ MIN_SHARE = 0.3
 MOST_TIED = 0.95 * (1 - MIN_SHARE)
 """As a share of the window, whose latest lists are not trained on."""
 FOLD_TESTS = """(
-    SELECT list_id, arg_max(experiment, (began, -size, experiment)) AS _fold_test
+    SELECT list_id, arg_max(experiment, (NOT is_trial, began, -size, experiment)) AS _fold_test
     FROM assignments JOIN (
         SELECT experiment, coalesce(min("timestamp"), '-infinity') AS began, count(*) AS size
         FROM assignments GROUP BY experiment) USING (experiment)
     GROUP BY list_id)"""
-"""SQL for each list's latest test. A long one would tie together all that ran beside it."""
+"""SQL for each list's latest test. A long one would tie together all that ran beside it.
+
+Trials come last, as they follow each other without end and would tie any test to all of them.
+"""
 
 
 def rerun_groups(assignments: pl.DataFrame) -> dict[str, str]:

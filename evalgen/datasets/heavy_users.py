@@ -15,7 +15,7 @@ LEAST_OTHERS = 250
 """With fewer lists of other users there is nothing else to learn from, and no one is capped."""
 NOTABLE_SHARE, MOST_NOTABLE = 0.02, 10
 SAMPLED_LISTS = 2_000
-PLACEHOLDERS = r"(?i)^(-1|[0-]+|guest|anon(ymous)?|unknown|undefined|none|null|n/?a)$"
+PLACEHOLDERS = r"(?i)^(session )?(-1|[0-]+|guest|anon(ymous)?|unknown|undefined|none|null|n/?a)$"
 
 
 class HeavyUsers(NamedTuple):
@@ -27,12 +27,12 @@ class HeavyUsers(NamedTuple):
 def find_heavy_users(db: Database, lists: str, features: Features) -> HeavyUsers:
     """The cap is three times the lists of the user at the 99th percentile, or in third place."""
     by_user = f"""(
-        SELECT user_id, count(*) AS lists FROM {lists} WHERE user_id IS NOT NULL GROUP BY 1)"""
-    [(total, users)] = db.sql(f"SELECT count(*), count(DISTINCT user_id) FROM {lists}").fetchall()
+        SELECT visitor, count(*) AS lists FROM {lists} WHERE visitor IS NOT NULL GROUP BY 1)"""
+    [(total, users)] = db.sql(f"SELECT count(*), count(DISTINCT visitor) FROM {lists}").fetchall()
     rank = max(3, users // 100)
     busy = sql.one(db, f"SELECT lists FROM {by_user} ORDER BY 1 DESC LIMIT 1 OFFSET {rank - 1}")
     cap = max(LEAST_CAP, total // 2_000, 3 * (busy or 1))
-    heavy = db.sql(f"FROM {by_user} WHERE lists > {cap} ORDER BY lists DESC, user_id").fetchall()
+    heavy = db.sql(f"FROM {by_user} WHERE lists > {cap} ORDER BY lists DESC, visitor").fetchall()
     if not heavy or total - sum(count for _, count in heavy) < LEAST_OTHERS:
         return HeavyUsers()
     shares = {user: n / total for user, n in heavy[:MOST_NOTABLE] if n >= NOTABLE_SHARE * total}
@@ -43,7 +43,7 @@ def find_heavy_users(db: Database, lists: str, features: Features) -> HeavyUsers
 
 def _shared_ids(db: Database, lists: str, users: list[str], features: Features) -> list[str]:
     """Those of `users` who click as everyone else does, and so sway nothing."""
-    who = f"CASE WHEN user_id IN ({', '.join(map(sql.text, users))}) THEN user_id END"
+    who = f"CASE WHEN visitor IN ({', '.join(map(sql.text, users))}) THEN visitor END"
     single = (name for name, kind in features.item.items() if kind in ("category", "number"))
     rows = db.sql(f"""
         SELECT _who, click, position, item_id, {", ".join(map(sql.name, single))}

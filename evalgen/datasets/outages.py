@@ -52,9 +52,9 @@ def _was_logging(day: date, lists: Mapping[date, int]) -> bool:
 def periods_without_clicks(db: Database, lists: str) -> list[Period]:
     """Among `lists` (SQL), for the service's feedback and for the team's own logs apart.
 
-    A visit is one user's minute, so that a burst of lists counts once. A silence is held to the
-    click rate of the rest of its day or, if that is lower, of its hour on other days. Quiet hours
-    and small sites therefore need longer to show an outage.
+    A visit is one visitor's minute, so that a burst of lists counts once. A silence is held to
+    the click rate of the rest of its day or, if that is lower, of its hour on other days. Quiet
+    hours and small sites therefore need longer to show an outage.
     """
     rates = (
         f"""(sum(hits) OVER (PARTITION BY served, {part}) + {PRIOR_CLICKS}) / (
@@ -66,7 +66,7 @@ def periods_without_clicks(db: Database, lists: str) -> list[Period]:
         WITH visits AS (
             SELECT served, date_trunc('minute', "timestamp") AS minute, max(clicks) > 0 AS hit
             FROM {lists} WHERE "timestamp" IS NOT NULL
-            GROUP BY served, minute, coalesce(user_id, list_id)),
+            GROUP BY served, minute, coalesce(visitor, list_id)),
         minutes AS (
             SELECT served, minute, count(*) AS visits, count_if(hit) AS hits
             FROM visits GROUP BY served, minute),

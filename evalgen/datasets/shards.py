@@ -101,7 +101,7 @@ def write_shards(
 ) -> None:
     """Write the rows of the `lists` (SQL) in a fixed, shuffled order, one shard at a time."""
     rows = db.sql(f"""
-        SELECT impressions.*, _shard, _fold_test
+        SELECT impressions.*, _visitor, _shard, _fold_test
         FROM impressions JOIN {_shuffled(db, lists, features)} USING (list_id)
         ORDER BY _order, list_id, position""")
     _write(rows, rows_schema(features), folds, folder)
@@ -112,7 +112,7 @@ def _write_candidates(
 ) -> None:
     lists = "(SELECT list_id, count(*) AS length FROM candidates GROUP BY list_id)"
     rows = db.sql(f"""
-        SELECT candidates.* EXCLUDE (_entry), _shard, _fold_test
+        SELECT candidates.* EXCLUDE (_entry), _visitor, _shard, _fold_test
         FROM candidates JOIN {_shuffled(db, lists, features)} USING (list_id)
         ORDER BY _order, list_id, position NULLS LAST, _entry, item_id""")
     _write(rows, rows_schema(features).update_column("position", nullable=True), folds, folder)
@@ -121,10 +121,11 @@ def _write_candidates(
 
 def _shuffled(db: Database, lists: str, features: Features) -> str:
     return f"""(
-        SELECT list_id, _fold_test, {SHUFFLED} AS _order,
+        SELECT list_id, _fold_test, _visitor, {SHUFFLED} AS _order,
             ((sum(length) OVER (ORDER BY _order, list_id) - length)
                 // {_shard_rows(db, features)})::INT AS _shard
-        FROM {lists} LEFT JOIN {FOLD_TESTS} USING (list_id))"""
+        FROM {lists} LEFT JOIN {FOLD_TESTS} USING (list_id)
+        JOIN (SELECT list_id, visitor AS _visitor FROM ledger) USING (list_id))"""
 
 
 def _write(

@@ -51,16 +51,16 @@ def usable_lists(health: Health, days: int) -> str:
     """
     lists, cap = in_window(health, days), health.user_cap
     shared = ", ".join(map(sql.text, cap.shared_ids if cap else []))
-    person = f"if(user_id IN ({shared or 'NULL'}), NULL, user_id)"
+    person = f"if(visitor IN ({shared or 'NULL'}), NULL, visitor)"
     columns = f"""*, if("timestamp" IS NULL, coalesce({person}, list_id), list_id) AS unit"""
     if cap is None:
         return f"(SELECT {columns}, false AS capped FROM {lists})"
     heavy = f"(SELECT {person} AS who FROM {lists} GROUP BY who HAVING count(*) > {cap.lists})"
     return f"""(
-        SELECT {columns}, false AS capped FROM {lists} ANTI JOIN {heavy} ON user_id = who
+        SELECT {columns}, false AS capped FROM {lists} ANTI JOIN {heavy} ON visitor = who
         UNION ALL
-        SELECT {columns}, true FROM {lists} SEMI JOIN {heavy} ON user_id = who
-        QUALIFY row_number() OVER (PARTITION BY user_id ORDER BY {SHUFFLED}) <= {cap.lists})"""
+        SELECT {columns}, true FROM {lists} SEMI JOIN {heavy} ON visitor = who
+        QUALIFY row_number() OVER (PARTITION BY visitor ORDER BY {SHUFFLED}) <= {cap.lists})"""
 
 
 def first_day(health: Health, days: int) -> date:
@@ -78,8 +78,8 @@ def first_day(health: Health, days: int) -> date:
 def assign_splits(db: Database, health: Health, window_days: int) -> None:
     """Create the temporary table `splits`: the window's lists, each with its subset.
 
-    Dated lists are held out from the end; the others by their user, so that no user is on both
-    sides. A capped user's lists are never held out, as they would weigh more among so few.
+    Dated lists are held out from the end; the others by their user or session, so that none is on
+    both sides. A capped user's lists are never held out, as they would weigh more among so few.
     """
     db.execute(f"CREATE OR REPLACE TEMP VIEW in_window AS FROM {usable_lists(health, window_days)}")
     [(dated, undated, last_day)] = db.sql(

@@ -1,6 +1,6 @@
 """Arms and their differences, by tea-tasting's delta method.
 
-The user is the unit, and an anonymous list is a user.
+The unit is the user, else the session, else the list.
 """
 
 import math
@@ -152,6 +152,7 @@ def summarise(db: Database, lists: str, guardrails: int = 0) -> dict[str, dict[s
     """Each test's arms, from a query that gives a row per list.
 
     The columns are list_id, user_id, experiment, arm, clicks, and guardrail_0, guardrail_1, ...
+    Of the warehouse's lists, select `visitor AS user_id`, so that a session counts as one user.
     """
     outcomes = ["clicks", *(f"guardrail_{i}" for i in range(guardrails))]
     columns = ["lists", *outcomes]

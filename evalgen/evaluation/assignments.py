@@ -29,6 +29,7 @@ def define_compared(
 
     No list is left out for what happened in it, so broken days count. Those that go are of
     users who were in two arms, and of `filtered_days`, which the export chose by their clicks.
+    Its `user_id` is the unit of the test, which for an anonymous list is its session.
     """
     control, days = sql.text(gate.control), ", ".join(f"DATE '{day}'" for day in filtered_days)
     named = f"experiment IN (SELECT experiment FROM assignments WHERE arm = {control})"
@@ -36,7 +37,7 @@ def define_compared(
     arm = arm if gate.control == CONTROL else _trial_arm(gate.control)
     db.execute(f"""
         CREATE OR REPLACE TEMP VIEW armed AS
-        SELECT * REPLACE ({arm} AS arm) FROM assignments
+        SELECT * REPLACE ({arm} AS arm, visitor AS user_id) FROM assignments
         WHERE NOT coalesce("timestamp"::DATE IN ({days or "NULL"}), false);
         CREATE OR REPLACE TEMP TABLE crossed AS
         SELECT experiment, user_id FROM armed WHERE user_id IS NOT NULL
@@ -107,8 +108,9 @@ def _sampled_assignments(db: Database) -> pl.DataFrame:
     sample: pl.DataFrame = db.sql(
         f"""
         WITH assigned AS (
-            SELECT DISTINCT experiment, coalesce(arm, '') AS arm, user_id FROM assignments
-            WHERE user_id IS NOT NULL AND (assignments.arm IS NOT NULL OR experiment IN (
+            SELECT DISTINCT experiment, coalesce(arm, '') AS arm, visitor AS user_id
+            FROM assignments
+            WHERE visitor IS NOT NULL AND (assignments.arm IS NOT NULL OR experiment IN (
                 SELECT experiment FROM assignments GROUP BY 1 HAVING min(arm) = max(arm)))
         )
         FROM assigned WHERE user_id IN (

@@ -20,8 +20,10 @@ LOG_LOSS_TOLERANCE = 0.005
 NAMELESS = "(no surface)"
 MAX_LOG_LOSS_TOLERANCE = 0.01
 """The most of a challenger's higher log loss that is put down to chance."""
-UNIT = pl.coalesce("user " + pl.col("user_id"), "list " + pl.col("list_id")).alias("unit")
-"""What counts as one independent observation."""
+UNIT = pl.coalesce("user " + pl.col("user_id"), "^_visitor$", "list " + pl.col("list_id")).alias(
+    "unit"
+)
+"""What counts as one independent observation. In shards, `_visitor` names a session."""
 
 
 class ClickModel(Protocol):

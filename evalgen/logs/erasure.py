@@ -35,6 +35,23 @@ _CLEAR = f"""
     EXCEPT SELECT path FROM kept.files WHERE (id, part) IN ({_MENTIONS})"""
 
 
+def sessions_of(db: sql.Database, ids: list[str]) -> list[str]:
+    """The visits whose anonymous lists go too, named as visitors.
+
+    They are those in which only these users signed in, and the `ids` that are no user's.
+    """
+    return sql.column(
+        db,
+        """WITH asked AS (SELECT unnest(?::VARCHAR[]) AS id)
+        SELECT visitor_of(NULL, _session) FROM logged
+        WHERE _session IN (SELECT _session FROM logged WHERE user_id IN (FROM asked))
+        GROUP BY _session HAVING bool_and(user_id IN (FROM asked)) FILTER (user_id IS NOT NULL)
+        UNION SELECT visitor_of(NULL, id) FROM asked ANTI JOIN logged ON id = user_id
+        WHERE sha256(id) NOT IN (FROM kept.erased_users)""",
+        ids,
+    )
+
+
 def erase_from_copies(archive: Archive, users: list[str]) -> None:
     """Only those that hold the erased users or their lists, or may, are opened.
 
@@ -91,6 +108,8 @@ def _blank(path: Path, users: set[str]) -> None:
 
 def _is_theirs(line: bytes, users: set[str]) -> bool:
     with suppress(ValueError, AttributeError):
-        user = from_json(line, allow_partial=True).get("user_id")
-        return user is not None and spelled(str(user)) in users
+        event = from_json(line, allow_partial=True)
+        for key, prefix in (("user_id", ""), ("session_id", "session ")):  # as `visitor_of` has it
+            if event.get(key) is not None and (found := spelled(str(event[key]))):
+                return prefix + found in users
     return False

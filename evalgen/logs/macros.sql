@@ -21,6 +21,9 @@ CREATE TEMP MACRO spelled_category(x) AS CASE
     WHEN regexp_full_match(x, '-?(0|[1-9]\d*)\.\d*[1-9]0+') THEN rtrim(x, '0')
     ELSE spelled(x) END;
 
+-- Who saw a list: its user, else its session, else NULL. The two kinds of id may be alike.
+CREATE TEMP MACRO visitor_of(user_id, session_id) AS coalesce(user_id, 'session ' || session_id);
+
 -- Of a number or a time: nothing, a dash, a word for nothing, or a spreadsheet's error value.
 CREATE TEMP MACRO is_missing(x) AS x IS NULL OR regexp_full_match(x,
     '(?i)\s*([\p{Pd}−]*|[.?]|n/?a|n\.a\.|<na>|nan|nat|null|none|\\N'

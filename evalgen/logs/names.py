@@ -20,8 +20,8 @@ _USUAL: dict[LogColumn, str] = {
     "timestamp": "timestamp ts event_time event_timestamp event_ts request_time impression_time "
     "shown_at served_at date_time timestamp_ms time event_date date created_at "
     "dt ds",
-    "user_id": "user_id uid customer_id visitor_id member_id client_id user visitor customer "
-    "session_id",
+    "user_id": "user_id uid customer_id visitor_id member_id client_id user visitor customer",
+    "session_id": "session_id visit_id",
     "experiment": "experiment experiment_id experiment_name exp_id ab_test ab_test_id test_id "
     "test_name exp test",
     "arm": "arm variant variant_id variant_name variation experiment_arm experiment_variant "

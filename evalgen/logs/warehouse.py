@@ -12,7 +12,12 @@ from evalgen.errors import EvalgenError
 from evalgen.features.spelling import spelled
 from evalgen.logs import sql
 from evalgen.logs.accounts import Accounts
-from evalgen.logs.erasure import blank_served_lists, delete_derived_rows, erase_from_copies
+from evalgen.logs.erasure import (
+    blank_served_lists,
+    delete_derived_rows,
+    erase_from_copies,
+    sessions_of,
+)
 from evalgen.logs.parsing.schema import Schema
 from evalgen.logs.sources import Listing, LogFile, find_logs, is_url
 from evalgen.logs.storage import ledger
@@ -154,8 +159,10 @@ class Warehouse:
     def erase(self, users: list[str]) -> int:
         """Remove these users' rows for good, also from files read later. Counts the lists."""
         db, ids = self.db, [*{*users, *filter(None, map(spelled, users))}]
+        ids += sessions_of(db, ids)
         delete_derived_rows(self.project)
-        theirs = "SELECT DISTINCT list_id FROM logged WHERE user_id IN (SELECT unnest(?))"
+        theirs = """SELECT DISTINCT list_id FROM logged
+            WHERE visitor_of(user_id, _session) IN (SELECT unnest(?))"""
         with sql.transaction(db):
             lists: int = sql.one(db, f"INSERT INTO kept.erased_lists {theirs}", ids)
             db.execute("INSERT INTO kept.erased_users SELECT sha256(unnest(?))", [ids])

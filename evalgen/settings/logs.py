@@ -10,7 +10,7 @@ from evalgen.schema.columns import Strict
 
 LogColumn = Literal[
     "list_id", "position", "item_id", "click", "clicked_item",
-    "timestamp", "user_id", "experiment", "arm", "incoming_position", "surface",
+    "timestamp", "user_id", "session_id", "experiment", "arm", "incoming_position", "surface",
 ]  # fmt: skip
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 FilePattern = Annotated[Text, Field(pattern=r"^[^\x00]*[^\x00./][^\x00]*$")]

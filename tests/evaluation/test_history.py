@@ -9,7 +9,7 @@ import pytest
 from evalgen.datasets.shards import Dataset
 from evalgen.errors import EvalgenError
 from evalgen.evaluation.history import History
-from evalgen.evaluation.offline import PositionBaseline
+from evalgen.evaluation.offline import UNIT, PositionBaseline
 from evalgen.project import Project
 from evalgen.schema.columns import Features
 from evalgen.schema.evidence import Day, Health
@@ -176,3 +176,29 @@ def test_a_trials_baseline_is_the_control_whatever_the_gate_calls_it(tmp_path, c
     own, *trial = history.findings.counted
     assert (own.experiment, own.lists + own.control_lists) == ("own", 600)
     assert [(arm.lists, arm.control_lists) for arm in trial] == [(100, 300), (200, 300)]
+
+
+def test_daily_trials_do_not_tie_a_test_beside_them_to_every_member(tmp_path):
+    rows = pl.concat(lists_of(["own"], 200 * day, 200, day) for day in range(8))
+    in_test = pl.int_range(pl.len()) % 4 == 0
+    rows = rows.with_columns(pl.when(in_test).then(pl.col("experiment", "arm")))
+    trials = [f"trial-{n // 200}" for n in range(1600)]
+    serve(tmp_path, rows, trial=trials, trial_arm=(["control"] * 100 + ["treatment"] * 100) * 8)
+    gate = gate_of(*built(tmp_path, rows), Truth())
+    assert "own" in {point.experiment for point in gate.points}
+
+
+def test_sessions_stand_in_for_users_in_tests(tmp_path):
+    users = [f"u{n // 4}" for n in range(1200)]
+    rows = lists_of(["fair", "mixed"], count=1200, users=users)
+    by_user = pl.col("arm").first().over("user_id", "experiment")
+    rows = rows.with_columns(arm=pl.when(experiment="fair").then(by_user).otherwise("arm"))
+    known, _ = built(tmp_path / "users", rows)
+    sessions = rows.rename({"user_id": "session_id"})
+    anonymous, dataset = built(tmp_path / "sessions", sessions)
+    [arm], [same] = anonymous.findings.counted, known.findings.counted
+    assert (arm.experiment, arm.users + arm.control_users) == ("fair", 300)
+    assert arm.per_list.low == pytest.approx(same.per_list.low)
+    assert "were in both arms" in anonymous.findings.left_out["mixed"]
+    shards = pl.read_parquet(dataset.train + dataset.tune + dataset.gate)
+    assert shards.select(UNIT).n_unique() == 300

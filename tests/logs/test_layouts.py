@@ -146,8 +146,8 @@ def test_metarank_is_read_in_all_the_forms_that_it_accepts(shop):
     ]  # fmt: skip
     shop.drop("a.jsonl", jsonl_of(events))
     rows = through_init(shop).rows
-    assert rows.select("user_id", "relevancy", "price").rows() == [
-        ("s", 1.5, 97), ("s", 0.25, 98), ("u", 2.5, 97), ("u", 0.25, 98),
+    assert rows.select("user_id", "session_id", "relevancy", "price").rows() == [
+        (None, "s", 1.5, 97), (None, "s", 0.25, 98), ("u", "s", 2.5, 97), ("u", "s", 0.25, 98),
     ]  # fmt: skip
     assert set(rows["timestamp"]) == {datetime(2026, 6, 1, 10)} and shop.faults.is_empty()
 

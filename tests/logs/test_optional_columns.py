@@ -54,7 +54,7 @@ def test_a_feature_or_guardrail_keeps_either_name(shop):
     )
     shop.drop("a.csv", csv_of(["x,1,a,0,0,55.5", "x,2,b,0,0.5,70"], HEADER))
     rows = shop.ingest().rows
-    assert rows.columns[8:] == ["Surface", "incoming_position", "_place"]
+    assert rows.columns[8:] == ["session_id", "Surface", "incoming_position", "_place"]
     assert rows.select("Surface", "incoming_position").rows() == [(55.5, 0), (70, 0.5)]
 
 

@@ -45,7 +45,8 @@ def database(rows):
     db.execute("""
         CREATE TABLE impressions AS FROM shown;
         CREATE TABLE lists AS SELECT list_id, min("timestamp") AS "timestamp", count(*) AS length,
-            count_if(click) AS clicks, min(user_id) AS user_id FROM impressions GROUP BY list_id;
+            count_if(click) AS clicks, min(user_id) AS user_id, min(user_id) AS visitor
+            FROM impressions GROUP BY list_id;
         CREATE VIEW logged AS FROM impressions;
         CREATE VIEW ledger AS SELECT *, false AS needs_feedback, false AS waiting,
             NULL AS traffic, 1 AS first_file FROM lists""")

@@ -40,6 +40,7 @@ def choose_layout(
             with showing(file.name, table):
                 raise lacks(table, column, f" There is none called {name!r}.")
     names = {file: _names(table, given) for file, table in tables.items()}
+    _key_users_by_session(names)
     separators = {file: _list_separator(table, names[file]) for file, table in tables.items()}
     roles = _roles(names, {file for file in tables if separators[file]}, given)
     if len(tables) == len(samples) and "lists" not in roles.values():
@@ -96,13 +97,21 @@ def _names(table: RawTable, given: LogSettings) -> _Names:
     return names
 
 
+def _key_users_by_session(names: dict[LogFile, _Names]) -> None:
+    """A table with a row for each session can be joined only as a table of users."""
+    ids = {"list_id", "item_id", "user_id", "session_id"}
+    if any(own.keys() & ids == {"session_id"} for own in names.values()):
+        for own in (own for own in names.values() if "session_id" in own):
+            own.setdefault("user_id", own["session_id"])
+
+
 def _fits(table: RawTable, column: LogColumn, raw: RawColumn, names: _Names) -> bool:
     """Whether the values bear out a name: a `variant` may be a colour, and `time` a duration."""
     if column == "timestamp":
         found = table.sample(f"regexp_matches({raw.text}, {sql.text(_LOOKS_LIKE_TIME)})")
         return found.count(True) > found.count(False)
     list_id = table.named(names["list_id"]) if "list_id" in names else None
-    if list_id and column in ("user_id", "experiment", "arm"):
+    if list_id and column in ("user_id", "session_id", "experiment", "arm"):
         found = table.sample(f"{raw.text} = min({raw.text}) OVER (PARTITION BY {list_id.text})")
         return found.count(True) > 20 * found.count(False)
     return True
@@ -140,7 +149,7 @@ def _roles(
         if "list_id" in own:
             is_apart = lack_clicks or (_mentions(file, "click") and file not in ordered)
             return "clicks" if shown and is_apart else "lists"
-        if "click" in own and own.keys() >= {"item_id", "user_id"}:
+        if "click" in own and "item_id" in own and own.keys() & {"user_id", "session_id"}:
             return "lists"
         of_users = "user_id" in own or _mentions(file, "user") or _mentions(file, "customer")
         return "users" if of_users and "item_id" not in own else "items"

@@ -63,8 +63,6 @@ def _not_a_category(rows: pl.DataFrame, words: list[str], scope: str) -> str | N
     sentences = share(texts.str.count_matches(r"\S+") >= 5) > 0.5
     if sentences and "query" not in words:
         return "it is free text"
-    if scope == "context" and words == ["session", "id"]:
-        return "it is an id that no later session will have"
     unit, count = ("list", rows["list_id"].n_unique()) if scope == "context" else ("row", len(rows))
     if _one_each(texts, count):
         return f"it is an id: nearly every {unit} has a value of its own"

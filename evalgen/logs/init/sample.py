@@ -66,7 +66,8 @@ def sample_rows(
             WHERE _fault IS NULL AND position IS NOT NULL AND hash(list_id) % {every} = 0) l)"""
     values = "".join(f", {sql.name(name)} AS text{n}" for n, name in enumerate(scopes))
     frame = db.sql(f"""
-        SELECT list_id, position, item_id, click, timestamp, user_id, experiment, arm {values}
+        SELECT list_id, position, item_id, click, timestamp,
+            visitor_of(user_id, _session) AS user_id, experiment, arm {values}
         FROM {with_facts(db, shown, schema)} ORDER BY list_id, position""").pl()
     return Rows(db, frame, scopes), unusable
 

@@ -47,7 +47,7 @@ def check_layout(db: sql.Database, samples: Samples, others: Iterable[str]) -> N
                 f"most lists cannot be read. The main cause, first on {cause}. {advice_on(table)}"
             )
     if _lists_with_repeats(db) > MAX_BROKEN_SHARE * lists:
-        _refuse_restarted_positions(db, [*others, "timestamp", "user_id"], lists)
+        _refuse_restarted_positions(db, [*others, "timestamp", "user_id", "_session"], lists)
     if not any(table.copy.selected for table in samples.values()):
         _refuse_padding(db, lists)
     rows, places = sql.one(db, f"SELECT (count(*), count(DISTINCT position)) FROM {_SHOWN}")
@@ -75,6 +75,7 @@ def _refuse_restarted_positions(db: sql.Database, columns: list[str], lists: int
     }
     name = min(parts, key=parts.__getitem__, default=None)
     if name and 2 * parts[name] <= sql.one(db, f"SELECT count(*) FROM {_SHOWN}"):
+        name = "session_id" if name == "_session" else name
         raise EvalgenError(
             f"Positions repeat within {_lists_with_repeats(db):,} of {lists:,} lists, and {name!r} "
             "tells the rows apart, as when positions restart on each page. Count the positions "

@@ -88,7 +88,7 @@ def explain_choices(samples: Samples, logs: LogSettings, choices: Choices, contr
         if (dialect := dialect_of(table))
         for name in event_fields(table, dialect)
     }
-    for column in ("incoming_position", "surface"):
+    for column in ("session_id", "incoming_position", "surface"):
         if name := fields.get(plain(column)):
             lines.append(f"Took the field {name!r} as {column}.")
     for role in ("clicks", "items", "users"):

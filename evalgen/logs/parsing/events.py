@@ -17,8 +17,8 @@ Dialect = Literal["metarank", "served"]
 _METARANK_EVENTS = ("item", "metadata", "user", "ranking", "interaction")
 _KEYS: dict[Dialect, str] = {
     "metarank": "event id timestamp user session item ranking type fields items",
-    "served": "event list_id timestamp user_id item_id release experiment arm traffic context "
-    "candidates shown surface positions eligible filled trial trial_arm",
+    "served": "event list_id timestamp user_id session_id item_id release experiment arm traffic "
+    "context candidates shown surface positions eligible filled trial trial_arm",
 }
 _ITEMS = '[{"id": "JSON", "relevancy": "JSON", "fields": [{"name": "VARCHAR", "value": "JSON"}]}]'
 _ITEM_FIELDS = """if(json_text(entry.relevancy) IS NULL, entry.fields,
@@ -100,7 +100,7 @@ def _metarank(events: str, schema: Schema) -> list[Projection]:
         return f"(SELECT *, read_fields(fields) AS own FROM {events} {own})"
 
     rankings = f"""
-        SELECT _line, coalesce(ranking, id) AS id, timestamp, coalesce("user", session) AS "user",
+        SELECT _line, coalesce(ranking, id) AS id, timestamp, "user", session,
             read_fields(fields) AS own, try(from_json(items, '{_ITEMS}')) AS shown,
             coalesce(_fault, CASE WHEN event = 'ranking' AND items = '[]' THEN '{NO_ITEMS}'
                 WHEN event IS DISTINCT FROM 'ranking'
@@ -114,7 +114,10 @@ def _metarank(events: str, schema: Schema) -> list[Projection]:
     shown |= _position() | fields("own", "experiment", "arm", *schema.context)
     shown |= fields("item_fields", *schema.item)
     optional = fields("entry.fields", "incoming_position") | fields("own", "surface")
+    optional |= fields("own", "session_id")
     shown |= {stored: optional[name] for name, stored in schema.optional.items()}
+    as_field = shown.get("_session", RawColumn("NULL"))
+    shown |= _texts(_session=f"coalesce(session, {as_field.sql})")
     outcomes = ", ".join(map(sql.text, ["click", *schema.guardrails]))
     clicks = _texts(list_id="ranking", item_id="item", click="(type = 'click')::VARCHAR")
     clicks |= {
@@ -150,7 +153,7 @@ def _served(events: str, schema: Schema) -> list[Projection]:
         shown[name] = RawColumn(
             f"coalesce({sent.sql}, try_cast(surface AS {sent.type}))", sent.type
         )
-    shown |= _texts(list_id="list_id", user_id="user_id")
+    shown |= _texts(list_id="list_id", user_id="user_id", _session="session_id")
     # The arms of a declared test have their own orders, which says nothing of a trial's release.
     shown |= _texts(
         experiment="coalesce(experiment, trial)", arm="if(experiment IS NULL, trial_arm, arm)"

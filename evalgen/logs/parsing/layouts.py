@@ -87,10 +87,10 @@ def _found(table: RawTable, schema: Schema, target: Target) -> dict[str, RawColu
 
 def _optional(table: RawTable, schema: Schema) -> dict[str, RawColumn]:
     """A log can do without these, so they never have a file refused."""
-    columns = {}
+    columns, item = {}, table.find("item_id")  # A conference's items may be its sessions.
     for name, stored in schema.optional.items():
         try:
-            if raw := table.find(name):
+            if (raw := table.find(name)) and raw != item:
                 columns[stored] = raw
         except EvalgenError as error:
             say(f"Read a file without its {name}: {error}")
@@ -150,7 +150,7 @@ def _row_as_list(
     Rows of one file that say the same are numbered. Where there is a time, the clicks and item
     features are no part of the id, so that a later export can mend them.
     """
-    of_list = ("user_id", "experiment", "arm", "_surface", *schema.context)
+    of_list = ("user_id", "experiment", "arm", "_surface", "_session", *schema.context)
     time = columns.get("timestamp")
     said = {name: raw.spelled for name, raw in columns.items() if name in of_list or not time}
     said["item_id"] = columns["item_id"].each(schema.separator("item_id"), "spelled")

@@ -33,7 +33,7 @@ COLUMN_TYPES = {
 
 _SLOT = {"list_id": "id", "position": "position", "item_id": "id", "click": "click"}
 _LIST = {"timestamp": "timestamp", "user_id": "id", "experiment": "id", "arm": "id"}
-_OPTIONAL = {"incoming_position": "_incoming", "surface": "_surface"}
+_OPTIONAL = {"incoming_position": "_incoming", "surface": "_surface", "session_id": "_session"}
 """Columns whose names a feature or guardrail may take, and the names that they are stored under."""
 _SERVED = {"_release": "id", "_traffic": "id", "_offered": "place"}
 """What only the service knows of a list. `_offered` counts its eligible candidates."""
@@ -82,15 +82,16 @@ class Schema:
         exactly as the service ranked with it.
         """
         own = {"_incoming": "place", "_place": "place", "_surface": "id", "_filled": "tags"}
+        own |= {"_session": "id"}
         return _SLOT | _LIST | own | self.context | self.item | self.guardrails
 
     @property
     def impressions(self) -> str:
         """SQL for the columns of `impressions`, from a stored row and its shifts."""
-        values = {"_incoming": "_incoming + _incoming_shift", "_surface": "_surface"}
+        values = {"_incoming": "_incoming + _incoming_shift"}
         return ", ".join([
             "list_id, position + _shift AS position, item_id, click", *_LIST,
-            *(f"{values[stored]} AS {name}" for name, stored in self.optional.items()),
+            *(f"{values.get(stored, stored)} AS {name}" for name, stored in self.optional.items()),
             *map(sql.name, self.context | self.item | self.guardrails), "_place",
         ])  # fmt: skip
 

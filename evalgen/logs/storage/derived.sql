@@ -18,6 +18,7 @@ CREATE TABLE ledger (
     list_id VARCHAR,
     timestamp TIMESTAMP,
     user_id VARCHAR,
+    visitor VARCHAR,         -- the user, else the session, as the macro visitor_of names it
     experiment VARCHAR,
     arm VARCHAR,
     length BIGINT,
@@ -29,6 +30,7 @@ CREATE TABLE ledger (
     clicks_apart BOOLEAN,    -- none of its rows says whether it was clicked
     needs_feedback BOOLEAN,  -- only the service logged it
     waiting BOOLEAN,
+    drawn_alone_in VARCHAR,  -- the test that the service put it in without knowing its visitor
     first_file INTEGER
 );
 
@@ -55,13 +57,17 @@ CREATE TABLE lowest (_file INTEGER, _surface VARCHAR, position BIGINT, _incoming
 CREATE TABLE shifts (_file INTEGER, _surface VARCHAR, _shift TINYINT, _incoming_shift TINYINT);
 
 CREATE VIEW lists AS
-SELECT list_id, timestamp, user_id, experiment, arm, length, clicks, release, traffic
+SELECT list_id, timestamp, user_id, visitor, experiment, arm, length, clicks, release, traffic
 FROM ledger WHERE state <> 'broken' AND length > 0 AND NOT waiting;
 
--- The lists of A/B tests, each once for every test that it is in.
+-- The lists of A/B tests, each once for every test that it is in. A session that the service was not
+-- told of is in all arms of its test, and so is no unit there.
 CREATE VIEW assignments AS
-SELECT *, traffic IS NOT NULL AND starts_with(experiment, 'trial-') AS is_trial FROM (
+SELECT tested.* REPLACE (if(experiment = drawn_alone_in, user_id, visitor) AS visitor),
+    traffic IS NOT NULL AND starts_with(experiment, 'trial-') AS is_trial
+FROM (
     FROM lists WHERE experiment IS NOT NULL
     UNION ALL BY NAME
     SELECT lists.* EXCLUDE (experiment, arm), other.experiment, other.arm
-    FROM lists JOIN further_tests other USING (list_id));
+    FROM lists JOIN further_tests other USING (list_id)) tested
+LEFT JOIN (SELECT list_id, drawn_alone_in FROM ledger WHERE drawn_alone_in NOT NULL) USING (list_id);

@@ -1,8 +1,10 @@
 """Takes the lines of erased users out of a copy."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePath
 
+from evalgen.errors import EvalgenError
 from evalgen.logs import sql
 from evalgen.logs.formats.json_lines import PART
 from evalgen.logs.names import plain
@@ -67,21 +69,33 @@ def without_traces(table: RawTable, path: str, query: str) -> RawTable:
 def traces(table: RawTable, path: str, query: str) -> list[str]:
     """SQL for each way in which a line that a query reads may name an erased user."""
     own = table.settings.names_of("user_id") + ["id"] * (role_of(path, table.settings) == "users")
+    words = r"""regexp_extract_all(array_to_string(_fields, ','), '[^,:"{}\[\]]+')"""
+    broken = f"list_concat(_fields, list_transform({words}, lambda word: trim(word)))"
+    sessions = _source_values(table, query, table.settings.names_of("session_id"))
+    value = RawColumn("value")
+    return [
+        f"""_line IN (
+            SELECT _line FROM (SELECT _line, unnest({each}) AS value FROM {table.copy.rows})
+            WHERE {_is_user(visitor)})"""
+        for values, visitor in (
+            ([broken, *_source_values(table, query, own)], value),
+            ([broken, *sessions] if sessions else [], _as_visitor(value)),
+        )
+        for each in values
+    ]
+
+
+def _source_values(table: RawTable, query: str, own: list[str]) -> list[str]:
+    """SQL for a list of values from each column from which the query makes one of its `own`."""
     names = {name for column in own for name in sources_of(table.db, query, column)}
     keys = [sql.text(f"$..{name}") for name in sorted(names) if name.isidentifier()]
-    words = r"""regexp_extract_all(array_to_string(_fields, ','), '[^,:"{}\[\]]+')"""
-    values = [f"list_concat(_fields, list_transform({words}, lambda word: trim(word)))"]
+    values = []
     for name, raw in dict.fromkeys([*table.own, *table.columns]):
         if plain(name) in map(plain, names):
             nested = f"if(left({raw.text}, 1) IN ('{{', '['), {raw.text}, NULL)"
             found = "".join(f", try(json_extract_string({nested}, {key}))" for key in keys)
             values.append(f"list_concat([{raw.text}] {found})")
-    return [
-        f"""_line IN (
-            SELECT _line FROM (SELECT _line, unnest({each}) AS value FROM {table.copy.rows})
-            WHERE {_is_user(RawColumn("value"))})"""
-        for each in values
-    ]
+    return values
 
 
 def has_traces(table: RawTable, path: str) -> bool:
@@ -124,14 +138,20 @@ def _content(table: RawTable) -> object:
 
 
 def _owners(table: RawTable, path: str) -> tuple[RawColumn, RawColumn]:
-    """The user and the list that a line of the copy belongs to."""
+    """The visitor and the list that a line of the copy belongs to."""
     users, lists = [table.find("user_id")], [table.find("list_id")]
+    with suppress(EvalgenError):  # A file that is read without its sessions is erased without them.
+        users.append(_as_visitor(table.find("session_id")))
     if dialect_of(table) == "metarank":
-        users = [table.named("user"), table.named("session")]
+        users = [table.named("user"), _as_visitor(table.named("session"))]
         lists = [table.named("ranking"), table.named("id")]
     elif role_of(PurePath(path), table.settings) == "users":
         users = [users[0] or table.named("id")]
     return _first_of(users), _first_of(lists)
+
+
+def _as_visitor(session: RawColumn | None) -> RawColumn:
+    return RawColumn(f"visitor_of(NULL, {session.spelled})" if session else "NULL")
 
 
 def _first_of(columns: list[RawColumn | None]) -> RawColumn:

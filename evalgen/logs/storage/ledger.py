@@ -64,7 +64,7 @@ def _enter_plain_lists(db: sql.Database, schema: Schema, rows: str) -> None:
     context = ", ".join(["_surface, _shift, _incoming_shift", *map(sql.name, schema.context)])
     db.execute(f"""
         CREATE TEMP TABLE summary AS
-        SELECT list_id, timestamp, user_id, experiment, arm,
+        SELECT list_id, timestamp, user_id, _session, experiment, arm,
             count(*) AS size, count(position) AS length, count(*) FILTER (click) AS clicks,
             count(position) > 0 AND count(click) FILTER (position NOT NULL) = 0 AS clicks_apart,
             _release AS release, _traffic AS traffic, min(_file) AS first_file,
@@ -79,7 +79,8 @@ def _enter_plain_lists(db: sql.Database, schema: Schema, rows: str) -> None:
             OR list_id IN (SELECT list_id FROM clicks WHERE _fault IS NOT NULL);
 
         INSERT INTO ledger BY NAME
-        SELECT * EXCLUDE (size, is_plain), 'plain' AS state,
+        SELECT * EXCLUDE (size, is_plain, _session), 'plain' AS state,
+            visitor_of(user_id, _session) AS visitor,
             traffic IS NOT NULL AS needs_feedback, clicks_apart AS waiting
         FROM summary ANTI JOIN irregular USING (list_id);
         DROP TABLE summary""")

@@ -12,7 +12,9 @@ _SHIFTS = ("_shift", "_incoming_shift")
 def merge(db: sql.Database, schema: Schema, rows: str) -> None:
     """Enter the lists of `rows` in the ledger, and their rows in `merged` or `faults`."""
     db.execute(f"""
-        CREATE TEMP TABLE copies AS SELECT *, _traffic IS NOT NULL AS _served FROM {rows};
+        CREATE TEMP TABLE copies AS SELECT *, _traffic IS NOT NULL AS _served,
+            if(_served AND coalesce(user_id, _session) IS NULL, experiment, NULL) AS _drawn_alone_in
+        FROM {rows};
         CREATE TEMP TABLE origins AS SELECT list_id, min(_file) AS _file FROM copies GROUP BY 1""")
     _drop_mended_rows(db)
     _shift_alike(db)
@@ -51,7 +53,7 @@ def _shift_alike(db: sql.Database) -> None:
 def _prefer_own_log(db: sql.Database, schema: Schema) -> None:
     """The user's log says what was shown. The served record gives its marks and fills gaps."""
     _join_served_test(db)
-    marks = ["_release", "_traffic"]
+    marks = ["_release", "_traffic", "_session", "_drawn_alone_in"]
     of_list = ["timestamp", "user_id", "_surface", *map(sql.name, schema.context)]
     winning = {mark: f"coalesce(s.{mark}, own.{mark})" for mark in marks}
     _fill_from_served(db, ["list_id"], _gaps(of_list) | winning)
@@ -120,7 +122,8 @@ def _combine_copies(db: sql.Database, schema: Schema) -> None:
         FROM copies WHERE _fault IS NULL GROUP BY list_id, position;
 
         CREATE TEMP TABLE heads AS
-        SELECT list_id, bool_and(_served) AS _served, min(_surface) AS _surface,
+        SELECT list_id, bool_and(_served) AS _served,
+            {sql.each("min", ["_surface", "_session", "_drawn_alone_in"])},
             {sql.each("min", ["timestamp", "_release", "_traffic", *map(sql.name, of_list)])},
             {_clash(of_list, "rows of one list")} AS _clash, {across}
         FROM copies WHERE _fault IS NULL GROUP BY list_id""")
@@ -151,7 +154,7 @@ def _find_faults(db: sql.Database) -> None:
 def _store(db: sql.Database, schema: Schema) -> None:
     of_list = ["timestamp", "user_id", "experiment", "arm", *map(sql.name, schema.context)]
     columns = [
-        "list_id, origins._file, _surface, slots.* EXCLUDE (list_id, _clash, _across)",
+        "list_id, origins._file, _surface, _session, slots.* EXCLUDE (list_id, _clash, _across)",
         *(f"heads.{name}" for name in of_list),
     ]
     sound = "slots ANTI JOIN found USING (list_id)"
@@ -161,6 +164,7 @@ def _store(db: sql.Database, schema: Schema) -> None:
 
         INSERT INTO ledger BY NAME
         SELECT list_id, timestamp, user_id, experiment, arm, length, clicks,
+            visitor_of(user_id, _session) AS visitor, _drawn_alone_in AS drawn_alone_in,
             _release AS release, _traffic AS traffic, 'merged' AS state, _file AS first_file,
             clicks_apart, _served AS needs_feedback,
             clicks_apart OR _traffic IS NOT NULL AS waiting
