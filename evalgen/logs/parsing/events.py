@@ -167,6 +167,7 @@ def _served(events: str, schema: Schema) -> list[Projection]:
         "_offered": RawColumn("len(offered)", "BIGINT"),
     }
     clicks = _texts(list_id="list_id", item_id="item_id", click="'1'")
+    clicks |= {"_time": RawColumn("plain_time(timestamp)", "TIMESTAMP")}
     feedback = "_fault IS NULL AND event = 'feedback' AND list_id || item_id NOT NULL"
     return [
         Projection("logged", _slots(_served_lists(events, schema, "chosen")), shown, "fault"),

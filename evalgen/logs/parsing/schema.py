@@ -99,7 +99,7 @@ class Schema:
     def tables(self) -> dict[Target, dict[str, str]]:
         return {
             "logged": self.rows | _SERVED,
-            "clicks": _SLOT | self.guardrails,
+            "clicks": _SLOT | self.guardrails | {"_time": "timestamp"},  # of the service's feedback
             "item_facts": {"item_id": "id", "timestamp": "timestamp"} | self.item,
             "user_facts": {"user_id": "id", "timestamp": "timestamp"} | self.context,
         }

@@ -22,12 +22,15 @@ from evalgen.progress import say
 
 _NO_ROWS = "files of which logs.select gives no rows"
 _KEYS = {
-    "logged": "list_id",
+    "logged": "if(_traffic IS NULL, list_id, list_id || hash(timestamp))",
     "clicks": "hash(list_id, item_id, position)",
     "item_facts": "hash(item_id, timestamp)",
     "user_facts": "hash(user_id, timestamp)",
 }
-"""By table, what a file's new version must hold to replace a line of an older one."""
+"""By table, what a file's new version must hold to replace a line of an older one.
+
+The service may answer one list id several times, and each answer is a line of its own.
+"""
 
 
 @dataclass(frozen=True)
@@ -199,10 +202,10 @@ class Archive:
                     OR {key} IN (SELECT {key} FROM {table} WHERE _file = {file}))"""
                 for table, key in _KEYS.items()
             ]
-            ids_in = "SELECT list_id FROM logged WHERE {}".format
+            ids_in = "SELECT list_id FROM logged WHERE _traffic IS NULL AND {}".format
             again = f"list_id IN ({ids_in(old)} INTERSECT {ids_in(f'_file = {file}')})"
             replaced.append(f"SELECT _file, _line FROM clicks WHERE {old} AND {again}")
-            broken = f"list_id IN (SELECT list_id FROM faults WHERE {old})"
+            broken = f"_traffic IS NULL AND list_id IN (SELECT list_id FROM faults WHERE {old})"
             replaced.append(f"SELECT _file, _line FROM logged WHERE {old} AND {broken}")
         if REASON_COLUMN in self.copies.entry(file, "header"):
             mended = "list_id IN (SELECT list_id FROM faults INTERSECT FROM touched)"

@@ -3,6 +3,7 @@
 from evalgen.logs import sql
 from evalgen.logs.parsing.layouts import TOO_LONG
 from evalgen.logs.parsing.schema import Schema
+from evalgen.logs.storage.retries import REUSED, break_namesakes, keep_seen_answers
 from evalgen.schema.columns import MAX_SLOTS
 
 _SCRATCH = ("origins", "copies", "others", "slots", "heads", "found")
@@ -19,7 +20,10 @@ def merge(db: sql.Database, schema: Schema, rows: str) -> None:
     _drop_mended_rows(db)
     _shift_alike(db)
     db.execute("DELETE FROM copies WHERE position IS NULL AND _fault IS NULL")  # not shown
+    if sql.has_values(db, "copies", "_traffic"):
+        keep_seen_answers(db, schema)
     if sql.one(db, "SELECT bool_or(_served) AND NOT bool_and(_served) FROM copies"):
+        break_namesakes(db)
         _prefer_own_log(db, schema)
     _set_further_tests_apart(db)
     _combine_copies(db, schema)
@@ -61,9 +65,9 @@ def _prefer_own_log(db: sql.Database, schema: Schema) -> None:
     filled = {"_filled": f"list_intersect(s._filled, [{lacking}]::VARCHAR[])"}
     of_item = ["_incoming", "_place", *map(sql.name, schema.item)]
     _fill_from_served(db, ["list_id", "item_id"], _gaps(of_item) | filled)
-    db.execute("""
-        DELETE FROM copies
-        WHERE _served AND list_id IN (SELECT list_id FROM copies WHERE NOT _served)""")
+    db.execute(f"""
+        DELETE FROM copies WHERE _served AND NOT starts_with(coalesce(_fault, ''), '{REUSED}')
+            AND list_id IN (SELECT list_id FROM copies WHERE NOT _served)""")
 
 
 def _join_served_test(db: sql.Database) -> None:

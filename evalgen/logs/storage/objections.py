@@ -13,7 +13,7 @@ def refuse_restarted_ids(db: sql.Database, older: str, file: int) -> None:
     """Raise if most slots that `file` would replace in the `older` rows (SQL) are other lists'.
 
     A mend changes one of a slot's time, user and item. Without a time, there is no sign that it is
-    the same list, so a change of user or item is enough.
+    the same list, so a change of user or item is enough. The service's records replace no others.
     """
     share, example = sql.one(
         db,
@@ -22,7 +22,7 @@ def refuse_restarted_ids(db: sql.Database, older: str, file: int) -> None:
                     abs(epoch(a.timestamp - b.timestamp)) > {_WIDEST_ZONE_HOURS * 3600}, false)
                 OR coalesce(a.timestamp <> b.timestamp, true)::INT + (a.item_id <> b.item_id)::INT
                     + coalesce(a.user_id <> b.user_id, false)::INT > 1 AS is_other
-            FROM (FROM logged WHERE {older} AND _fault IS NULL) a
+            FROM (FROM logged WHERE {older} AND _fault IS NULL AND _traffic IS NULL) a
             JOIN (FROM logged WHERE _file = {file} AND _fault IS NULL) b USING (list_id, position))
         """,
     )
