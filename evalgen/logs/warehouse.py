@@ -22,6 +22,7 @@ from evalgen.logs.parsing.schema import Schema
 from evalgen.logs.sources import Listing, LogFile, find_logs, is_url
 from evalgen.logs.storage import ledger
 from evalgen.logs.storage.archive import Archive
+from evalgen.logs.storage.columns import publish_columns
 from evalgen.logs.storage.copy_store import CopyStore
 from evalgen.logs.storage.database import COPIES, DATABASE_FILE, UNLISTED, compact, open_database
 from evalgen.logs.storage.facts import publish_facts
@@ -230,6 +231,7 @@ class Warehouse:
             admit_lists(self.db, now, wait)
         self.copies.sweep()
         publish_facts(self.db, self.schema, self.project.state / "facts")
+        publish_columns(self.db, self.schema, self.project.state)
         accounts, files = Accounts.of(self), report or Accounts.read(self.project) or Accounts()
         accounts.passed_over = [name for name in files.passed_over if name != settled]
         accounts.refused = {name: why for name, why in files.refused.items() if name != settled}

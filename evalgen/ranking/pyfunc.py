@@ -31,8 +31,8 @@ class RankingModel:
 def write_data(folder: Path, release: Path, rules: DefaultRules) -> None:
     """Fill the folder that `RankingModel` is loaded from, given one of a project's releases."""
     ranker = Ranker.load(shutil.copytree(release, folder / release.name))
-    fields, settings = Fields.of(ranker.features, ranker.encoder), ServingSettings(rules=rules)
-    spec = DeploymentSpec(settings=settings, fields=fields, live=release.name)
+    fields = Fields.of(ranker.features, ranker.encoder).with_columns(release.parent.parent)
+    spec = DeploymentSpec(settings=ServingSettings(rules=rules), fields=fields, live=release.name)
     (folder / SPEC).write_text(spec.model_dump_json(), encoding="utf-8")
     copy_facts(release.parent.with_name(FACTS), folder / FACTS)
 

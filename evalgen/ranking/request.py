@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_core import CoreSchema, SchemaValidator
 from pydantic_core import core_schema as cs
 
@@ -18,6 +19,9 @@ from evalgen.settings.serving import MAX_PINS, Limits
 Body = dict[str, Any]
 
 LARGEST_COUNT = 2**31
+COLUMNS = "columns.json"
+"""In a project's `state/`: the names of its logs' columns, which each ingest brings up to date."""
+_UNKNOWN = "not a known field, nor a feature declared under [features] for this place"
 
 
 class RequestError(EvalgenError):
@@ -38,6 +42,8 @@ class Fields(Strict):
 
     context: FieldTypes = Field({})
     item: FieldTypes = Field({})
+    ignored: list[str] = Field([])
+    """The logs' other columns, which callers may send too."""
 
     @classmethod
     def of(cls, features: Features, encoder: Encoder | None = None) -> Self:
@@ -51,8 +57,15 @@ class Fields(Strict):
 
     def __or__(self, other: Self) -> Self:
         return type(self)(
-            context=_merged(self.context, other.context), item=_merged(self.item, other.item)
+            context=_merged(self.context, other.context),
+            item=_merged(self.item, other.item),
+            ignored=sorted({*self.ignored, *other.ignored}),
         )
+
+    def with_columns(self, state: Path) -> Self:
+        """The same, ignoring the other columns of the project that has this `state/`."""
+        others = logged_columns(state) - {*self.context, *self.item}
+        return self.model_copy(update={"ignored": sorted(others)})
 
     @property
     def comparable(self) -> list[str]:
@@ -65,9 +78,14 @@ class Parser:
 
     def __init__(self, fields: Fields, limits: Limits) -> None:
         self.fields, self.limits = fields, limits
-        self.request_schema = self._request()
+        self._known = {
+            "context": {*fields.context},
+            "candidates": {"item_id", "incoming_position", *fields.item},
+        }
+        self._ignored = {*fields.ignored}
+        self.request_schema = self._request(fields.ignored)
         self.feedback_schema = _record({"list_id": self._id(), "item_id": self._id()}, {})
-        self._requests = SchemaValidator(self.request_schema)
+        self._requests = SchemaValidator(self._request([], "allow" if fields.ignored else "forbid"))
         self._clicks = SchemaValidator(self.feedback_schema)
         self._changed = {
             (group, name): {each.kind: SchemaValidator(self._value(each)) for each in types}
@@ -78,6 +96,9 @@ class Parser:
 
     def request(self, body: bytes | Mapping[str, Any]) -> Body:
         request = _checked(self._requests, body)
+        if self._ignored:
+            self._drop_ignored([request.get("context") or {}], "context")
+            self._drop_ignored(request["candidates"], "candidates")
         if "incoming_position" not in self.fields.item:  # If it is a feature, it is only that.
             stated = [each.pop("incoming_position", None) for each in request["candidates"]]
             request["incoming_positions"] = stated if any(stated) else None
@@ -96,12 +117,28 @@ class Parser:
                     fits = reader.isinstance_python(record[name])
                     record[name] = reader.validate_python(record[name]) if fits else None
 
-    def _request(self) -> CoreSchema:
+    def _drop_ignored(self, records: list[Body], place: str) -> None:
+        """Not left to the validator, which would look for each of them in every candidate."""
+        known = self._known[place]
+        for number, record in enumerate(records):
+            if known.issuperset(record):
+                continue
+            for name in [name for name in record if name not in known]:
+                if name not in self._ignored:
+                    where = place if place == "context" else f"{place}.{number}"
+                    raise RequestError(f"{where}.{name[:200]}: {_UNKNOWN}")
+                del record[name]
+
+    def _request(self, ignored: list[str], others: cs.ExtraBehavior = "forbid") -> CoreSchema:
+        """`others` says what becomes of unnamed keys in the context and the candidates."""
+        anything: dict[str, CoreSchema] = dict.fromkeys(ignored, cs.any_schema())
         context, item = (
             {name: any_of([*map(self._value, types)]) for name, types in group.items()}
             for group in (self.fields.context, self.fields.item)
         )
-        candidate = _record({"item_id": self._id()}, {"incoming_position": _count(1)} | item)
+        candidate = _record(
+            {"item_id": self._id()}, anything | {"incoming_position": _count(1)} | item, others
+        )
         comparable = self.fields.comparable
         rules = {
             "pin": cs.dict_schema(self._id(), _count(1), max_length=MAX_PINS),
@@ -116,7 +153,7 @@ class Parser:
             {"candidates": cs.list_schema(candidate, max_length=most, fail_fast=True)},
             {
                 **dict.fromkeys(("list_id", "user_id", "session_id"), optional_id),
-                "context": _record({}, context),
+                "context": _record({}, anything | context, others),
                 "surface": self._value(FieldType("category")),
                 "k": _count(1, MAX_SLOTS),
                 "positions": then(_rising, positions),
@@ -132,6 +169,14 @@ class Parser:
         return identifier(self.limits.text, needed=True)
 
 
+def logged_columns(state: Path) -> set[str]:
+    """None are known while the file is missing or damaged, which the next ingest mends."""
+    try:
+        return TypeAdapter(set[str]).validate_json((state / COLUMNS).read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return set()
+
+
 def _count(least: int, most: int = LARGEST_COUNT) -> CoreSchema:
     return integer(least, most)
 
@@ -142,11 +187,15 @@ def _rising(positions: list[int]) -> list[int]:
     return positions
 
 
-def _record(needed: dict[str, CoreSchema], optional: dict[str, CoreSchema]) -> CoreSchema:
+def _record(
+    needed: dict[str, CoreSchema],
+    optional: dict[str, CoreSchema],
+    others: cs.ExtraBehavior = "forbid",
+) -> CoreSchema:
     fields = {name: cs.typed_dict_field(schema) for name, schema in needed.items()}
     for name, schema in optional.items():
-        fields[name] = cs.typed_dict_field(cs.nullable_schema(schema), required=False)
-    return cs.typed_dict_schema(fields, extra_behavior="forbid")
+        fields.setdefault(name, cs.typed_dict_field(cs.nullable_schema(schema), required=False))
+    return cs.typed_dict_schema(fields, extra_behavior=others)
 
 
 def _checked(validator: SchemaValidator, body: bytes | Mapping[str, Any]) -> Body:
@@ -154,8 +203,7 @@ def _checked(validator: SchemaValidator, body: bytes | Mapping[str, Any]) -> Bod
     try:
         checked: Body = read(body)  # type: ignore[arg-type]
     except ValidationError as error:
-        unknown = "not a known field, nor a feature declared under [features] for this place"
-        message = explain(error).replace("Extra inputs are not permitted", unknown)
+        message = explain(error).replace("Extra inputs are not permitted", _UNKNOWN)
         raise RequestError(message[:1000]) from None
     return checked
 

@@ -11,7 +11,7 @@ from evalgen.features.encoder import Encoder
 from evalgen.features.kinds import KINDS
 from evalgen.project import SETTINGS_FILE, Project
 from evalgen.ranking.release import ENCODER, Manifest
-from evalgen.ranking.request import Fields
+from evalgen.ranking.request import COLUMNS, Fields
 from evalgen.ranking.spec import DeploymentSpec
 from evalgen.releases.record import Record
 from evalgen.settings.serving import Arm, Experiment, SpacingRules, today
@@ -21,6 +21,7 @@ from evalgen.store import fingerprint
 def spec_of(project: Project) -> DeploymentSpec:
     settings = project.settings
     fields = reduce(or_, _kept_fields(project.releases), Fields.of(settings.features))
+    fields = fields.with_columns(project.state)
     _check(project, fields)
     return with_live_release(DeploymentSpec(settings=settings.serving, fields=fields), project)
 
@@ -34,7 +35,8 @@ def with_live_release(spec: DeploymentSpec, project: Project) -> DeploymentSpec:
 
 def changes(project: Project) -> list[tuple[int, int, int] | None]:
     """A cheap value that differs whenever `spec_of` may."""
-    paths = (project.root / SETTINGS_FILE, project.state / "record.json", project.releases)
+    files = (project.state / name for name in ("record.json", COLUMNS))
+    paths = (project.root / SETTINGS_FILE, *files, project.releases)
     stats = (path.stat() if path.exists() else None for path in paths)
     return [stat and (stat.st_ino, stat.st_mtime_ns, stat.st_size) for stat in stats]
 

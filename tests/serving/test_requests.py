@@ -8,10 +8,14 @@ from typer.testing import CliRunner
 import evalgen
 from evalgen.errors import EvalgenError
 from evalgen.ranking.deployment import Deployment
+from evalgen.ranking.pyfunc import RankingModel, write_data
 from evalgen.ranking.ranker import Ranker
 from evalgen.ranking.request import RequestError
+from evalgen.settings.serving import DefaultRules
 from harness.servers import write_project
 from orchestration.cli import app
+from serving.openapi import specification
+from tests.logs.samples import Shop, jsonl_of
 from tests.serving.helpers import FEATURES, bodies, ids
 
 
@@ -199,6 +203,67 @@ def test_the_rank_command_loses_no_file_to_a_mistake(project, tmp_path):
     with pytest.raises(EvalgenError, match="overwrite"):
         rank_file(project, file, file)
     assert (out.read_text(), len(file.read_text().splitlines())) == ("earlier", 2)
+
+
+@pytest.fixture(scope="module")
+def with_logs(make_project):
+    """A project whose logs, in several layouts, have columns that are no features."""
+    root = make_project()
+    logs = {
+        "items": ["items.csv"],
+        "guardrails": ["purchase"],
+        "columns": {"position": "rank"},
+        "select": {
+            "odd.csv": "SELECT id AS list_id, 1 AS rank, 'i' AS item_id, 0 AS click FROM file"
+        },
+    }
+    shop = Shop(root)
+    write_project(root, FEATURES, "new", logs=logs)
+    shop.drop("items.csv", "item_id,title,PRICE\ni1,A book,3\n")
+    shop.drop("odd.csv", "id,referrer\nodd,mail\n")
+    row = {"list_id": "a", "rank": 1, "item_id": "i", "click": 1, "link": {"url": "/i"}}
+    items = [{"id": "i", "fields": [{"name": "badge", "value": "new"}]}]
+    shop.drop("events.jsonl", jsonl_of([{"event": "ranking", "id": "b", "items": items}]))
+    gone = shop.drop("log.jsonl", jsonl_of([row]))
+    with shop.ingest().open() as warehouse:
+        warehouse.withdraw(gone)
+    return root
+
+
+def with_other_columns(body):
+    other = {"title": "x" * 5000, "link": {"a": [None]}, "url": 1.5, "badge": [], "purchase": True}
+    return body | {
+        "context": body["context"] | {"referrer": None, "title": 1},
+        "candidates": [each | other | {"position": "top"} for each in body["candidates"]],
+    }
+
+
+def test_columns_that_are_no_features_are_neither_used_nor_logged(with_logs, tmp_path):
+    deployment, [body] = evalgen.load(with_logs), bodies(1)
+    expected, sent = deployment.rank(body)["items"], with_other_columns(body)
+    write_data(tmp_path, with_logs / "state/releases/new", DefaultRules())
+    (tmp_path / "in.jsonl").write_text(json.dumps(sent))
+    rank_file(with_logs, tmp_path / "in.jsonl", tmp_path / "out.jsonl")
+    assert json.loads((tmp_path / "out.jsonl").read_text())["items"] == expected
+    assert RankingModel(tmp_path).predict(sent)["items"] == expected
+    record = deployment.serve(sent, logged=True).record()
+    assert "title" not in json.dumps(record) and sent == with_other_columns(body)
+    assert '"title": {"anyOf"' in json.dumps(specification(deployment))
+
+
+@pytest.mark.parametrize(
+    ("body", "field"),
+    [
+        (one(title="x", prise=1), "candidates.0.prise"),
+        (one(PRICE=1), "candidates.0.PRICE"),
+        (one(price="1", title="x"), "candidates.0.price"),
+        (one() | {"context": {"price": 1}}, "context.price"),
+        (one() | {"title": "x"}, "title"),
+    ],
+)
+def test_a_misspelt_or_misplaced_feature_is_still_refused(with_logs, body, field):
+    with pytest.raises(RequestError, match=f"^{re.escape(field)}: "):
+        evalgen.load(with_logs).rank(json.dumps(body).encode())
 
 
 @pytest.mark.parametrize(

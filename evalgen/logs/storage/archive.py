@@ -14,6 +14,7 @@ from evalgen.logs.parsing.layouts import Projection, role_of
 from evalgen.logs.parsing.schema import Schema
 from evalgen.logs.parsing.table import REASON_COLUMN, RawTable
 from evalgen.logs.storage import ledger, loading
+from evalgen.logs.storage.columns import note_columns
 from evalgen.logs.storage.copy_store import CopyStore, DamagedCopy
 from evalgen.logs.storage.database import define_impressions, settings_id
 from evalgen.logs.storage.erased import note_mentions
@@ -172,6 +173,7 @@ class Archive:
         skipped = sql.one(self.db, "SELECT 1 FROM skipped WHERE _file = ?", file)
         if skipped or table.copy.selected or [each.target for each in projections] != ["logged"]:
             note_mentions(table, path, file)  # Otherwise `logged` has a row for each of its lines.
+        note_columns(table, self.copies.entry(file, "header"), file)
         refuse_offset_clicks(self.db)
         return projections
 
@@ -251,5 +253,5 @@ class Archive:
             self.db.execute(f"DELETE FROM {table} WHERE {condition}")
 
     def _delete_notes(self, condition: str) -> None:
-        for table in ("tried", "lowest", "skipped", "mentions"):
+        for table in ("tried", "lowest", "skipped", "mentions", "column_names"):
             self.db.execute(f"DELETE FROM {table} WHERE {condition}")

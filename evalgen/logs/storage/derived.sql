@@ -48,6 +48,9 @@ CREATE TABLE further_tests (list_id VARCHAR, experiment VARCHAR, arm VARCHAR);
 -- tell. NULL stands for a copy that a query reads, in which any column may name a user.
 CREATE TABLE mentions (_file INTEGER, part INTEGER, user_hash UBIGINT);
 
+-- What each of the user's own files calls its columns, whether or not they are read.
+CREATE TABLE column_names (_file INTEGER, name VARCHAR);
+
 CREATE TABLE first_shown (item_id VARCHAR, _file INTEGER);
 
 -- The lowest position and incoming position of each surface in each of the user's own files.
