@@ -18,10 +18,10 @@ from evalgen.releases.conclusion import end_released
 from evalgen.releases.prune import bento_series
 from evalgen.releases.record import Record
 from evalgen.releases.recovery import require_as_released
-from evalgen.releases.rollback import INCOMING
 from evalgen.releases.runs import Run
 from evalgen.reports import nightly
 from evalgen.schema.evidence import Check
+from evalgen.schema.live import INCOMING
 from evalgen.store import code_version
 
 

@@ -18,4 +18,5 @@ def load(project: Path | str | None = None) -> "Deployment":
     from evalgen.releases.deploying import spec_of
 
     found = Project.find(project)
-    return Deployment(spec_of(found), found.releases, facts=found.state / FACTS)
+    spec = spec_of(found)
+    return Deployment(spec.fixed_at(spec.live), found.releases, facts=found.state / FACTS)

@@ -8,7 +8,7 @@ import typer
 
 from evalgen.errors import EvalgenError
 from evalgen.progress import say
-from orchestration.commands import demo, logs, nightly, score, serve, status, study, ui
+from orchestration.commands import demo, logs, nightly, score, serve, status, study, trials, ui
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -17,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (demo, logs, nightly, status, serve, score, study, ui):
+for module in (demo, logs, nightly, status, serve, trials, score, study, ui):
     for command in module.app.registered_commands:  # The list of commands would cut these short.
         command.short_help = str(command.callback.__doc__).partition("\n\n")[0]
     app.add_typer(module.app)

@@ -40,7 +40,7 @@ FASTER_HTTP = ("httptools", "uvloop; sys_platform != 'win32'")
 def build_bento(root: Path, release: str, name: str) -> str:
     """The tag of a bento that serves one of the project's releases, built only if it is missing."""
     project = Project(root)
-    spec = spec_of(project).model_copy(update={"live": release, "previous": None})
+    spec = spec_of(project).fixed_at(release)
     code = sorted(file for pattern in CODE for file in CODE_ROOT.glob(pattern))
     files = {file.relative_to(CODE_ROOT): file.read_bytes() for file in code}
     packed = PACKED.relative_to(CODE_ROOT)

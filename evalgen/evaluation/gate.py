@@ -14,6 +14,7 @@ import numpy as np
 import scipy
 
 from evalgen.schema.evidence import ArmResult, Gate, Point, Verdict
+from evalgen.schema.live import TRIAL_NAME
 
 MIN_TESTS = 8
 MIN_SIGNAL, STRONG_SIGNAL = 0.5, 0.7
@@ -136,8 +137,9 @@ def point_of(arm: ArmResult, predicted: float, position_only: float) -> Point:
 
 def decide(points: Sequence[Point], left_out: Mapping[str, str], clicks_per_list: float) -> Gate:
     """The verdict. `clicks_per_list` serves to estimate the traffic that a first test needs."""
+    points, quiet = _without_quiet_trials(points)
     points, noisy = _without_noisy(points)
-    left_out = {**left_out, **noisy}
+    left_out = {**left_out, **quiet, **noisy}
     tests = len({point.experiment for point in points})
     fit = Agreement.of(points) if tests >= 3 else None
     verdict, reason = _verdict(points, fit, left_out)
@@ -160,6 +162,23 @@ def decide(points: Sequence[Point], left_out: Mapping[str, str], clicks_per_list
         points=points,
         left_out=left_out,
     )
+
+
+def _without_quiet_trials(points: Sequence[Point]) -> tuple[list[Point], dict[str, str]]:
+    """Most nights' releases are as good as the last. A year of such trials would drown any test.
+
+    A trial stays if a gain was predicted or observed, as it may then count against the model.
+    """
+    telling = {
+        point.experiment
+        for point in points
+        if not TRIAL_NAME.fullmatch(point.experiment)
+        or max(abs(point.predicted), abs(point.observed)) > CLEAR * point.error
+    }
+    quiet = sorted({point.experiment for point in points} - telling, reverse=True)
+    dropped = quiet[max(0, MIN_TESTS - len(telling)) :]
+    why = "neither its predicted nor its observed gain stands out from chance"
+    return [p for p in points if p.experiment not in dropped], dict.fromkeys(dropped, why)
 
 
 def _without_noisy(points: Sequence[Point]) -> tuple[list[Point], dict[str, str]]:

@@ -1,24 +1,30 @@
 """The live gain: served users against those who keep the incoming order."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime
 
-from evalgen.evaluation.arms import ArmStats, compare, summarise, with_guardrails
+from evalgen.evaluation.arms import ArmStats, Difference, compare, summarise, with_guardrails
+from evalgen.logs import sql
 from evalgen.logs.sql import Database
 from evalgen.schema.evidence import LiveGain
+from evalgen.schema.live import INCOMING, TRIAL_NAME
 from evalgen.settings import Settings
 
 DAYS = 14
 MIN_USERS = 30
 CLEAR_P_VALUE = 0.003
 """Stricter than usual, because the question is asked again every night. The outcomes share it."""
-RANKING = "experiment IS NULL AND traffic != 'holdout' AND release IS NOT NULL"
 HOUR = """date_trunc('hour', "timestamp")"""
+MOST_TESTED = 0.1
+"""Of a day's lists. Beyond it, what tests chose to show would be taken for the release's doing."""
 
 
-def live_gain(db: Database, settings: Settings, since: datetime | None) -> LiveGain | None:
+def live_gain(
+    db: Database, settings: Settings, since: datetime | None, withdrawn: Collection[str] = ()
+) -> LiveGain | None:
     """Over the last two weeks of serving, but not before `since`. None with too little traffic.
 
-    Clicks per list are those of the release's own lists. Outcomes per user take in every list,
+    Clicks per list are those of the releases' own lists. Outcomes per user take in every list,
     those of A/B tests too: a user who joins a test would otherwise seem to have stayed away.
     Broken days count too, as a harmful release may be what broke them.
     """
@@ -27,23 +33,28 @@ def live_gain(db: Database, settings: Settings, since: datetime | None) -> LiveG
     now = f"TIMESTAMP '{datetime.now(UTC):%Y-%m-%d %H:%M:%S}'"
     latest = f"""(SELECT least(max("timestamp"), {now}) {served})"""
     recent = f"""{served} AND "timestamp" > {latest} - INTERVAL {DAYS} DAY"""
+    tested = _tested(settings, withdrawn)
+    ranking = f"""NOT {tested} AND traffic IN ('ranked', 'explore') AND release IS NOT NULL
+        AND arm IS DISTINCT FROM '{INCOMING}'"""
     # Both sides must cover the same times: those of ranking, or those of holding users out.
     holdout = f"{recent} AND traffic = 'holdout'"
-    own_lists = f"""{recent} AND ({RANKING} OR traffic = 'holdout')
-        AND {HOUR} IN (SELECT {HOUR} {recent} AND {RANKING})"""
+    own_lists = f"""{recent} AND ({ranking} OR traffic = 'holdout')
+        AND {HOUR} IN (SELECT {HOUR} {recent} AND {ranking})"""
     all_lists = f"""{recent} AND "timestamp"
-        BETWEEN (SELECT min("timestamp") {holdout}) AND (SELECT max("timestamp") {holdout})"""
+        BETWEEN (SELECT min("timestamp") {holdout}) AND (SELECT max("timestamp") {holdout})
+        AND "timestamp"::DATE IN (SELECT "timestamp"::DATE AS day {recent}
+            GROUP BY day HAVING avg({tested}::INT) <= {MOST_TESTED})"""
     guardrails = settings.logs.guardrails
-    by_list, by_user = _sides(db, own_lists, []), _sides(db, all_lists, guardrails)
-    if not (by_list and by_user):
+    if not (by_list := _sides(db, own_lists, [])):
         return None
     per_list = compare(*by_list, settings.gate, []).per_list
-    _, per_user, guarded = compare(*by_user, settings.gate, guardrails)
-    outcomes = {"clicks per list": per_list, "clicks per user": per_user}
-    outcomes |= {f"{name} per user": found for name, found in guarded.items()}
+    outcomes, per_user, guarded = {"clicks per list": per_list}, None, dict[str, Difference]()
+    if by_user := _sides(db, all_lists, guardrails):
+        _, per_user, guarded = compare(*by_user, settings.gate, guardrails)
+        outcomes |= {f"{name} per user": d for name, d in ({"clicks": per_user} | guarded).items()}
     return LiveGain(
         per_list=per_list.gain,
-        per_user=per_user.gain,
+        per_user=per_user and per_user.gain,
         guardrails={name: found.gain_if_any for name, found in guarded.items()},
         lists=by_list[1].lists,
         holdout_lists=by_list[0].lists,
@@ -53,6 +64,16 @@ def live_gain(db: Database, settings: Settings, since: datetime | None) -> LiveG
             if found.is_loss(CLEAR_P_VALUE / len(outcomes))
         ],
     )
+
+
+def _tested(settings: Settings, withdrawn: Collection[str]) -> str:
+    """SQL for whether a list had the order of a test's arm, or of a release that lost its trial."""
+    arms = ", ".join(f"({sql.text(t)}, {sql.text(arm)})" for t, arm in settings.serving.live_arms)
+    losers = ", ".join(map(sql.text, withdrawn)) or "NULL"
+    in_trial = f"regexp_full_match(experiment, {sql.text(TRIAL_NAME.pattern)})"
+    in_test = f"(experiment, arm) NOT IN ({arms})" if arms else "true"
+    return f"""coalesce(
+        if({in_trial}, release IN ({losers}), experiment NOT NULL AND {in_test}), false)"""
 
 
 def _sides(db: Database, lists: str, guardrails: list[str]) -> tuple[ArmStats, ArmStats] | None:

@@ -27,16 +27,17 @@ class Decision(NamedTuple):
     """The release whose catalogue was at hand."""
     completed: Body | None = None
     """The request with what the tables of items and users added, before the catalogue did."""
+    shadow: Ranking | None = None
+    """What would have been shown, had `serving.shadow` not been set."""
 
     def summary(self) -> Body:
         """What the response and the record both say of the list."""
-        _, traffic, experiment, arm = self.treatment
         return {
             "list_id": self.list_id,
             "release": self.ranker and self.ranker.release,
-            "experiment": experiment,
-            "arm": arm,
-            "traffic": traffic,
+            "experiment": self.treatment.experiment,
+            "arm": self.treatment.arm,
+            "traffic": self.treatment.traffic,
         }
 
     def response(self) -> Body:
@@ -63,6 +64,9 @@ class Decision(NamedTuple):
         context = request.get("context") or {}
         candidates, origins = self._candidates()
         optional = {
+            "trial": self.treatment.trial,
+            "trial_arm": self.treatment.trial_arm,
+            "session_id": request.get("session_id"),
             "surface": task.surface,
             "k": request.get("k"),
             "positions": task.positions and task.positions[: len(ranking.order)],
@@ -74,7 +78,9 @@ class Decision(NamedTuple):
                 for name, value in task.context.items()
                 if name not in context and name != "user_id"
             },
-            "click_probabilities": [round(chance, 5) for chance in ranking.click_probabilities],
+            "click_probabilities": _rounded(ranking),
+            "shadow": self.shadow and self.shadow.order,
+            "shadow_probabilities": self.shadow and _rounded(self.shadow),
             "chances": ranking.chances,
             "late": self.late,
         }
@@ -115,6 +121,10 @@ class Decision(NamedTuple):
             return added
         added = {index: values for index, values in added.items() if index in shown}
         return added if len(to_json(added)) <= MOST_SHOWN_BYTES else {}
+
+
+def _rounded(ranking: Ranking) -> list[float]:
+    return [round(chance, 5) for chance in ranking.click_probabilities]
 
 
 def _is_vector(value: object) -> bool:

@@ -20,7 +20,7 @@ from evalgen.ranking.rules import OutOfTime
 from evalgen.ranking.spec import DeploymentSpec
 from evalgen.ranking.tables import Tables
 from evalgen.ranking.task import Ranking, RankingTask, task_to_rank, task_to_score
-from evalgen.ranking.traffic import RANKED, Treatment, assign, preference
+from evalgen.ranking.traffic import RANKED, SHADOWED, Treatment, assign, preference
 from evalgen.schema.columns import MAX_SLOTS, Features
 from evalgen.settings.serving import Limits, ServingSettings
 
@@ -53,6 +53,7 @@ class Deployment:
             name: _declared(spec.fields, ranker.features) for name, ranker in self.rankers.items()
         }
         self.live = self.rankers[spec.live] if spec.live else None
+        self.proven = self.rankers.get(spec.trial.against or "") if spec.trial else self.live
         self.catalogue, self.usual_length = Catalogue(), _every_candidate
         if self.live:
             self.catalogue, self.usual_length = self.live.catalogue, self.live.manifest.length_on
@@ -75,42 +76,57 @@ class Deployment:
 
     def rank(self, body: bytes | Mapping[str, Any]) -> Body:
         """The response to a `/rank` body from the live release: no test, no exploration, no log."""
-        return self.answer(self.parser.request(body), RANKED, _new_id()).response()
+        request = self.parser.request(body)
+        return self.answer(request, RANKED, _id_of(request)).response()
 
     def ranking(self, body: bytes | Mapping[str, Any]) -> Ranking:
         """The list that `rank` gives, as indices into the body's candidates."""
-        return self.answer(self.parser.request(body), RANKED, _new_id()).ranking
+        return self.answer(self.parser.request(body), RANKED, "").ranking
 
     def score(self, body: bytes | Mapping[str, Any]) -> Body:
         """The response to a `/score` body."""
         request = self.parser.request(body)
         task = task_to_score(*self._adapt(request, self.live))
         ranking = _predicted(self.live, task, np.arange(task.length))
-        return Decision(_new_id(), request, self.live, RANKED, task, ranking).response()
+        return Decision(_id_of(request), request, self.live, RANKED, task, ranking).response()
 
-    def serve(self, body: bytes | Mapping[str, Any], logged: bool) -> Decision:
-        """Answer live traffic. Only `logged` traffic is worth a holdout, a test or exploration."""
-        deadline = time.monotonic() + self.settings.deadline_ms / 1000
-        request, list_id, treatment = self.parser.request(body), _new_id(), RANKED
-        if logged:
-            treatment = assign(self.settings, request.get("user_id"), list_id, bool(self.live))
-        return self.answer(request, treatment, list_id, deadline)
+    def serve(
+        self, body: bytes | Mapping[str, Any], logged: bool, arrived: float | None = None
+    ) -> Decision:
+        """Answer live traffic. Only `logged` traffic is worth a holdout, a test or exploration.
+
+        The deadline counts from `arrived`, a `time.monotonic()`. A caller can only shorten it.
+        """
+        arrived, settings = arrived or time.monotonic(), self.settings
+        request = self.parser.request(body)
+        list_id, treatment = _id_of(request), SHADOWED if settings.shadow else RANKED
+        if logged and not settings.shadow:
+            user = request.get("user_id") or request.get("session_id")
+            treatment = assign(settings, user, list_id, bool(self.live), self.spec.trial)
+        allowed = min(request.get("deadline_ms") or math.inf, settings.deadline_ms)
+        return self.answer(request, treatment, list_id, arrived + allowed / 1000)
 
     def answer(
         self, request: Body, treatment: Treatment, list_id: str, deadline: float = math.inf
     ) -> Decision:
         """Every list is made here, from a request that `parser` has checked."""
         policy = treatment.policy
-        ranker = self.rankers[policy.release] if policy.release else self.live
+        ranker = self.proven if treatment.spared else self.live
+        ranker = self.rankers[policy.release] if policy.release else ranker
         completed, catalogue = self._adapt(request, ranker)
         task = task_to_rank(completed, catalogue, self.usual_length, self.settings.rules)
-        task = task.spaced(policy).until(deadline + GRACE)
-        ranking = _searched(ranker, task, treatment, list_id, deadline) if ranker else None
+        task = task.spaced(policy).until(max(deadline, time.monotonic()) + GRACE)
+        ranking, shadow = _searched(ranker, task, treatment, list_id, deadline), None
+        if treatment.traffic == "shadow":
+            ranking, shadow = None, ranking
         if ranking is None:
             wanted = preference(policy, task.items, _chance(list_id))
             ranking = _predicted(ranker, task, task.arranged(wanted))
-        late, source = time.monotonic() > deadline, ranker.release if ranker else self.spec.previous
-        return Decision(list_id, request, ranker, treatment, task, ranking, late, source, completed)
+        source = ranker.release if ranker else self.spec.live or self.spec.previous
+        late = time.monotonic() > deadline
+        return Decision(
+            list_id, request, ranker, treatment, task, ranking, late, source, completed, shadow
+        )
 
     def warm_up(self) -> None:
         """Pay for the first call of each network, and for the tables built on first use."""
@@ -149,13 +165,15 @@ def _every_candidate(surface: str | None) -> int:
 
 
 def _searched(
-    ranker: Ranker, task: RankingTask, treatment: Treatment, list_id: str, deadline: float
+    ranker: Ranker | None, task: RankingTask, treatment: Treatment, list_id: str, deadline: float
 ) -> Ranking | None:
-    """The release's own list, unless the treatment orders by a rule or the rules take too long."""
+    """The release's own list, unless the treatment orders by a rule or there is no time for it."""
+    if ranker is None or time.monotonic() > deadline:
+        return None
     with suppress(OutOfTime):
         if treatment.traffic == "explore":
             return ranker.explore(task, _chance(list_id), deadline)
-        if treatment.policy.order == "ranked":
+        if treatment.policy.order == "ranked" or treatment.traffic == "shadow":
             return ranker.search(task, deadline)
     return None
 
@@ -164,8 +182,8 @@ def _predicted(ranker: Ranker | None, task: RankingTask, chosen: Array) -> Ranki
     return ranker.predict(task, chosen) if ranker else task.ranking(chosen)
 
 
-def _new_id() -> str:
-    return os.urandom(16).hex()
+def _id_of(request: Body) -> str:
+    return request.get("list_id") or os.urandom(16).hex()
 
 
 def _chance(list_id: str) -> np.random.Generator:

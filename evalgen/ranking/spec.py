@@ -5,6 +5,7 @@ from typing import Self
 
 from evalgen.ranking.request import Fields
 from evalgen.schema.columns import Strict
+from evalgen.schema.live import Trial
 from evalgen.settings.serving import ServingSettings
 
 SPEC = "deployment.json"
@@ -18,11 +19,19 @@ class DeploymentSpec(Strict):
     live: str | None = None
     previous: str | None = None
     """With nothing live, the release whose catalogue and list length still apply."""
+    trial: Trial | None = None
+    """Only a service that follows a project runs one."""
 
     @property
     def releases(self) -> set[str]:
         """Those that rank some traffic."""
-        return self.settings.named_releases | ({self.live} if self.live else set())
+        against = self.trial.against if self.trial else None
+        return self.settings.named_releases | {*filter(None, [self.live, against])}
+
+    def fixed_at(self, release: str | None) -> Self:
+        """With one release for everyone."""
+        previous = None if release else self.previous
+        return self.model_copy(update={"live": release, "previous": previous, "trial": None})
 
     @classmethod
     def read(cls, folder: Path) -> Self:

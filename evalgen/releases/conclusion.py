@@ -1,6 +1,8 @@
 """How a night ends: with a release or a hold, as one change to the record after all else."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TypeVar
 
 from evalgen.evaluation.gate import decide
@@ -36,8 +38,8 @@ Ancestors = Mapping[str, Artifact]
 def end_released(run: Run, packed: PackedRelease) -> Evidence:
     """Make the release live. If a rollback stands against it, raise `Held` and change nothing."""
     made = _leading_to(run, [packed.asset])
-    with Record.editing(run.project) as record:
-        outcome, reason = promotion.publish(record, packed.release)
+    with _ending(run) as record:
+        outcome, reason = promotion.publish(run.project, record, packed.release)
         if _lacks_newer_logs(run, made):
             reason = "This release was live already." if outcome == "unchanged" else reason
             reason += " It was made before the logs or settings last changed: materialise all."
@@ -50,13 +52,29 @@ def end_held(run: Run, inputs: Iterable[str], reason: str) -> Evidence:
     """For a step that was held when it was given the artifacts of the assets `inputs`."""
     made = _leading_to(run, inputs)
     promoted, ranker = _find(made, PromotedEvaluator), _find(made, CheckedRanker)
-    with Record.editing(run.project) as record:
+    with _ending(run) as record:
         if promoted and ranker and not ranker.check.passed:
             promotion.keep_unreleased(record, promoted.champion)
         evidence = _write(run, made, record, "held", reason)
     notify(run.project, "held", reason)
     prune(run.project, record)
     return evidence
+
+
+@contextmanager
+def _ending(run: Run) -> Iterator[Record]:
+    """A night can end well on logs of which some are broken. Their owner is told once."""
+    with Record.editing(run.project) as record:
+        known = record.last_run.warnings if record.last_run else []
+        yield record
+    warnings = record.last_run.warnings if record.last_run else []
+    if new := [each for each in warnings if _kind(each) not in map(_kind, known)]:
+        notify(run.project, "warning", " ".join(new))
+
+
+def _kind(warning: str) -> str:
+    """Without its counts and shares, which move with the logs. Its dates stay."""
+    return re.sub(r"(?<![\d-])\d[\d,.]*(?![\d-])", "", warning)
 
 
 def _leading_to(run: Run, assets: Iterable[str]) -> Ancestors:

@@ -13,10 +13,12 @@ from evalgen.logs.leaks import refuse_leaks
 from evalgen.logs.sources import find_logs
 from evalgen.logs.storage.index import INDEX_FILE
 from evalgen.logs.warehouse import Warehouse
+from evalgen.progress import say
 from evalgen.project import SETTINGS_FILE, Project
 from evalgen.releases.artifacts import ABHistory, DataHealth, IngestedLogs, ListDatasets
 from evalgen.releases.lineage import WAREHOUSE, OutOfDate
 from evalgen.releases.record import Record, now
+from evalgen.releases.watch import watch
 from evalgen.store import derive_latest, fingerprint, keep_only
 
 
@@ -24,6 +26,8 @@ def ingest(project: Project) -> IngestedLogs:
     with Warehouse.open(project) as warehouse:
         files, _ = sources_of(project)  # A file that changes from here on is new the next time.
         refused = warehouse.ingest().refused
+        if ruling := watch(project, warehouse.db).ruling:
+            say(ruling.reason)
         return IngestedLogs(
             id=warehouse.version,
             read_at=now(),
@@ -56,9 +60,11 @@ def check_days(project: Project, logs: IngestedLogs) -> DataHealth:
 
 
 def analyse_tests(project: Project, logs: IngestedLogs, days: DataHealth) -> ABHistory:
+    record = Record.read(project)
+    running = record.trial.name if record.trial else None
     with _opened(project, logs) as warehouse:
-        folder = keep_only(History.build(project, warehouse, days.health).folder)
-        live = live_gain(warehouse.db, project.settings, Record.read(project).resumed)
+        folder = keep_only(History.build(project, warehouse, days.health, running).folder)
+        live = live_gain(warehouse.db, project.settings, record.resumed, record.withdrawn)
     losses = live.clear_losses if live else []
     return ABHistory(id=fingerprint(folder.name, losses), folder=folder, live_gain=live)
 

@@ -30,7 +30,9 @@ def with_live_release(spec: DeploymentSpec, project: Project) -> DeploymentSpec:
     """The same, for the release that the project's record names now."""
     record = Record.read(project)
     live, previous = (folder and Path(folder).name for folder in (record.live, record.previous))
-    return spec.model_copy(update={"live": live, "previous": None if live else previous})
+    trial = record.trial if spec.settings.trial < 1 else None
+    changed = {"live": live, "previous": None if live else previous, "trial": trial}
+    return spec.model_copy(update=changed)
 
 
 def changes(project: Project) -> list[tuple[int, int, int] | None]:

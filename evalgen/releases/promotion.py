@@ -7,6 +7,7 @@ from evalgen.errors import EvalgenError
 from evalgen.evaluation import offline
 from evalgen.evaluation.history import History
 from evalgen.project import Project
+from evalgen.releases import trials
 from evalgen.releases.artifacts import (
     ABHistory,
     Challenger,
@@ -114,7 +115,7 @@ def require_no_worse(check: ReleaseCheck) -> None:
         )
 
 
-def publish(record: Record, release: Release) -> tuple[RunOutcome, str]:
+def publish(project: Project, record: Record, release: Release) -> tuple[RunOutcome, str]:
     """Make the release live in the record, and say what came of that."""
     _require_unpaused(record)  # perhaps by a rollback during this run
     if same := record.rolled_back(release.ranker):
@@ -125,6 +126,7 @@ def publish(record: Record, release: Release) -> tuple[RunOutcome, str]:
         )
     record.champion, live = release.champion, record.live_release
     if not live or live.name != release.name:
+        trials.begin(project, record, release)
         record.go_live(release)
         return "released", _support(release.champion)
     before, live.champion = live.champion, release.champion

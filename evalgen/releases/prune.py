@@ -13,6 +13,7 @@ def releases_to_keep(record: Record, settings: Settings) -> list[Release]:
         for release in record.releases
         if release in latest
         or release.folder in (record.live, record.previous)
+        or (record.trial and release.name == record.trial.against)
         or release.name in settings.serving.named_releases
     ]
 

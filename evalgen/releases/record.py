@@ -16,6 +16,7 @@ from evalgen.errors import EvalgenError
 from evalgen.project import Project
 from evalgen.schema.columns import explain
 from evalgen.schema.evidence import Evidence, Gain, Gate, LiveGain, Measures, RunOutcome
+from evalgen.schema.live import Ruling, Trial
 from evalgen.store import fingerprint, refuse_newer, write_atomically
 
 FORMAT = 1
@@ -99,8 +100,14 @@ class Record(BaseModel):
     live: str | None = None
     previous: str | None = None
     champion: Champion | None = None
+    trial: Trial | None = None
+    """Set while the live release has yet to prove itself."""
+    rulings: list[Ruling] = []
+    """The latest promotions and withdrawals, the earliest first."""
     paused: bool = False
     resumed: datetime | None = None
+    chosen: datetime | None = None
+    """When a person last said what should be live."""
     releases: list[Release] = []
     last_run: LastRun | None = None
     failure: Failure | None = None
@@ -151,6 +158,24 @@ class Record(BaseModel):
     def live_release(self) -> Release | None:
         return next((release for release in self.releases if release.folder == self.live), None)
 
+    @property
+    def watched_since(self) -> datetime:
+        """A person who rolls back or resumes has weighed the traffic before that."""
+        return max(self.resumed or datetime.min, self.chosen or datetime.min)
+
+    @property
+    def withdrawn(self) -> set[str]:
+        """The releases that live traffic has ruled out since then, kept or not."""
+        rulings = (each for each in self.rulings if each.time > self.watched_since)
+        return {name for each in rulings if each.outcome == "withdrawn" for name in each.releases}
+
+    @property
+    def names(self) -> list[str]:
+        return [release.name for release in self.releases]
+
+    def named(self, name: str | None) -> Release | None:
+        return next((release for release in self.releases if release.name == name), None)
+
     def rolled_back(self, ranker: str) -> Release | None:
         """A rolled-back release of this ranker, unless another release of it is live."""
         same = [release for release in self.releases if release.ranker == ranker]
@@ -162,6 +187,20 @@ class Record(BaseModel):
         others = [kept for kept in self.releases if kept.name != release.name]
         self.releases = [*others, release]
         self.previous, self.live = self.live, release.folder
+
+    def go_back(self, target: Release | None) -> None:
+        """Leave the live release for an earlier one, or for the incoming order."""
+        if left := self.live_release:
+            left.rolled_back = True
+        if target:
+            target.rolled_back = False
+            # A second rollback goes further back, never to the release that the first one left.
+            earlier = reversed(self.releases[: self.releases.index(target)])
+            self.previous = next((r.folder for r in earlier if not r.rolled_back), None)
+        else:  # the service still takes list length and item properties from the last release
+            self.previous = self.live or self.previous
+        self.live = target.folder if target else None
+        self.champion = target.champion if target else None
 
 
 class _Versioned(BaseModel):

@@ -22,6 +22,13 @@ def require_as_released(project: Project, release: Release) -> None:
     Ranker.load(manifest.parent)
 
 
+def is_intact(project: Project, release: Release) -> bool:
+    with suppress(EvalgenError):
+        require_as_released(project, release)
+        return True
+    return False
+
+
 def recovered_record(project: Project) -> Record:
     """Nothing is live in it. What was live, or rolled back, only a person can say."""
     record = Record.new(project)

@@ -4,8 +4,7 @@ from evalgen.errors import EvalgenError
 from evalgen.project import Project
 from evalgen.releases.record import Record, Release, now
 from evalgen.releases.recovery import recovered_record, require_as_released
-
-INCOMING = "incoming"
+from evalgen.schema.live import INCOMING
 
 
 def roll_back(project: Project, to: str | None = None) -> Release | None:
@@ -14,18 +13,8 @@ def roll_back(project: Project, to: str | None = None) -> Release | None:
         target = None if to == INCOMING else _find(record, to)
         if target:
             require_as_released(project, target)
-        if left := record.live_release:
-            left.rolled_back = True
-        if target:
-            target.rolled_back = False
-            # A second rollback goes further back, never to the release that the first one left.
-            earlier = reversed(record.releases[: record.releases.index(target)])
-            record.previous = next((r.folder for r in earlier if not r.rolled_back), None)
-        else:  # the service still takes list length and item properties from the last release
-            record.previous = record.live or record.previous
-        record.live = target.folder if target else None
-        record.champion = target.champion if target else None
-        record.paused = True
+        record.go_back(target)
+        record.trial, record.paused, record.chosen = None, True, now()
     return target
 
 

@@ -215,7 +215,8 @@ class LiveGain(Strict):
     """Served users against the standing holdout."""
 
     per_list: Gain
-    per_user: Gain
+    per_user: Gain | None
+    """None if on every day, tests chose too many of the lists."""
     guardrails: dict[str, Gain | None]
     lists: int
     holdout_lists: int
@@ -223,10 +224,10 @@ class LiveGain(Strict):
     """Each outcome that is clearly worse, in words."""
 
     def __str__(self) -> str:
-        guarded = (f"{name} per user {gain}" for name, gain in self.guardrails.items() if gain)
-        return "; ".join(
-            [f"clicks per list {self.per_list}", f"per user {self.per_user}", *guarded]
-        )
+        per_user = {"per user": self.per_user}
+        per_user |= {f"{name} per user": gain for name, gain in self.guardrails.items()}
+        said = (f"{name} {gain}" for name, gain in per_user.items() if gain)
+        return "; ".join([f"clicks per list {self.per_list}", *said])
 
 
 class Evidence(Strict):

@@ -77,6 +77,15 @@ class Arm(SpacingRules):
             raise ValueError(f"`depth` does not go with the order {self.order}")
         return self
 
+    @property
+    def follows_live(self) -> bool:
+        return self.order == "ranked" and not self.release
+
+    @property
+    def is_live(self) -> bool:
+        """Whether its users get just what they would get outside the test."""
+        return self.follows_live and not (self.max_per or self.min_gap)
+
 
 class Experiment(Strict):
     arms: dict[Name, Arm] = Field(min_length=2, description="The arms by name, with the control.")
@@ -107,6 +116,17 @@ class Limits(Strict):
 class ServingSettings(Strict):
     holdout: Share = Field(0.05, description="The share of users who keep the incoming order.")
     explore: Share = Field(0.01, description="The share of ranked lists that try other items.")
+    trial: Annotated[float, Field(gt=0, le=1)] = Field(
+        0.2,
+        description="The share of users that a new release starts with. With 1, there is no "
+        "trial, and everyone but the holdout gets it at once.",
+    )
+    trial_days: PositiveFloat = Field(
+        3, description="After this long, a trial that does not lean to a loss ends in a promotion."
+    )
+    shadow: bool = Field(
+        False, description="Answer with the incoming order, and log what would have been shown."
+    )
     deadline_ms: PositiveFloat = Field(
         250, description="After this long, the service's search settles for the best list so far."
     )
@@ -118,6 +138,12 @@ class ServingSettings(Strict):
     def named_releases(self) -> set[str]:
         arms = (arm for test in self.tests.values() for arm in test.arms.values())
         return {arm.release for arm in arms if arm.release}
+
+    @property
+    def live_arms(self) -> list[tuple[str, str]]:
+        """The test and the name of each arm that `is_live`."""
+        arms = ((name, *arm) for name, test in self.tests.items() for arm in test.arms.items())
+        return [(name, label) for name, label, arm in arms if arm.is_live]
 
     @property
     def planned_splits(self) -> dict[str, dict[str, float]]:

@@ -22,6 +22,10 @@ app = typer.Typer()
 
 LISTS, DAYS = 60_000, 28
 MARK = "# Made by `evalgen demo`. The logs are simulated.\n"
+NO_TRIAL = """\
+[serving]
+trial = 1  # So that your first request is ranked. Leave this out with real users.
+"""
 
 
 @app.command()
@@ -59,7 +63,7 @@ def _make_project(folder: Path, world: "World") -> Project:
 
     if not (folder / SETTINGS_FILE).exists():
         features = tomlkit.dumps({"features": world.features.model_dump()})
-        write_atomically(folder / SETTINGS_FILE, f"{MARK}\n{features}")
+        write_atomically(folder / SETTINGS_FILE, f"{MARK}\n{features}\n{NO_TRIAL}")
     project = Project.find(folder)
     with project.locked():
         if not any(project.logs.glob("[!.]*")):

@@ -1,17 +1,21 @@
 """The commands that get logs in, and wrong logs out again."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from pydantic import ValidationError
 
 from evalgen.progress import say
 from evalgen.project import SETTINGS_FILE, Project
-from evalgen.releases.record import Record
+from evalgen.releases.record import LostRecord, Record, released_names
 from evalgen.schema.columns import explain
 from evalgen.settings.logs import LogSettings
+from orchestration.commands.nightly import mirror
 from orchestration.commands.options import JsonOption, ProjectOption
+
+if TYPE_CHECKING:
+    from evalgen.logs.warehouse import Warehouse
 
 app = typer.Typer()
 
@@ -65,6 +69,9 @@ def ingest(project: ProjectOption = None, json: JsonOption = False) -> None:
     with Warehouse.open(Project.find(project)) as warehouse:
         report = warehouse.ingest()
         totals = warehouse.totals()
+        ruled = _watch(warehouse)
+    if ruled:
+        mirror(warehouse.project)
     say(f"New or changed files read: {len(report.loaded):,}.")
     if totals.quarantined_lists:
         say("Some lists are in quarantine; `evalgen quarantine` says why.")
@@ -76,6 +83,22 @@ def ingest(project: ProjectOption = None, json: JsonOption = False) -> None:
         for name, value in totals.model_dump(mode="json", exclude_none=True).items():
             print(f"{name.replace('_', ' '):18}{value:{',' if isinstance(value, int) else ''}}")
     raise typer.Exit(1 if report.refused else 0)
+
+
+def _watch(warehouse: "Warehouse") -> bool:
+    """Whether the new logs ended a trial or withdrew a release."""
+    if not released_names(warehouse.project):
+        return False
+    from evalgen.releases.watch import watch
+
+    try:
+        _, ruling, news = watch(warehouse.project, warehouse.db)
+    except LostRecord as lost:
+        say(f"Warning: live traffic is not watched. {lost}")
+        return False
+    for sentence in [*([ruling.reason] if ruling else []), *(f"Warning: {each}" for each in news)]:
+        say(sentence)
+    return bool(ruling)
 
 
 @app.command()

@@ -7,6 +7,7 @@ import typer
 
 from evalgen.progress import say
 from evalgen.project import Project
+from evalgen.releases.looks import last_look, standing
 from evalgen.releases.record import Record, read_evidence
 from orchestration.commands.options import JsonOption, ProjectOption
 from orchestration.commands.status import live_line
@@ -36,9 +37,11 @@ def run_night(project: Project, *, allow_unvalidated: bool = False) -> None:
 
     with project.locked():
         execute(project, "nightly", allow_unvalidated=allow_unvalidated)
-        night, live = read_evidence(project), Record.read(project).live_release
+        night, record = read_evidence(project), Record.read(project)
     print(f"{night.outcome.capitalize()}. {night.reason}")
-    print(live_line(live))
+    print(live_line(record.live_release))
+    for sentence in standing(record, last_look(project), project.settings.serving.trial):
+        print(sentence)
     if night.outcome == "held":
         raise typer.Exit(HELD)
 
@@ -60,7 +63,7 @@ def rollback(
     live = roll_back(found, release)
     print(live_line(live))
     say("Releases are paused until `evalgen resume`.")
-    _mirror(found)
+    mirror(found)
 
 
 @app.command()
@@ -70,10 +73,10 @@ def resume(project: ProjectOption = None) -> None:
 
     rollback.resume(found := Project.find(project))
     print("Resumed. The next new ranker that passes every check will be released.")
-    _mirror(found)
+    mirror(found)
 
 
-def _mirror(project: Project) -> None:
+def mirror(project: Project) -> None:
     from orchestration.mirror import mirror_everywhere  # slow to import, so only afterwards
 
     mirror_everywhere(project)

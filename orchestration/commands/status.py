@@ -1,16 +1,20 @@
 """`status`: what is live and why, from the record and the last ingest's accounts."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 from pydantic_core import to_json
 
+from evalgen.errors import EvalgenError
 from evalgen.logs.accounts import Accounts
 from evalgen.project import Project
+from evalgen.releases.looks import last_look, watch_fields, watch_lines
 from evalgen.releases.record import Record, Release
 from evalgen.releases.runs import latest_failure
 from evalgen.releases.staleness import stale
+from evalgen.settings.serving import ServingSettings
 from orchestration.commands.options import JsonOption, ProjectOption
 
 app = typer.Typer()
@@ -30,12 +34,15 @@ def status(
     record.failure = latest_failure(found, record)
     problems = stale(found, record) if check else []
     accounts = Accounts.read(found) or Accounts()
+    look, share = last_look(found), _trial_share(found)
     if as_json:
         logs = accounts.model_dump() | {"unmatched_clicks": accounts.unmatched_clicks}
-        fields = _fields(record) | {"logs": logs} | ({"stale": problems} if check else {})
-        print(to_json(fields, indent=2).decode())
+        fields = _fields(record) | watch_fields(record, look, share) | {"logs": logs}
+        print(to_json(fields | ({"stale": problems} if check else {}), indent=2).decode())
     else:
-        print("\n".join([*_lines(record, accounts), *(f"Stale: {each}" for each in problems)]))
+        watched = watch_lines(record, look, share)
+        lines = [live_line(record.live_release), *watched, *_lines(record, accounts)]
+        print("\n".join([*lines, *(f"Stale: {each}" for each in problems)]))
     if problems:
         raise typer.Exit(1)
 
@@ -45,6 +52,13 @@ def live_line(live: Release | None) -> str:
         return "Live: no release; callers get their own order back."
     mark = "" if live.champion.validated else " (unvalidated)"
     return f"Live: release {live.name}{mark}, bento {live.bento}"
+
+
+def _trial_share(project: Project) -> float:
+    """`status` answers whatever is wrong with the settings."""
+    with suppress(EvalgenError):
+        return project.settings.serving.trial
+    return ServingSettings().trial
 
 
 def _fields(record: Record) -> dict[str, object]:
@@ -77,7 +91,6 @@ def _fields(record: Record) -> dict[str, object]:
 
 
 def _lines(record: Record, accounts: Accounts) -> Iterator[str]:
-    yield live_line(record.live_release)
     if record.paused:
         yield "Releases are paused until `evalgen resume`."
     if failure := record.failure:
@@ -102,7 +115,7 @@ def _row(record: Record, release: Release) -> str:
     gate = release.champion.gate
     correlation = "-" if gate.correlation is None else f"{gate.correlation:.2f}"
     marks = {record.live: "live", record.previous: "previous"}
-    mark = marks.get(release.folder, "rolled back" if release.rolled_back else "")
+    mark = "rolled back" if release.rolled_back else marks.get(release.folder, "")
     return (
         f"{release.name:18}{release.created:%Y-%m-%d %H:%M}  {gate.verdict:14}"
         f"{gate.experiments:<7}{correlation:7}{release.champion.measures.auc:<7.3f}"

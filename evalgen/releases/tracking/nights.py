@@ -127,6 +127,7 @@ def _figures(evidence: Evidence) -> dict[str, float]:
         figures["judged_gain"] = evidence.release_check.over_logged.value
     if evidence.live_gain:
         figures["live_gain"] = evidence.live_gain.per_list.value
+    if evidence.live_gain and evidence.live_gain.per_user:
         figures["live_gain_per_user"] = evidence.live_gain.per_user.value
     return {name: value for name, value in figures.items() if value is not None}
 

@@ -1,0 +1,102 @@
+"""The groups of live traffic that are compared: a trial's arms, and releases with the holdout."""
+
+from collections.abc import Collection
+from datetime import datetime, timedelta
+
+import polars as pl
+
+from evalgen.evaluation.sequential import Sample, estimate
+from evalgen.schema.live import CONTROL, INCOMING, TREATMENT, Comparison, Look, Trial
+from evalgen.settings import Settings
+
+TRIAL_RISK, OTHER_RISK = 0.014, 0.002
+"""The chance of ever finding a loss that is not there. One trial and three others make 2%."""
+GUARDRAILS_PART = 0.15
+"""Of each risk. A loss of clicks is the likelier, so they get the rest."""
+HARMLESS_CLICKS, HARMLESS_GUARDRAIL = 0.02, 0.05
+SERVING = timedelta(days=1)
+"""A release is still watched for this long after its last list."""
+
+
+def look_at(
+    lists: pl.DataFrame,
+    settings: Settings,
+    now: datetime,
+    live: str | None,
+    trial: Trial | None,
+    withdrawn: Collection[str] = (),
+) -> Look:
+    """Every comparison of `lists`, which are as `Tally.lists` gives them."""
+    release, held_out = pl.col("release"), pl.col("traffic") == "holdout"
+    own = ranked_by_release(settings) & ~release.is_in([*withdrawn])
+    latest = lists.filter(own, pl.col("time") > now - SERVING)["release"]
+    # The holdout is drawn once and for all, so its users' habits are an effect of it.
+    as_new = lists.with_columns(habit=1.0)
+    found = Look(
+        time=now,
+        release=live,
+        holdout={
+            name: compare(as_new, own & (release == name), held_out, settings, OTHER_RISK)
+            for name in sorted({*latest, *filter(None, [live])})
+        },
+        over_time=compare(as_new, own, held_out, settings, OTHER_RISK),
+    )
+    if trial is None:
+        return found
+    treated, control = (
+        (pl.col("trial") == trial.name) & (pl.col("trial_arm") == arm)
+        for arm in (TREATMENT, CONTROL)
+    )
+    alone = whole = compare(lists, treated & (release == live), control, settings, TRIAL_RISK)
+    if len(trial.releases) > 1:
+        treated &= release.is_in(trial.releases)
+        whole = compare(lists, treated, control, settings, OTHER_RISK)
+    return found.model_copy(update={"trial": alone, "whole_trial": whole})
+
+
+def ranked_by_release(settings: Settings) -> pl.Expr:
+    """Whether a list is the live release's own choice, and not that of chance or of a test."""
+    arms = (
+        (pl.col("experiment") == test) & (pl.col("arm") == arm)
+        for test, arm in settings.serving.live_arms
+    )
+    return (
+        (pl.col("traffic") == "ranked")
+        & pl.col("release").is_not_null()
+        & pl.col("trial_arm").ne_missing(INCOMING)
+        & pl.any_horizontal(pl.col("experiment").is_null(), *arms)
+    ).fill_null(False)
+
+
+def compare(
+    lists: pl.DataFrame, treated: pl.Expr, control: pl.Expr, settings: Settings, risk: float
+) -> Comparison:
+    """Over the time in which the treated lists were served. No list is left out for its outcome."""
+    columns = ("time", "unit", "surface", "habit", "outcomes")
+    both = lists.lazy().filter(treated | control).select(*columns, treated=treated.fill_null(False))
+    times = pl.col("time").filter("treated")
+    rows = both.filter(pl.col("time").is_between(times.min(), times.max())).collect()
+    if rows.is_empty():
+        return Comparison()
+    sample = Sample(*(rows[name].to_numpy() for name in ("treated", "unit", "surface", "habit")))
+    guardrails = settings.logs.guardrails
+    risks = {"click": risk * (1 - GUARDRAILS_PART * bool(guardrails))}
+    risks |= {name: risk * GUARDRAILS_PART / len(guardrails) for name in guardrails}
+    gains, losses, doubts, harmless = {}, [], [], 0
+    for name, outcome in zip(risks, rows["outcomes"].to_numpy().T, strict=True):
+        if found := estimate(sample, outcome):
+            gains[name] = gain = found.interval(risks[name])
+            good = -1 if name in settings.gate.lower_is_better else 1
+            worst, best = sorted([good * gain.low, good * gain.high])
+            losses += [name] * (best < 0)
+            doubts += [name] * (good * found.gain < -found.error)
+            harmless += worst > -(HARMLESS_CLICKS if name == "click" else HARMLESS_GUARDRAIL)
+    return Comparison(
+        lists=sample.treated.sum(),
+        other_lists=(~sample.treated).sum(),
+        days=rows.select(times.max() - times.min()).item() / timedelta(1),
+        gains=gains,
+        losses=losses,
+        doubts=doubts,
+        harmless=harmless == len(risks),
+    )

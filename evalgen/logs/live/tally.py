@@ -1,0 +1,206 @@
+"""The tally: one row for each list served lately, with its group and its outcomes.
+
+It is derived from the service's log, read as that grows, and from what the last ingest knew.
+Ids are kept only as hashes.
+"""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import duckdb
+import polars as pl
+from filelock import FileLock
+
+from evalgen.logs import sql
+from evalgen.logs.live.served import Click, LogFile, Served, read_events, served_files
+from evalgen.project import Project
+from evalgen.schema.live import TRIAL_NAME
+from evalgen.store import fingerprint
+
+WINDOW = timedelta(days=28)
+MOST_LISTS = 500_000
+"""So many of the latest lists are kept. Of the older, ingest adds about as many, by user."""
+AHEAD = timedelta(minutes=5)
+"""How far another host's clock may run ahead."""
+
+_TABLES = """
+    CREATE TABLE progress (file VARCHAR PRIMARY KEY, bytes BIGINT);
+    CREATE TABLE served (
+        list UBIGINT, time TIMESTAMP, unit UBIGINT, surface UBIGINT, release VARCHAR,
+        traffic VARCHAR, experiment VARCHAR, arm VARCHAR, trial VARCHAR, trial_arm VARCHAR,
+        items UBIGINT[], predicted FLOAT);
+    CREATE TABLE clicks (list UBIGINT, item UBIGINT, time TIMESTAMP);
+    CREATE TABLE ingested AS
+        SELECT * EXCLUDE (surface, items, predicted), false AS waiting, false AS sampled,
+            0 AS clicks, MAP {}::MAP(VARCHAR, DOUBLE) AS guardrails
+        FROM served;
+    CREATE TABLE habits (unit UBIGINT, habit FLOAT)"""
+_MARKS = ("release", "traffic", "experiment", "arm", "trial", "trial_arm")
+_TIME = pl.Datetime("us", "UTC")
+_SERVED = pl.Schema(
+    {"time": _TIME, "predicted": pl.Float64(), "items": pl.List(pl.String)}
+    | dict.fromkeys(["list", "unit", "surface", *_MARKS], pl.String())
+)
+_CLICKS = pl.Schema({"time": _TIME, "list": pl.String(), "item": pl.String()})
+_HABIT_CLICKS = 8
+"""A user's habit is taken to be the usual one, with the weight of this many clicks."""
+
+
+class Tally:
+    def __init__(self, db: sql.Database, project: Project, now: datetime) -> None:
+        self.db, self.project, self.now = db, project, now
+        self._recent = f"BETWEEN '{now - WINDOW}' AND '{now + AHEAD}'"
+
+    def catch_up(self) -> None:
+        """Read what the service has logged since the last time."""
+        db, room = self.db, MOST_LISTS
+        progress = dict(db.execute("FROM progress").fetchall())
+        since = (self.now - WINDOW).replace(tzinfo=UTC).timestamp()
+        files = served_files(self.project.logs, since)
+        with sql.transaction(db):
+            for file in files:
+                if (start := progress.get(file.path.name, 0)) == file.size:
+                    continue
+                if room > 0:
+                    room -= self._read(file, start if start < file.size else 0)
+                else:
+                    self._note(file, file.size)
+            names = [file.path.name for file in files]
+            db.execute("DELETE FROM progress WHERE file NOT IN (SELECT unnest(?::TEXT[]))", [names])
+            db.execute(f"""
+                DELETE FROM served WHERE time NOT {self._recent}
+                    OR time < (SELECT time FROM served ORDER BY 1 DESC LIMIT 1 OFFSET {MOST_LISTS});
+                DELETE FROM clicks WHERE time + INTERVAL 1 DAY
+                    < (SELECT coalesce(min(time), '{self.now}') FROM served)""")
+
+    def take_outcomes(self, warehouse: sql.Database, guardrails: Sequence[str]) -> None:
+        """From the warehouse, which also knows the team's own logs, and other hosts' lists."""
+        recent = f"""(FROM ledger
+            WHERE traffic NOT NULL AND state <> 'broken' AND timestamp {self._recent})"""
+        step = 1 + sql.one(warehouse, f"SELECT count(*) FROM {recent}") // MOST_LISTS
+        totals = ", ".join(f"{sql.text(g)}: sum({sql.name(g)})" for g in guardrails)
+        in_trial = f"regexp_full_match(experiment, {sql.text(TRIAL_NAME.pattern)})"
+        guarded = "SELECT NULL AS list_id, NULL AS guardrails"
+        if guardrails:
+            guarded = f"""SELECT list_id, MAP {{{totals}}} AS guardrails
+                FROM impressions SEMI JOIN kept_lists USING (list_id) GROUP BY list_id"""
+        query = f"""
+            WITH latest AS (FROM {recent} ORDER BY waiting, timestamp DESC LIMIT {MOST_LISTS}),
+            kept_lists AS (
+                SELECT *, hash({UNIT}) AS _unit FROM {recent}
+                WHERE _unit % {step} = 0 OR list_id IN (SELECT list_id FROM latest))
+            SELECT hash(list_id) AS list, timestamp AS time, _unit AS unit, release, traffic,
+                if({in_trial}, NULL, experiment) AS experiment, if({in_trial}, NULL, arm) AS arm,
+                if({in_trial}, experiment, NULL) AS trial, if({in_trial}, arm, NULL) AS trial_arm,
+                waiting, {step > 1} AS sampled, clicks, guardrails
+            FROM kept_lists LEFT JOIN ({guarded}) USING (list_id)"""
+        self._replace("ingested", warehouse, query)
+
+    def take_habits(self, warehouse: sql.Database, before: datetime) -> None:
+        """How much each user clicked before a trial, which tells chance from its effect sooner."""
+        query = f"""
+            SELECT hash(user_id) AS unit, (clicked + {_HABIT_CLICKS})
+                / (seen * sum(clicked) OVER () / sum(seen) OVER () + {_HABIT_CLICKS}) AS habit
+            FROM (SELECT user_id, count(*) AS seen, sum(clicks) AS clicked FROM lists
+                WHERE user_id NOT NULL AND coalesce(timestamp < '{before}', true) GROUP BY user_id)
+            ORDER BY seen DESC LIMIT {MOST_LISTS}"""
+        self._replace("habits", warehouse, query)
+
+    def lists(self, guardrails: Sequence[str], click_wait: timedelta) -> pl.DataFrame:
+        """In order of surface and time. A list is `settled` once its clicks should all be in.
+
+        `outcomes` has the clicks and then the guardrails. Of a retry, the last answer counts.
+        """
+        marks = ", ".join(f"coalesce(s.{m}, i.{m}) AS {m}" for m in ("time", "unit", *_MARKS))
+        guarded = (f"coalesce(guardrails[{sql.text(name)}], 0)" for name in guardrails)
+        outcomes = ", ".join(["greatest(i.clicks, c.clicks, 0)", *guarded])
+        lists: pl.DataFrame = self.db.sql(f"""
+            WITH s AS (
+                SELECT DISTINCT ON (list) * EXCLUDE (items) FROM served ORDER BY list, time DESC),
+            c AS (
+                SELECT list, count(DISTINCT item) AS clicks FROM clicks
+                JOIN served USING (list) WHERE list_contains(items, item) GROUP BY list),
+            joined AS (
+                SELECT {marks}, list, coalesce(surface, hash(NULL)) AS surface, predicted,
+                    [{outcomes}]::DOUBLE[{1 + len(guardrails)}] AS outcomes,
+                    coalesce(NOT waiting OR NULL, s.time < '{self.now - click_wait}'
+                        AND (SELECT count(*) FROM c) > (SELECT count(*) FROM s) / 1000) AS settled
+                FROM s FULL JOIN ingested i USING (list) LEFT JOIN c USING (list)
+                -- A list that ingest's sample left out would seem to have had no outcomes.
+                WHERE i.time NOT NULL OR s.time > (SELECT coalesce(max(time), '-infinity')
+                    FROM ingested WHERE sampled AND NOT waiting))
+            SELECT * EXCLUDE (list) REPLACE (
+                (unit >> 2)::BIGINT AS unit, coalesce(habit, 1) AS habit)
+            FROM joined LEFT JOIN habits USING (unit) WHERE time {self._recent}
+            ORDER BY surface, time, list""").pl()
+        return lists
+
+    def _read(self, file: LogFile, start: int) -> int:
+        lists = 0
+        for events, end in read_events(file, start):
+            served = [_row(event) for event in events if isinstance(event, Served)]
+            clicks = [(e.timestamp, e.list_id, e.item_id) for e in events if isinstance(e, Click)]
+            self.db.register("new_lists", pl.DataFrame(served, _SERVED, orient="row"))
+            self.db.register("new_clicks", pl.DataFrame(clicks, _CLICKS, orient="row"))
+            self.db.execute("""
+                INSERT INTO served BY NAME SELECT * REPLACE (
+                    hash(list) AS list, hash(unit) AS unit, hash(surface) AS surface,
+                    list_transform(items, lambda item: hash(item)) AS items) FROM new_lists;
+                INSERT INTO clicks SELECT hash(list), hash(item), time FROM new_clicks""")
+            self._note(file, end)
+            lists += len(served)
+        return lists
+
+    def _note(self, file: LogFile, end: int) -> None:
+        self.db.execute("INSERT OR REPLACE INTO progress VALUES (?, ?)", [file.path.name, end])
+
+    def _replace(self, table: str, warehouse: sql.Database, query: str) -> None:
+        self.db.register("fresh", warehouse.sql(query).to_arrow_table())
+        with sql.transaction(self.db):
+            self.db.execute(f"DELETE FROM {table}; INSERT INTO {table} BY NAME FROM fresh")
+
+
+UNIT = "coalesce(user_id, list_id)"
+
+
+@contextmanager
+def open_tally(project: Project, now: datetime, *, in_memory: bool = False) -> Iterator[Tally]:
+    """The caller holds `tally_lock`."""
+    # Another version of DuckDB may hash ids otherwise.
+    file = _folder(project) / f"{fingerprint(_TABLES, duckdb.__version__)}.duckdb"
+    if not (in_memory or file.exists()):
+        discard_tally(project)
+        file.parent.mkdir(parents=True)
+    with sql.connect(None if in_memory else file, project.settings.training.memory_mb) as db:
+        if not sql.one(db, "SELECT count(*) FROM duckdb_tables() WHERE NOT temporary"):
+            db.execute(f"BEGIN; {_TABLES}; COMMIT")
+        yield Tally(db, project, now)
+
+
+def tally_lock(project: Project) -> FileLock:
+    project.state.mkdir(exist_ok=True)
+    return FileLock(project.state / "watch.lock")
+
+
+def discard_tally(project: Project) -> None:
+    if _folder(project).exists():
+        shutil.rmtree(_folder(project))
+
+
+def _folder(project: Project) -> Path:
+    return project.state / "watch" / "tally"
+
+
+def _row(event: Served) -> tuple[object, ...]:
+    return (
+        event.timestamp,
+        sum(event.click_probabilities) if event.click_probabilities else None,
+        [event.candidates[index]["item_id"] for index in event.shown],
+        event.list_id,
+        event.user_id or event.session_id or event.list_id,
+        event.surface,
+        *(getattr(event, mark) for mark in _MARKS),
+    )

@@ -1,0 +1,169 @@
+"""The policy for live traffic: how a trial begins and ends, and when a release is withdrawn."""
+
+from datetime import timedelta
+from itertools import takewhile
+
+from evalgen.errors import EvalgenError
+from evalgen.project import Project
+from evalgen.releases.record import Record, Release, now
+from evalgen.releases.recovery import is_intact
+from evalgen.schema.live import Look, Ruling, Trial, described, trial_name
+from evalgen.settings.serving import ServingSettings
+
+LONGEST_TRIAL = timedelta(days=14)
+"""One that is still open then began with bad luck, or with releases that are long gone."""
+LEAST_DAYS = 0.25
+"""How long a release must have been on a trial itself, to be promoted for want of traffic."""
+MOST_RULINGS = 100
+
+
+def begin(project: Project, record: Record, release: Release) -> None:
+    """Put a release that is about to go live on trial, against the last that proved itself.
+
+    It takes over any trial that is running, or nightly releases would never let one end.
+    """
+    trial, serving, live = record.trial, project.settings.serving, record.live_release
+    against = record.named(trial.against) if trial else live
+    if serving.trial == 1 or (against and against.name == release.name):
+        record.trial = None
+        return
+    name = against.name if against and is_intact(project, against) else None
+    if trial and trial.against == name and now() - trial.started < LONGEST_TRIAL:
+        others = [each for each in trial.releases if each != release.name]
+        record.trial = trial.model_copy(update={"releases": [*others, release.name]})
+    else:
+        record.trial = Trial(
+            name=trial_name(now(), release.name),
+            started=now(),
+            against=name,
+            releases=[release.name],
+            with_incoming=bool(name) and not release.champion.validated,
+        )
+
+
+def rule(project: Project, record: Record, look: Look) -> Ruling | None:
+    """Change the record as the look warrants. A loss goes before a promotion."""
+    trial, live = record.trial, look.release
+    if live is None:
+        return None
+    if trial and (found := loss_in_trial(trial, look)):
+        return _withdraw_from_trial(project, record, trial, *found)
+    if found := loss_to_holdout(record, look):
+        if not (look.whole_trial and look.whole_trial.lists):
+            record.trial = None  # Only bentos served it, and they know no trial.
+        return _withdraw_and_pause(project, record, *found)
+    if trial and (why := grounds_to_promote(look, project.settings.serving)):
+        return promote(record, f"Against {described(trial.against)}, {why}.")
+    return None
+
+
+def loss_in_trial(trial: Trial, look: Look) -> tuple[list[str], str] | None:
+    """The releases to withdraw, and why."""
+    against = described(trial.against)
+    if look.release and look.trial and look.trial.losses:
+        return [look.release], f"Against {against} it lost: {look.trial}."
+    if look.whole_trial and look.whole_trial.losses:
+        return trial.releases, f"Against {against}, the trial's releases lost: {look.whole_trial}."
+    return None
+
+
+def loss_to_holdout(record: Record, look: Look) -> tuple[list[str], str] | None:
+    """The same. No one release is to blame for a slow slide, so then all go."""
+    live, trial = str(look.release), record.trial
+    if trial and trial.against and (found := look.holdout.get(trial.against)) and found.losses:
+        why = (
+            f"It was on trial against release {trial.against}, which lost to the holdout: {found}."
+        )
+        return [trial.against, *trial.releases], why
+    if (found := look.holdout[live]).losses:
+        return [live], f"Against the holdout it lost: {found}."
+    if look.over_time.losses:
+        why = f"Against the holdout, the releases of late have lost together: {look.over_time}."
+        return record.names, why
+    return None
+
+
+def grounds_to_promote(look: Look, serving: ServingSettings) -> str | None:
+    alone, whole = look.trial, look.whole_trial
+    if serving.trial == 1:
+        return "no trial is run, as serving.trial is 1"
+    if alone is None or whole is None:
+        return None
+    if alone.harmless:
+        return f"it did no harm: {alone}"
+    tried = whole.days >= serving.trial_days and alone.days >= min(LEAST_DAYS, serving.trial_days)
+    if tried and "click" in whole.gains and not (alone.doubts or whole.doubts):
+        return f"{whole.days:.1f} days of its trial showed no sign of harm: {whole}"
+    return None
+
+
+def promote(record: Record, reason: str) -> Ruling:
+    live = record.live_release
+    if not (live and record.trial):
+        state = f"Release {live.name} is not on trial" if live else "No release is live"
+        raise EvalgenError(f"{state}, so there is nothing to promote.")
+    record.trial = None
+    reason = f"Release {live.name} now serves everyone but the holdout. {reason}"
+    return _note(
+        record, Ruling(time=now(), outcome="promoted", releases=[live.name], reason=reason)
+    )
+
+
+def what_to_deploy(record: Record) -> str:
+    """A bento does not follow the record. It gets what has proved itself, if anything has."""
+    proven = record.named(record.trial.against) if record.trial else None
+    if sound := proven or record.live_release:
+        return f"If you serve a bento by tag, deploy {sound.bento}."
+    return "If you serve a bento by tag, stop calling it and show your own order."
+
+
+def _withdraw_from_trial(
+    project: Project, record: Record, trial: Trial, losers: list[str], why: str
+) -> Ruling:
+    """The next night may try again, as few users were harmed. Twice running needs a person."""
+    earlier = [each for each in record.rulings if each.time > record.watched_since]
+    record.paused |= bool(earlier) and earlier[-1].outcome == "withdrawn"
+    standing = [name for name in trial.releases if name not in losers]
+    target = _latest_intact(project, record, [trial.against, *standing])
+    on_trial = target and target.name in standing
+    record.trial = trial.model_copy(update={"releases": standing}) if on_trial else None
+    return _withdraw(record, losers, target, why)
+
+
+def _withdraw_and_pause(project: Project, record: Record, losers: list[str], why: str) -> Ruling:
+    """No trial caught this, so a person should find out why before the next release."""
+    earlier: list[str | None] = [*takewhile(lambda n: n not in losers, record.names)]
+    if record.trial and record.trial.against not in losers:
+        earlier = [record.trial.against]
+    target = _latest_intact(project, record, earlier)
+    record.trial, record.paused = None, True
+    return _withdraw(record, losers, target, why)
+
+
+def _withdraw(record: Record, losers: list[str], target: Release | None, why: str) -> Ruling:
+    live = record.live_release
+    assert live
+    for release in filter(None, map(record.named, losers)):
+        release.rolled_back = True
+    record.go_back(target)
+    then = "on trial" if record.trial else "serving"
+    sentences = [
+        f"Release {live.name} was withdrawn. {why}",
+        f"Now {then}: {described(target.name if target else None)}.",
+        *["Releases are paused until `evalgen resume`."] * record.paused,
+        what_to_deploy(record),
+    ]
+    reason = " ".join(sentences)
+    return _note(record, Ruling(time=now(), outcome="withdrawn", releases=losers, reason=reason))
+
+
+def _latest_intact(project: Project, record: Record, names: list[str | None]) -> Release | None:
+    standing = (
+        each for each in map(record.named, reversed(names)) if each and not each.rolled_back
+    )
+    return next((release for release in standing if is_intact(project, release)), None)
+
+
+def _note(record: Record, ruling: Ruling) -> Ruling:
+    record.rulings = [*record.rulings, ruling][-MOST_RULINGS:]
+    return ruling

@@ -1,0 +1,83 @@
+"""Trials, and what a look at live traffic found."""
+
+import re
+from datetime import datetime
+from typing import Literal
+
+from evalgen.schema.columns import Strict
+from evalgen.schema.evidence import Gain
+
+CONTROL, TREATMENT, INCOMING = "control", "treatment", "incoming"
+"""The arms of a trial. The last is also the name of the caller's order among releases."""
+TRIAL_NAME = re.compile(r"trial-\d{8}-\w+")
+
+
+def trial_name(started: datetime, release: str) -> str:
+    return f"trial-{started:%Y%m%d}-{release}"
+
+
+def described(release: str | None) -> str:
+    return f"release {release}" if release else "the incoming order"
+
+
+class Trial(Strict):
+    """A split of the users between the live release and what served before it."""
+
+    name: str
+    started: datetime
+    against: str | None
+    """The last release that proved itself, or None for the incoming order."""
+    releases: list[str]
+    """Those that have been on it and still stand. A night's release takes over from the last."""
+    with_incoming: bool = False
+    """Whether some users get the incoming order too, which gives the A/B gate a gain to check."""
+
+
+class Comparison(Strict):
+    """Lists against those of a control or of the holdout. Its intervals hold at every look."""
+
+    lists: int = 0
+    other_lists: int = 0
+    days: float = 0
+    """Since the first of the lists."""
+    gains: dict[str, Gain] = {}
+    """Per list, by outcome. One is left out while there is too little to tell."""
+    losses: list[str] = []
+    """The outcomes that are clearly worse."""
+    doubts: list[str] = []
+    """Those that lean to a loss."""
+    harmless: bool = False
+    """Whether every outcome is shown to be no more than a little worse."""
+
+    def __str__(self) -> str:
+        if not self.lists:
+            return "no lists yet"
+        said = (f"{'clicks' if name == 'click' else name} {g}" for name, g in self.gains.items())
+        return f"{', '.join(said) or 'too little to tell'} on {self.lists:,} lists"
+
+
+class Ruling(Strict):
+    """The end of a trial, or a withdrawal."""
+
+    time: datetime
+    outcome: Literal["promoted", "withdrawn"]
+    releases: list[str]
+    reason: str
+
+
+class Look(Strict):
+    """What live traffic said of the release that was live then."""
+
+    time: datetime
+    release: str | None
+    trial: Comparison | None = None
+    whole_trial: Comparison | None = None
+    """With the releases that were on the trial before this one."""
+    holdout: dict[str, Comparison] = {}
+    """For each release that is serving."""
+    over_time: Comparison = Comparison()
+    """All releases against the holdout."""
+    alarms: dict[str, str] = {}
+    """A sentence for each thing that needs a person, under a name that lasts while it does."""
+    last_raised: dict[str, datetime] = {}
+    """By alarm, so that one which comes and goes is not sent again each time."""
