@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from evalgen.progress import say
 from evalgen.project import SETTINGS_FILE, Project
-from evalgen.releases.record import LostRecord, Record, released_names
+from evalgen.releases.record import LostRecord, Record
 from evalgen.schema.columns import explain
 from evalgen.settings.logs import LogSettings
 from orchestration.commands.nightly import mirror
@@ -69,8 +69,8 @@ def ingest(project: ProjectOption = None, json: JsonOption = False) -> None:
     with Warehouse.open(Project.find(project)) as warehouse:
         report = warehouse.ingest()
         totals = warehouse.totals()
-        ruled = _watch(warehouse)
-    if ruled:
+        withdrew = _watch(warehouse)
+    if withdrew:
         mirror(warehouse.project)
     say(f"New or changed files read: {len(report.loaded):,}.")
     if totals.quarantined_lists:
@@ -86,8 +86,8 @@ def ingest(project: ProjectOption = None, json: JsonOption = False) -> None:
 
 
 def _watch(warehouse: "Warehouse") -> bool:
-    """Whether the new logs ended a trial or withdrew a release."""
-    if not released_names(warehouse.project):
+    """Whether the new logs got a release withdrawn."""
+    if not any(warehouse.project.releases.glob("*")):
         return False
     from evalgen.releases.watch import watch
 
@@ -98,7 +98,7 @@ def _watch(warehouse: "Warehouse") -> bool:
         return False
     for sentence in [*([ruling.reason] if ruling else []), *(f"Warning: {each}" for each in news)]:
         say(sentence)
-    return bool(ruling)
+    return bool(ruling and ruling.outcome == "withdrawn")
 
 
 @app.command()

@@ -38,7 +38,7 @@ def watch(
         print("Left as it is.", *state or [quiet if look.release else "No release is live."])
     for alarm in news if if_due else look.alarms.values():
         print(f"Warning: {alarm}")
-    if ruling:
+    if ruling and ruling.outcome == "withdrawn":
         mirror(found)
 
 
@@ -47,7 +47,6 @@ def promote(project: ProjectOption = None) -> None:
     """End the trial, and give the live release to everyone but the holdout."""
     from evalgen.releases import trials
 
-    with Record.editing(found := Project.find(project)) as record:
+    with Record.editing(Project.find(project)) as record:
         ruling = trials.promote(record, "A person ended its trial with `evalgen promote`.")
     print(f"Promoted. {ruling.reason}")
-    mirror(found)
