@@ -78,7 +78,7 @@ def _tested(settings: Settings, withdrawn: Collection[str]) -> str:
 
 def _sides(db: Database, lists: str, guardrails: list[str]) -> tuple[ArmStats, ArmStats] | None:
     """The holdout and the others, if both are large enough to compare."""
-    labelled = f"""SELECT list_id, user_id, clicks, 'live' AS experiment,
+    labelled = f"""SELECT list_id, visitor AS user_id, clicks, 'live' AS experiment,
         if(traffic = 'holdout', 'holdout', 'others') AS arm {lists}"""
     arms = summarise(db, with_guardrails(labelled, guardrails), len(guardrails)).get("live", {})
     if len(arms) < 2 or min(arm.users.count() for arm in arms.values()) < MIN_USERS:

@@ -18,6 +18,7 @@ from evalgen.logs.erasure import (
     erase_from_copies,
     sessions_of,
 )
+from evalgen.logs.live.folder import discard_tally, tally_lock
 from evalgen.logs.parsing.schema import Schema
 from evalgen.logs.sources import Listing, LogFile, find_logs, is_url
 from evalgen.logs.storage import ledger
@@ -168,6 +169,8 @@ class Warehouse:
             lists: int = sql.one(db, f"INSERT INTO kept.erased_lists {theirs}", ids)
             db.execute("INSERT INTO kept.erased_users SELECT sha256(unnest(?))", [ids])
             blank_served_lists(self.project, self.archive, ids)
+            with tally_lock(self.project):
+                discard_tally(self.project)
             erase_from_copies(self.archive, ids)
         self._reload(quietly=True)
         self._finish(_now())

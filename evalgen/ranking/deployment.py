@@ -115,7 +115,7 @@ class Deployment:
         ranker = self.rankers[policy.release] if policy.release else ranker
         completed, catalogue = self._adapt(request, ranker)
         task = task_to_rank(completed, catalogue, self.usual_length, self.settings.rules)
-        task = task.spaced(policy).until(max(deadline, time.monotonic()) + GRACE)
+        task = task.spaced(policy).until(deadline + GRACE)
         ranking, shadow = _searched(ranker, task, treatment, list_id, deadline), None
         if treatment.traffic == "shadow":
             ranking, shadow = None, ranking

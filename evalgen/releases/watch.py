@@ -13,8 +13,9 @@ from evalgen.evaluation import drift
 from evalgen.evaluation.groups import look_at
 from evalgen.features.encoder import Encoder
 from evalgen.logs import sql
+from evalgen.logs.live.folder import discard_tally, tally_lock
 from evalgen.logs.live.served import latest_records
-from evalgen.logs.live.tally import discard_tally, open_tally, tally_lock
+from evalgen.logs.live.tally import open_tally
 from evalgen.project import Project
 from evalgen.ranking.release import ENCODER, Manifest
 from evalgen.releases import trials

@@ -24,7 +24,8 @@ def served(traffic, visits=4, rate=1.0, sales=1.0, seed=0):
         }
     ).with_columns(
         list_id=traffic + pl.int_range(pl.len()).cast(str),
-        user_id=traffic + pl.col("user").cast(str),
+        arm=pl.lit(None, pl.String),
+        visitor=traffic + pl.col("user").cast(str),
         traffic=pl.lit(traffic),
         release=pl.lit("r"),
         experiment=pl.lit(None, pl.String),

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from evalgen.errors import EvalgenError
-from evalgen.logs.live import tally
+from evalgen.logs.live.folder import discard_tally
 from evalgen.releases import trials, watch
 from evalgen.releases.record import Record, now
 from tests.pipeline.conftest import webhook  # noqa: F401
@@ -202,7 +202,7 @@ def test_each_line_counts_once_however_the_log_grows_repeats_or_is_damaged(shop)
         return watch.watch(shop.project).look.trial
 
     expected = seen()
-    tally.discard_tally(shop.project)
+    discard_tally(shop.project)
     for end in (1000, 1001, len(whole) // 2, len(whole)):
         file.write_bytes(whole[:end])
         found = seen()
@@ -217,6 +217,17 @@ def test_each_line_counts_once_however_the_log_grows_repeats_or_is_damaged(shop)
     file.unlink()
     (file.parent / "retries.jsonl").unlink()
     assert seen() == expected
+
+
+def test_an_erased_user_leaves_the_tally(shop):
+    shop.release("r2")
+    treated = [
+        each["user_id"] for each in shop.visits(300, {}, users=50) if each["release"] == "r2"
+    ]
+    shop("ingest")
+    shop("erase", treated[0])
+    shop("watch")
+    assert status(shop.project)["trial"]["lists"] <= len(treated) - treated.count(treated[0])
 
 
 def test_the_watch_outlasts_a_night_and_a_mistake_in_the_settings(shop):

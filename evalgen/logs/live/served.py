@@ -37,6 +37,11 @@ class Served(BaseModel):
     trial_arm: str | None = None
     click_probabilities: list[float] = []
 
+    @property
+    def unit(self) -> str:
+        """The warehouse's `visitor`, or else the list."""
+        return self.user_id or (self.session_id and f"session {self.session_id}") or self.list_id
+
 
 class Click(BaseModel):
     event: Literal["feedback"]
@@ -86,8 +91,7 @@ def latest_records(logs: Path, since: float, count: int) -> list[dict[str, Any]]
             log.seek(max(0, file.size - TAIL_BYTES))
             for line in reversed(log.readlines()):
                 if isinstance(event := _event(line), Served):
-                    user = event.user_id or event.session_id or event.list_id
-                    records.setdefault(user, from_json(line))
+                    records.setdefault(event.unit, from_json(line))
                 if len(records) == count:
                     return [*records.values()]
     return [*records.values()]

@@ -4,17 +4,15 @@ It is derived from the service's log, read as that grows, and from what the last
 Ids are kept only as hashes.
 """
 
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import duckdb
 import polars as pl
-from filelock import FileLock
 
 from evalgen.logs import sql
+from evalgen.logs.live.folder import discard_tally, tally_folder
 from evalgen.logs.live.served import Click, LogFile, Served, read_events, served_files
 from evalgen.project import Project
 from evalgen.schema.live import TRIAL_NAME
@@ -90,7 +88,7 @@ class Tally:
         query = f"""
             WITH latest AS (FROM {recent} ORDER BY waiting, timestamp DESC LIMIT {MOST_LISTS}),
             kept_lists AS (
-                SELECT *, hash({UNIT}) AS _unit FROM {recent}
+                SELECT *, hash(coalesce(visitor, list_id)) AS _unit FROM {recent}
                 WHERE _unit % {step} = 0 OR list_id IN (SELECT list_id FROM latest))
             SELECT hash(list_id) AS list, timestamp AS time, _unit AS unit, release, traffic,
                 if({in_trial}, NULL, experiment) AS experiment, if({in_trial}, NULL, arm) AS arm,
@@ -114,7 +112,8 @@ class Tally:
 
         `outcomes` has the clicks and then the guardrails. Of a retry, the last answer counts.
         """
-        marks = ", ".join(f"coalesce(s.{m}, i.{m}) AS {m}" for m in ("time", "unit", *_MARKS))
+        names = ("time", "unit", *_MARKS)
+        marks = ", ".join(f"if(s.time IS NULL, i.{name}, s.{name}) AS {name}" for name in names)
         guarded = (f"coalesce(guardrails[{sql.text(name)}], 0)" for name in guardrails)
         outcomes = ", ".join(["greatest(i.clicks, c.clicks, 0)", *guarded])
         lists: pl.DataFrame = self.db.sql(f"""
@@ -163,14 +162,11 @@ class Tally:
             self.db.execute(f"DELETE FROM {table}; INSERT INTO {table} BY NAME FROM fresh")
 
 
-UNIT = "coalesce(user_id, list_id)"
-
-
 @contextmanager
 def open_tally(project: Project, now: datetime, *, in_memory: bool = False) -> Iterator[Tally]:
     """The caller holds `tally_lock`."""
     # Another version of DuckDB may hash ids otherwise.
-    file = _folder(project) / f"{fingerprint(_TABLES, duckdb.__version__)}.duckdb"
+    file = tally_folder(project) / f"{fingerprint(_TABLES, duckdb.__version__)}.duckdb"
     if not (in_memory or file.exists()):
         discard_tally(project)
         file.parent.mkdir(parents=True)
@@ -180,27 +176,13 @@ def open_tally(project: Project, now: datetime, *, in_memory: bool = False) -> I
         yield Tally(db, project, now)
 
 
-def tally_lock(project: Project) -> FileLock:
-    project.state.mkdir(exist_ok=True)
-    return FileLock(project.state / "watch.lock")
-
-
-def discard_tally(project: Project) -> None:
-    if _folder(project).exists():
-        shutil.rmtree(_folder(project))
-
-
-def _folder(project: Project) -> Path:
-    return project.state / "watch" / "tally"
-
-
 def _row(event: Served) -> tuple[object, ...]:
     return (
         event.timestamp,
         sum(event.click_probabilities) if event.click_probabilities else None,
         [event.candidates[index]["item_id"] for index in event.shown],
         event.list_id,
-        event.user_id or event.session_id or event.list_id,
+        event.unit,
         event.surface,
         *(getattr(event, mark) for mark in _MARKS),
     )
