@@ -1,12 +1,17 @@
+import json
+
 import numpy as np
 import polars as pl
+from typer.testing import CliRunner
 
 from evalgen.project import Project
 from evalgen.releases.lineage import latest
 from evalgen.simulation.truth import fresh_requests
 from harness.servers import write_project
+from orchestration.cli import app
+from tests.logs.samples import Shop
 from tests.pipeline.helpers import up_to
-from tests.serving.helpers import WORLD, ids, served
+from tests.serving.helpers import WORLD, eventually, ids, served
 
 
 def test_the_next_night_trains_on_exactly_what_was_served_and_clicked(tmp_path):
@@ -47,3 +52,30 @@ def test_the_next_night_trains_on_exactly_what_was_served_and_clicked(tmp_path):
     )
     assert rows["item_id"].mode()[0] in model.encoder.item.columns[0].vocabulary
     assert "shuffle" in tested.model_dump_json()
+
+
+def test_retries_other_columns_and_stray_clicks_through_the_service(tmp_path):
+    shop = Shop(tmp_path)
+    write_project(tmp_path, WORLD.features, None, logs={"click_wait_minutes": 0})
+    body = {
+        "list_id": 7,
+        "session_id": "s",
+        "candidates": [{"item_id": item, "title": ["any", "value"]} for item in "abc"],
+    }
+    with served(tmp_path) as client:
+        assert "candidates.0.title" in client.post("/rank", json=body).json()["error"]
+        shop.drop("own.csv", "list_id,position,item_id,click,title\nown,1,a,0,A\n")
+        with shop.ingest().open():  # as a night holds it
+            for list_id, item_id in (("7", "b"), ("7", "c"), ("never", "a")):
+                click = {"list_id": list_id, "item_id": item_id}
+                client.post("/feedback", json=click).raise_for_status()
+            eventually(lambda: client.post("/rank", json=body | {"k": 1}).is_success)
+            assert client.post("/rank", json=body | {"k": 2}).json()["list_id"] == "7"
+    assert shop.ingest().lists.select("list_id", "visitor", "length", "clicks").rows() == [
+        ("7", "session s", 2, 1),
+        ("own", None, 1, 0),
+    ]
+    status = ["status", "--project", str(tmp_path)]
+    assert "2 of 3 clicks match no shown item" in CliRunner().invoke(app, status).output
+    logs = json.loads(CliRunner().invoke(app, [*status, "--json"]).output)["logs"]
+    assert (logs["clicks_without_list"], logs["clicks_without_item"]) == (1, 1)
