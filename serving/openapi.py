@@ -31,7 +31,7 @@ MEANINGS = {
     "list_id": "Your own id for this list, which no other list has. A retry with it counts once.",
     "user_id": "Keeps a user in one group of every comparison.",
     "session_id": "One visit. It stands in for an empty user_id.",
-    "deadline_ms": "Milliseconds after which the search settles for the best list so far.",
+    "deadline_ms": "Shortens serving.deadline_ms for this request.",
 }
 REFUSALS = {
     400: "A field is unknown, wrong or past its limit, or the rules contradict each other.",

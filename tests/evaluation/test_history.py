@@ -171,7 +171,7 @@ def test_a_trials_baseline_is_the_control_whatever_the_gate_calls_it(tmp_path, c
     rows = lists_of(["own"], count=600)
     rows = rows.with_columns(pl.col("arm").replace("control", control or None))
     arms = ["control"] * 300 + ["treatment"] * 200 + ["incoming"] * 100
-    serve(tmp_path, rows, trial=["trial-v2"] * 600, trial_arm=arms)
+    serve(tmp_path, rows, trial=["trial-20260301-v2"] * 600, trial_arm=arms)
     history, _ = built(tmp_path, rows, f'[gate]\ncontrol = "{control}"')
     own, *trial = history.findings.counted
     assert (own.experiment, own.lists + own.control_lists) == ("own", 600)
@@ -182,7 +182,7 @@ def test_daily_trials_do_not_tie_a_test_beside_them_to_every_member(tmp_path):
     rows = pl.concat(lists_of(["own"], 200 * day, 200, day) for day in range(8))
     in_test = pl.int_range(pl.len()) % 4 == 0
     rows = rows.with_columns(pl.when(in_test).then(pl.col("experiment", "arm")))
-    trials = [f"trial-{n // 200}" for n in range(1600)]
+    trials = [f"trial-20260301-{n // 200}" for n in range(1600)]
     serve(tmp_path, rows, trial=trials, trial_arm=(["control"] * 100 + ["treatment"] * 100) * 8)
     gate = gate_of(*built(tmp_path, rows), Truth())
     assert "own" in {point.experiment for point in gate.points}

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from evalgen.datasets.candidates import sample_candidates
 from tests.logs.samples import FEATURES, click, csv_of, jsonl_of, served
 
 START = int(time.time() - 2 * 86400) * 1000
@@ -39,7 +40,10 @@ def test_the_last_answer_was_seen_unless_clicks_say_otherwise(shop, apart):
     retry = {"shown": [0, 1], "release": "v2", "late": True, "context": {"query": "q", "idle": 9}}
     files = [
         [clicked(name, *each) for name in clicks for each in clicks[name] if each[1] < 0],
-        [answer(name, 10, trial="trial-v2", trial_arm="treatment", **retry) for name in clicks],
+        [
+            answer(name, 10, trial="trial-20260301-v2", trial_arm="treatment", **retry)
+            for name in clicks
+        ],
         [answer(name, 0, context={"query": "q", "idle": 1}) for name in clicks] * 2,
         [clicked(name, *each) for name in clicks for each in clicks[name] if each[1] > 0],
     ]
@@ -63,10 +67,10 @@ def test_the_users_own_log_tells_which_answer_was_seen(shop):
 
 
 def test_answers_for_other_positions_are_pages_of_one_list(shop):
-    rest = [{"item_id": item} for item in "bde"]
+    every, rest = ([{"item_id": item} for item in items] for items in ("abcdef", "bdef"))
     second = {"candidates": rest, "positions": [3, 5], "context": {"query": "q", "idle": 60}}
     events = [
-        answer("x", 0, context={"query": "q", "idle": 1}),
+        answer("x", 0, candidates=every, context={"query": "q", "idle": 1}),
         answer("x", 60, shown=[2, 1], **second),
         answer("x", 61, shown=[1, 0], release="v2", **second),
         clicked("x", "a", 5),
@@ -76,6 +80,10 @@ def test_answers_for_other_positions_are_pages_of_one_list(shop):
     assert shown(shop.ingest(), "x") == "cADb"
     rows = shop.rows.filter(list_id="x").select("position", "incoming_position", "_place", "idle")
     assert rows.rows() == [(1, 3, 2, 1), (2, 1, 0, 1), (3, 4, 3, 1), (5, 2, 1, 1)]
+    with shop.open() as warehouse:
+        sample_candidates(warehouse, "lists", 10, 100)
+        offered = warehouse.db.sql("FROM candidates WHERE list_id = 'x' ORDER BY _place").pl()
+    assert offered["item_id", "_place"].rows() == [*zip("abcdef", range(6), strict=True)]
 
 
 def test_an_id_that_names_two_lists_is_quarantined_with_the_reason(shop):

@@ -165,7 +165,7 @@ def test_erasing_reaches_compressed_files_and_undoes_no_withdrawal(shop):
     assert shop.ingest().lists["list_id"].to_list() == ["1b"]
 
 
-TRIAL = {"trial": "trial-v2", "trial_arm": "treatment"}
+TRIAL = {"trial": "trial-20260301-v2", "trial_arm": "treatment"}
 
 
 def assignments(shop):
@@ -183,8 +183,8 @@ def test_a_trial_is_a_test_unless_the_list_is_in_a_declared_one(shop):
     ]
     shop.drop("served/1.jsonl", jsonl_of([*events, click("d")]))
     assert assignments(shop) == [
-        ("a", "trial-v2", "treatment", True),
-        ("b", "trial-v2", "control", True),
+        ("a", "trial-20260301-v2", "treatment", True),
+        ("b", "trial-20260301-v2", "control", True),
         ("c", "t", "new", False),
     ]
     shadow = shop.rows.filter(list_id="d").select("item_id", "incoming_position", "click")
@@ -192,7 +192,14 @@ def test_a_trial_is_a_test_unless_the_list_is_in_a_declared_one(shop):
 
 
 def test_a_list_of_the_users_own_log_is_in_the_trial_and_in_their_own_tests(shop):
-    own = ["a,,", "b,zoom,on", "c,zoom,", "d,font,big", "d,zoom,on", "e,trial-v2,treatment"]
+    own = [
+        "a,,",
+        "b,zoom,on",
+        "c,zoom,",
+        "d,font,big",
+        "d,zoom,on",
+        "e,trial-20260301-v2,treatment",
+    ]
     header = "list_id,experiment,arm,position,item_id,click"
     shop.drop("own.csv", csv_of([f"{row},1,a,0" for row in own], header))
     shop.drop("served/1.jsonl", jsonl_of(served(name, 90, **TRIAL) for name in "abcde"))

@@ -64,10 +64,10 @@ SELECT list_id, timestamp, user_id, visitor, experiment, arm, length, clicks, re
 FROM ledger WHERE state <> 'broken' AND length > 0 AND NOT waiting;
 
 -- The lists of A/B tests, each once for every test that it is in. A session that the service was not
--- told of is in all arms of its test, and so is no unit there.
+-- told of is in all arms of its test, and so is no unit there. Trials go by TRIAL_NAME.
 CREATE VIEW assignments AS
 SELECT tested.* REPLACE (if(experiment = drawn_alone_in, user_id, visitor) AS visitor),
-    traffic IS NOT NULL AND starts_with(experiment, 'trial-') AS is_trial
+    traffic IS NOT NULL AND regexp_full_match(experiment, 'trial-\d{8}-\w+') AS is_trial
 FROM (
     FROM lists WHERE experiment IS NOT NULL
     UNION ALL BY NAME
