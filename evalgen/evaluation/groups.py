@@ -29,7 +29,7 @@ def look_at(
     """Every comparison of `lists`, which are as `Tally.lists` gives them."""
     release, held_out = pl.col("release"), pl.col("traffic") == "holdout"
     own = ranked_by_release(settings) & ~release.is_in([*withdrawn])
-    latest = lists.filter(own, pl.col("time") > now - SERVING)["release"]
+    latest = lists.filter(own, pl.col("time") > now - SERVING)["release"].unique()
     # The holdout is drawn once and for all, so its users' habits are an effect of it.
     as_new = lists.with_columns(habit=1.0)
     found = Look(
@@ -88,9 +88,10 @@ def compare(
             gains[name] = gain = found.interval(risks[name])
             good = -1 if name in settings.gate.lower_is_better else 1
             worst, best = sorted([good * gain.low, good * gain.high])
+            margin = HARMLESS_CLICKS if name == "click" else HARMLESS_GUARDRAIL
             losses += [name] * (best < 0)
-            doubts += [name] * (good * found.gain < -found.error)
-            harmless += worst > -(HARMLESS_CLICKS if name == "click" else HARMLESS_GUARDRAIL)
+            doubts += [name] * (good * found.gain < -max(found.error, margin / 2))
+            harmless += worst > -margin
     return Comparison(
         lists=sample.treated.sum(),
         other_lists=(~sample.treated).sum(),

@@ -10,8 +10,8 @@ from evalgen.releases.recovery import is_intact
 from evalgen.schema.live import Look, Ruling, Trial, described, trial_name
 from evalgen.settings.serving import ServingSettings
 
-LONGEST_TRIAL = timedelta(days=14)
-"""One that is still open then began with bad luck, or with releases that are long gone."""
+LONGEST_TRIAL = 3
+"""Times `trial_days`. One still open then drew unlike users, or began with releases long gone."""
 LEAST_DAYS = 0.25
 """How long a release must have been on a trial itself, to be promoted for want of traffic."""
 MOST_RULINGS = 100
@@ -28,7 +28,8 @@ def begin(project: Project, record: Record, release: Release) -> None:
         record.trial = None
         return
     name = against.name if against and is_intact(project, against) else None
-    if trial and trial.against == name and now() - trial.started < LONGEST_TRIAL:
+    longest = timedelta(LONGEST_TRIAL * max(serving.trial_days, 1))
+    if trial and trial.against == name and now() - trial.started < longest:
         others = [each for each in trial.releases if each != release.name]
         record.trial = trial.model_copy(update={"releases": [*others, release.name]})
     else:

@@ -43,7 +43,7 @@ _SERVED = pl.Schema(
     | dict.fromkeys(["list", "unit", "surface", *_MARKS], pl.String())
 )
 _CLICKS = pl.Schema({"time": _TIME, "list": pl.String(), "item": pl.String()})
-_HABIT_CLICKS = 8
+HABIT_CLICKS = 8
 """A user's habit is taken to be the usual one, with the weight of this many clicks."""
 
 
@@ -100,8 +100,8 @@ class Tally:
     def take_habits(self, warehouse: sql.Database, before: datetime) -> None:
         """How much each user clicked before a trial, which tells chance from its effect sooner."""
         query = f"""
-            SELECT hash(user_id) AS unit, (clicked + {_HABIT_CLICKS})
-                / (seen * sum(clicked) OVER () / sum(seen) OVER () + {_HABIT_CLICKS}) AS habit
+            SELECT hash(user_id) AS unit, (clicked + {HABIT_CLICKS})
+                / (seen * sum(clicked) OVER () / sum(seen) OVER () + {HABIT_CLICKS}) AS habit
             FROM (SELECT user_id, count(*) AS seen, sum(clicks) AS clicked FROM lists
                 WHERE user_id NOT NULL AND coalesce(timestamp < '{before}', true) GROUP BY user_id)
             ORDER BY seen DESC LIMIT {MOST_LISTS}"""

@@ -1,0 +1,41 @@
+"""How soon trials withdraw a loser and promote a winner, and how often they err.
+
+python -m benchmarks.trials [--trials 200] [CASE ...]
+"""
+
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from harness.trials import Users, feed, feed_with_bot, run_trial, shop
+
+CASES: dict[str, tuple[Users, int, int]] = {  # the users, lists a day, and lists logged before
+    "feed": (feed, 50_000, 60_000),
+    "feed, no history": (feed, 50_000, 0),
+    "feed, a bot": (feed_with_bot, 50_000, 60_000),
+    "feed, thin": (feed, 2_000, 20_000),
+    "shop": (shop, 50_000, 200_000),
+}
+IN_TIME = {-0.3: 1_000, -0.05: 20_000, 0: 0, 0.05: 0}
+
+
+def main(cases: Annotated[list[str] | None, typer.Argument()] = None, trials: int = 200) -> None:
+    print("| Case | True gain | Withdrawn | In time | Promoted | Median lists | Median days |")
+    for case in cases or CASES:
+        for gain, limit in IN_TIME.items():
+            users, *sizes = CASES[case]
+            ends = [run_trial(users, gain, *sizes, seed) for seed in range(trials)]
+            outcomes, lists, days = map(np.array, zip(*ends, strict=True))
+            withdrawn = outcomes == "withdrawn"
+            in_time = f"{np.mean(withdrawn & (lists < limit)):.1%}" if limit else ""
+            print(
+                f"| {case} | {gain:+.0%} | {withdrawn.mean():.1%} | {in_time} "
+                f"| {np.mean(outcomes == 'promoted'):.1%} | {np.median(lists):,.0f} "
+                f"| {np.median(days):.2f} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    typer.run(main)
