@@ -16,7 +16,9 @@ class NightlySettings(Strict):
         default="UTC", description="The time zone of `hour`, such as `Europe/Paris`."
     )
     webhook: HttpUrl | None = Field(
-        default=None, description="An address that gets a JSON POST when a run fails or is held."
+        default=None,
+        repr=False,  # Its password, or its path, is a secret.
+        description="An address that gets a JSON POST when a run fails or is held.",
     )
     trusted_days: list[date] = Field(
         default=[], description="Days (UTC) to train on although the health checks find them odd."
