@@ -2,7 +2,7 @@
 
 import os
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Annotated
 
 import typer
@@ -38,6 +38,7 @@ def ui(project: ProjectOption = None, dagster_port: Port = 3070, mlflow_port: Po
     from evalgen.releases.tracking.connection import Tracker
     from evalgen.releases.tracking.registry import model_name
     from orchestration.mirror import mirror_everywhere
+    from serving.watching import Watcher
 
     folder = found.state / "dagster"
     with opened(found):  # Of a fault here, the server would tell only in its log.
@@ -57,6 +58,7 @@ def ui(project: ProjectOption = None, dagster_port: Port = 3070, mlflow_port: Po
         suppress(KeyboardInterrupt),
         home(found) as storage,
         running(commands, folder, environment | {"DAGSTER_HOME": str(storage)}) as servers,
+        closing(Watcher(found.root).start()),
     ):
         print(f"Dagster: {dagster}\nMLflow:  {tracking or mlflow}", flush=True)
         say("\n".join(hints))
