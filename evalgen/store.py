@@ -1,5 +1,6 @@
 """The one way to store things: write aside and rename, and derive what is missing or damaged."""
 
+import fcntl
 import hashlib
 import json
 import os
@@ -164,6 +165,27 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def hold(file: Path) -> int:
+    """A new empty file, locked until its descriptor is closed. Nobody finds it before it is."""
+    aside = file.with_name(f".{file.name}.partial")
+    descriptor = os.open(aside, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    aside.replace(file)
+    return descriptor
+
+
+def is_held(path: Path) -> bool:
+    """Whether a process has locked it. The system lets go of an `flock` when the process ends."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False
 
 
 def _seal(folder: Path) -> Path:

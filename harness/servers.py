@@ -43,11 +43,23 @@ class Server(NamedTuple):
         supervisor = psutil.Process(self.process.pid)
         return [supervisor, *supervisor.children(recursive=True)]
 
+    @property
+    def workers(self) -> list[psutil.Process]:
+        found = []
+        for process in self.processes:
+            with suppress(psutil.NoSuchProcess):
+                found += [process] if "--worker-id" in process.cmdline() else []
+        return found
+
     def memory_mb(self) -> float:
-        return sum(process.memory_info().rss for process in self.processes) / 2**20
+        return sum(process.memory_info().rss for process in self._lasting()) / 2**20
 
     def cpu_seconds(self) -> float:
-        return sum(sum(process.cpu_times()[:2]) for process in self.processes)
+        return sum(sum(process.cpu_times()[:2]) for process in self._lasting())
+
+    def _lasting(self) -> list[psutil.Process]:
+        """Without `evalgen watch`, which comes and goes."""
+        return [psutil.Process(self.process.pid), *self.workers]
 
     def kill(self) -> None:
         for process in self.processes if self.process.poll() is None else []:

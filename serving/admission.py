@@ -1,23 +1,18 @@
-"""Who may call, how much they may send, and how many may wait."""
+"""Who may call, how much they may send, and whether they are still there."""
 
 import asyncio
 import hmac
-import time
-from collections.abc import Callable
 from functools import lru_cache
 from ipaddress import IPv6Address, ip_address
-from typing import TypeVar
 from urllib.parse import urlsplit
 
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 
 from evalgen.settings.serving import Limits
 
-T = TypeVar("T")
-
-SMALL_BODY = 8192
-"""Bytes. A thread would slow a small request down, and a large one must not block the others."""
+MOST_BODIES = 8
+"""Of the largest size."""
 
 
 def check_caller(request: Request, token: str | None) -> None:
@@ -35,54 +30,78 @@ def check_caller(request: Request, token: str | None) -> None:
         )
 
 
-async def read_body(request: Request, limits: Limits) -> bytes:
-    """Refuse as soon as the header, or what has arrived, is past the limit."""
-    room, chunks = limits.body_mb * 2**20, []
-    if int(request.headers.get("content-length", 0)) <= room:
-        async for chunk in request.stream():
-            chunks.append(chunk)
-            if (room := room - len(chunk)) < 0:
-                break
-        else:
-            return b"".join(chunks)
-    raise HTTPException(413, f"The body is over the limit of {limits.body_mb:g} MB.")
-
-
-class Queue:
-    """A worker ranks one request at a time, in order, and turns away those it cannot get to."""
+class Uploads:
+    """The bodies that a worker is reading. Each gets limited time, and together limited memory."""
 
     def __init__(self) -> None:
-        self.lock, self.length = asyncio.Lock(), 0
-        self.worked = 0.0
-        """Waits are counted in work done, so that the pause of loading a release fails nobody."""
+        self.sizes: dict[asyncio.Timeout, int] = {}
+        self.total = 0
 
-    async def run(self, work: Callable[[bytes], T], body: bytes, limits: Limits) -> T:
-        if self.length >= limits.queue:
-            raise _overloaded(429)
-        self.length += 1
-        patience = self.worked + limits.wait_ms / 1000
+    async def read(self, request: Request, limits: Limits) -> bytes:
+        """Refuse as soon as the header, or what has arrived, is past a limit."""
+        if int(request.headers.get("content-length", 0)) > limits.body_mb * 2**20:
+            raise _too_large(limits)
+        upload = asyncio.timeout(limits.body_seconds)
+        self.sizes[upload] = 0
         try:
-            async with self.lock:
-                if self.worked > patience:
-                    raise _overloaded(503)
-                if len(body) > SMALL_BODY:
-                    return await asyncio.to_thread(self._timed, work, body)
-                await asyncio.sleep(0)  # Lets the requests that have arrived join, and be counted.
-                return self._timed(work, body)
+            async with upload:
+                return await self._gather(request, upload, limits)
+        except TimeoutError:
+            if upload not in self.sizes:
+                raise overloaded(429) from None
+            advice = f"The body did not arrive within {limits.body_seconds:g} seconds."
+            raise HTTPException(408, advice, {"Connection": "close"}) from None
         finally:
-            self.length -= 1
+            self.total -= self.sizes.pop(upload, 0)
 
-    def _timed(self, work: Callable[[bytes], T], body: bytes) -> T:
-        started = time.thread_time()
-        try:
-            return work(body)
-        finally:
-            self.worked += time.thread_time() - started
+    async def _gather(self, request: Request, upload: asyncio.Timeout, limits: Limits) -> bytes:
+        chunks = []
+        async for chunk in request.stream():
+            if upload not in self.sizes:
+                raise overloaded(429)
+            chunks.append(chunk)
+            self.sizes[upload] += len(chunk)
+            self.total += len(chunk)
+            if self.sizes[upload] > limits.body_mb * 2**20:
+                raise _too_large(limits)
+            while self.total > room(limits):
+                self._cut_off_largest()
+        return b"".join(chunks)
+
+    def _cut_off_largest(self) -> None:
+        """And not the latest, or a few callers who stall would keep out all others."""
+        largest = max(self.sizes, key=self.sizes.__getitem__)
+        self.total -= self.sizes.pop(largest)
+        if not largest.expired():
+            largest.reschedule(0)
 
 
-def _overloaded(status: int) -> HTTPException:
+class Caller:
+    """Tells whether whoever sent a request, whose body has been read, still awaits the answer."""
+
+    def __init__(self, request: Request) -> None:
+        self.gone = asyncio.ensure_future(request.receive())
+
+    async def require_waiting(self, turns: int) -> None:
+        """Let the event loop make some `turns` first, in which it can hear of a hang-up."""
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        if self.gone.done() and self.gone.result()["type"] == "http.disconnect":
+            raise ClientDisconnect
+
+
+def room(limits: Limits) -> float:
+    """The bytes of bodies that may be arriving, and that may wait in a queue."""
+    return MOST_BODIES * limits.body_mb * 2**20
+
+
+def overloaded(status: int) -> HTTPException:
     advice = "The service is overloaded. Show the incoming order, or try again."
     return HTTPException(status, advice, {"Retry-After": "1"})
+
+
+def _too_large(limits: Limits) -> HTTPException:
+    return HTTPException(413, f"The body is over the limit of {limits.body_mb:g} MB.")
 
 
 def _is_local(request: Request) -> bool:

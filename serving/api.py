@@ -1,33 +1,35 @@
 """The HTTP endpoints, in front of BentoML's own."""
 
-import logging
+import asyncio
 import os
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from functools import partial
 
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from evalgen.ranking.decision import Decision
+from evalgen.ranking.deployment import GRACE
 from evalgen.ranking.request import Body, RequestError
-from serving import metrics, openapi
-from serving.admission import Queue, check_caller, read_body
+from serving import metrics, openapi, workers
+from serving.admission import Caller, Uploads, check_caller
+from serving.queues import Queues
 from serving.source import Source
 
-T = TypeVar("T")
-
-PROBES = ("/livez", "/readyz", "/healthz")
+ENDPOINTS = ("/rank", "/score", "/feedback")
+PROBES = ("/livez", "/readyz")
 LEFT_TO_BENTO = (
     "/metrics",
     "/static_content/swagger-ui.css",
     "/static_content/swagger-ui-bundle.js",
 )
 """No other path reaches BentoML, which would keep a metric for each that it is asked for."""
-
-logger = logging.getLogger("bentoml.evalgen")
+TURNS_TO_HEAR = 3
+"""Of the event loop: it reads the socket's end, tells the server, and the server tells us."""
 
 
 class Api:
@@ -39,84 +41,90 @@ class Api:
     def __init__(self, bento: ASGIApp, source: Callable[[], Source]) -> None:
         self.bento, self.source = bento, source
         self.token = os.environ.get("EVALGEN_TOKEN", "").strip()
-        self.queue, self.logging_fails = Queue(), False
-        self.endpoints = {"/rank": self.rank, "/score": self.score, "/feedback": self.feedback}
+        self.uploads, self.queues = Uploads(), Queues()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in PROBES:
             return await self.bento(scope, receive, send)
-        request, path, started = Request(scope, receive), scope["path"], time.perf_counter()
+        request, path, arrived = Request(scope, receive), scope["path"], time.monotonic()
+        if path == "/healthz":
+            return await _health()(scope, receive, send)
         try:
             check_caller(request, self.token)
             if path in LEFT_TO_BENTO:
+                workers.count_living()
                 return await self.bento(scope, receive, send)
-            response = await self._post(request) if path in self.endpoints else self._page(request)
+            is_post = path in ENDPOINTS
+            response = _json(await self._post(request, arrived)) if is_post else self._page(request)
         except RequestError as error:
             response = _json({"error": str(error)}, 400)
         except HTTPException as error:
             response = _json({"error": error.detail}, error.status_code)
             response.headers.update(error.headers or {})
         except ClientDisconnect:
-            return None
+            return metrics.faults.labels("hung_up").inc()
+        except asyncio.CancelledError:  # The server waits no longer, and nothing awaits this task.
+            response = _json({"error": "The service is stopping."}, 503)
         await response(scope, receive, send)
-        endpoint = path if path in self.endpoints else "other"
-        seconds = time.perf_counter() - started
-        metrics.latency.labels(endpoint, response.status_code).observe(seconds)
+        endpoint = path if path in ENDPOINTS else "other"
+        metrics.latency.labels(endpoint, response.status_code).observe(time.monotonic() - arrived)
         return None
 
-    def rank(self, body: bytes) -> Body:
-        source = self.source()
-        decision = source.deployment.serve(body, logged=bool(source.journal))
-        if source.journal and decision.ranking.order:
-            self._log(source.journal.served, decision)
+    async def _post(self, request: Request, arrived: float) -> Body:
+        _require_method(request, "POST")
+        path, limits = request.scope["path"], self.source().deployment.settings.limits
+        body = await self.uploads.read(request, limits)
+        if path == "/feedback":  # Clicks skip the queue: overload must not bias the log.
+            return self._feedback(body)
+        caller = Caller(request)
+        async with self.queues.of(body).turn(body, limits) as queue:
+            await caller.require_waiting(1)  # The requests that have arrived join, and are counted.
+            source, waited = self.source(), time.monotonic() - arrived
+            if path == "/score":
+                return await queue.run(partial(source.deployment.score, body))
+            logged = bool(source.journal)
+            decision = await queue.run(partial(source.deployment.serve, body, logged, arrived))
+            await caller.require_waiting(TURNS_TO_HEAR)
+            return await queue.run(partial(self._answer, decision, waited))
+
+    def _answer(self, decision: Decision, waited: float) -> Body:
+        """A list is logged as shown only if its caller can still be expected to show it."""
+        wanted_ms = decision.request.get("deadline_ms")
+        if wanted_ms and waited > wanted_ms / 1000 + GRACE:
+            metrics.faults.labels("expired").inc()
+            return decision.response()
+        if (journal := self.source().journal) and decision.ranking.order:
+            journal.served(decision)
         metrics.count(decision)
         return decision.response()
 
-    def score(self, body: bytes) -> Body:
-        return self.source().deployment.score(body)
-
-    def feedback(self, body: bytes) -> Body:
+    def _feedback(self, body: bytes) -> Body:
         source = self.source()
         click = source.deployment.parser.feedback(body)
         if not source.journal:
             raise HTTPException(
                 409, "This service logs nothing. Start it with EVALGEN_LOG_DIR set to a folder."
             )
-        if not self._log(source.journal.clicked, click):
+        if not source.journal.clicked(click):
             raise HTTPException(503, "The click could not be written. Send it again later.")
         return {"recorded": True}
-
-    async def _post(self, request: Request) -> Response:
-        _require_method(request, "POST")
-        endpoint = self.endpoints[request.scope["path"]]
-        limits = self.source().deployment.settings.limits
-        body = await read_body(request, limits)
-        if endpoint == self.feedback:  # Clicks skip the queue: overload must not bias the log.
-            return _json(endpoint(body))
-        return _json(await self.queue.run(endpoint, body, limits))
 
     def _page(self, request: Request) -> Response:
         path = request.scope["path"]
         if path not in ("/", "/docs.json", "/schema.json"):
-            raise HTTPException(404, f"No such path. POST to {', '.join(self.endpoints)}.")
+            raise HTTPException(404, f"No such path. POST to {', '.join(ENDPOINTS)}.")
         _require_method(request, "GET")
         if path == "/":
             return HTMLResponse(openapi.PAGE)
         describe = openapi.specification if path == "/docs.json" else openapi.client_schema
         return _json(describe(self.source().deployment))
 
-    def _log(self, write: Callable[[T], None], event: T) -> bool:
-        """A full disk stops the log, but not the ranking."""
-        try:
-            write(event)
-        except OSError as error:
-            metrics.faults.labels("log").inc()
-            if not self.logging_fails:
-                logger.error("Lists and clicks are not being logged: %s", error)
-            self.logging_fails = True
-            return False
-        self.logging_fails = False
-        return True
+
+def _health() -> Response:
+    """Unlike the other probes, it fails while any worker is missing."""
+    living = workers.count_living()
+    status = 200 if living >= workers.WANTED else 503
+    return PlainTextResponse(f"Workers: {living} of {workers.WANTED}.\n", status)
 
 
 def _require_method(request: Request, method: str) -> None:

@@ -1,10 +1,12 @@
 """The log of served lists and clicks, which the next ingest reads."""
 
-import asyncio
 import errno
+import logging
 import os
 import secrets
+import threading
 import time
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,48 +15,92 @@ from pydantic_core import to_json
 from evalgen.ranking.decision import Decision
 from evalgen.ranking.request import Body
 from evalgen.store import flush
+from serving import metrics
 
-FLUSH_SECONDS = 1
+EXAMPLE_LIST = "evalgen-example"
+"""The `list_id` of the examples on the service's page, which no user has seen."""
+BACKLOG_BYTES = {"served": 64 * 2**20, "feedback": 80 * 2**20}
+"""Clicks may go on for longer, or the last lists that were kept would seem to have had none."""
+
+logger = logging.getLogger("bentoml.evalgen")
 
 
 class Journal:
     """One worker's JSON Lines, a file an hour.
 
     Each line is with the operating system before the caller hears back, so it outlives the
-    process, and on the disk a second later. No file stays open, so files may be moved or deleted
-    at any time.
+    process, and on the disk after the next `flush`. No file stays open, so files may be moved or
+    deleted at any time. Lines that cannot be written wait in memory until they can.
     """
 
     def __init__(self, logs: Path) -> None:
         self.folder = logs / "served"
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self.writer = secrets.token_hex(6)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+        self.writer, self.lock = secrets.token_hex(6), threading.Lock()
         self.unflushed: set[Path] = set()
+        self.backlog: deque[bytes] = deque()
+        self.backlog_bytes = 0
+        self.fault = ""
+        """Why lines are waiting, while they are."""
 
-    def served(self, decision: Decision) -> None:
-        self._append("served", decision.record())
+    def served(self, decision: Decision) -> bool:
+        return self._append("served", decision.record())
 
-    def clicked(self, feedback: Body) -> None:
-        self._append("feedback", feedback)
+    def clicked(self, feedback: Body) -> bool:
+        return self._append("feedback", feedback)
 
-    async def keep_flushing(self) -> None:
-        while True:
-            await asyncio.sleep(FLUSH_SECONDS)
-            for path in [*self.unflushed]:
-                self.unflushed.discard(path)
-                with suppress(OSError):  # It has been moved, or the next write will tell.
-                    await asyncio.to_thread(flush, path)
+    def flush(self) -> None:
+        """Write the lines that wait, if there is room now, and put all that is new on the disk."""
+        with suppress(OSError):
+            while self._catch_up():
+                pass
+        for path in [*self.unflushed]:
+            self.unflushed.discard(path)
+            with suppress(OSError):  # It has been moved, or the next write will tell.
+                flush(path)
 
-    def _append(self, event: str, fields: Body) -> None:
-        now = time.time()
-        line = to_json({"event": event, "timestamp": int(now * 1000)} | fields) + b"\n"
-        hour = time.strftime("%Y-%m-%dT%H", time.gmtime(now))
-        path = self.folder / f"{hour}-{self.writer}.jsonl"
+    def _catch_up(self) -> bool:
+        with self.lock:
+            if not self.backlog:
+                self.fault = ""
+                return False
+            self._write(self.backlog[0])
+            self.backlog_bytes -= len(self.backlog.popleft())
+            return True
+
+    def _append(self, event: str, fields: Body) -> bool:
+        """Whether it is written. A full disk stops the log, but not the ranking."""
+        if fields["list_id"] == EXAMPLE_LIST:
+            return True
+        line = to_json({"event": event, "timestamp": int(time.time() * 1000)} | fields) + b"\n"
+        with self.lock:
+            try:
+                self._write(line)
+            except OSError as error:
+                self._report(error)
+                if self.backlog_bytes + len(line) <= BACKLOG_BYTES[event]:
+                    self.backlog.append(line)
+                    self.backlog_bytes += len(line)
+                return False
+        return True
+
+    def _write(self, line: bytes) -> None:
+        path = self.folder / f"{time.strftime('%Y-%m-%dT%H', time.gmtime())}-{self.writer}.jsonl"
         if not path.exists():
-            self.folder.mkdir(exist_ok=True)
+            self.folder.mkdir(parents=True, exist_ok=True)
             self.unflushed.add(self.folder)
         with path.open("ab", buffering=0) as file:
             if (written := file.write(line)) < len(line):
                 file.truncate(file.tell() - written)  # Half a line would spoil the next.
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), path)
         self.unflushed.add(path)
+
+    def _report(self, error: OSError) -> None:
+        metrics.faults.labels("log").inc()
+        if not self.fault:
+            self.fault = f"Lists and clicks cannot be written to {self.folder}: {error.strerror}."
+            logger.error(self.fault)

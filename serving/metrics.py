@@ -21,7 +21,13 @@ lists = Counter("evalgen_lists", "Lists served.", ["release", "traffic", "experi
 values = Counter("evalgen_values", "Values that the release's features asked for.", ["field"])
 missing = Counter("evalgen_missing_values", "Those that were missing.", ["field"])
 unknown = Counter("evalgen_unknown_values", "Ids and categories that were not learnt.", ["field"])
-faults = Counter("evalgen_faults", "Missed deadlines, failed logs and refused changes.", ["kind"])
+faults = Counter("evalgen_faults", "Faults of requests, of the log and of changes.", ["kind"])
+
+
+def forget() -> None:
+    """Start again from zero, in the files that are in use by then."""
+    for metric in (latency, live, lists, values, missing, unknown, faults):
+        metric.clear()
 
 
 def count(decision: Decision) -> None:

@@ -1,5 +1,6 @@
 """What a worker serves, and where it logs."""
 
+import asyncio
 import os
 from pathlib import Path
 
@@ -7,11 +8,12 @@ from evalgen.errors import EvalgenError
 from evalgen.features.facts import FACTS
 from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.spec import DeploymentSpec
-from serving import metrics
+from serving import metrics, workers
 from serving.journal import Journal
 
 PACKED = Path(__file__).parent / "packed"
 """Only a bento has this folder: its `DeploymentSpec`, its facts, and a folder for each release."""
+TEND_SECONDS = 1
 
 
 class Source:
@@ -20,11 +22,22 @@ class Source:
         self.deployment = deployment
         self.journal = Journal(logs) if logs else None
 
+    def supervise(self) -> None:
+        """Start what the service does once, however many workers it has."""
+
+    def join(self) -> None:
+        """Be one of the service's workers."""
+        self.marker = workers.join()
+        metrics.live.labels(self.deployment.release or "").set(1)
+
     async def run(self) -> None:
         """What a worker does besides answering, for as long as it lives."""
-        metrics.live.labels(self.deployment.release or "").set(1)
-        if self.journal:
-            await self.journal.keep_flushing()
+        while True:
+            await asyncio.sleep(TEND_SECONDS)
+            if self.marker and not self.marker.exists():  # Something has cleaned up too well.
+                self.join()
+            if self.journal:
+                await asyncio.to_thread(self.journal.flush)
 
 
 def packed_source() -> Source:

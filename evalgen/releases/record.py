@@ -14,10 +14,11 @@ from pydantic import BaseModel, ValidationError
 
 from evalgen.errors import EvalgenError
 from evalgen.project import Project
+from evalgen.releases.reserve import write_with_reserve
 from evalgen.schema.columns import explain
 from evalgen.schema.evidence import Evidence, Gain, Gate, LiveGain, Measures, RunOutcome
 from evalgen.schema.live import Ruling, Trial
-from evalgen.store import fingerprint, refuse_newer, write_atomically
+from evalgen.store import fingerprint, refuse_newer
 
 FORMAT = 1
 CHECKSUM = "checksum"
@@ -152,7 +153,7 @@ class Record(BaseModel):
             yield record
             content = record.model_dump(mode="json")
             content[CHECKSUM] = fingerprint(content)
-            write_atomically(project.state / "record.json", json.dumps(content, indent=1))
+            write_with_reserve(project.state / "record.json", json.dumps(content, indent=1))
 
     @property
     def live_release(self) -> Release | None:

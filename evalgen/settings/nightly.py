@@ -18,7 +18,8 @@ class NightlySettings(Strict):
     webhook: HttpUrl | None = Field(
         default=None,
         repr=False,  # Its password, or its path, is a secret.
-        description="An address that gets a JSON POST when a run fails or is held.",
+        description="An address that gets a JSON POST when something needs a person, such as a "
+        "held night or a withdrawn release. It may hold a user name and password.",
     )
     trusted_days: list[date] = Field(
         default=[], description="Days (UTC) to train on although the health checks find them odd."

@@ -104,10 +104,13 @@ class Experiment(Strict):
 
 class Limits(Strict):
     body_mb: PositiveFloat = Field(8, description="The largest request body.")
+    body_seconds: PositiveFloat = Field(10, description="How long a body may take to arrive.")
     candidates: PositiveInt = Field(2000, description="The most candidates in a request.")
     text: PositiveInt = Field(2048, description="The most characters in an id, category or tag.")
     tags: PositiveInt = Field(200, description="The most tags in one value.")
-    queue: PositiveInt = Field(128, description="The most requests that wait for one worker.")
+    queue: PositiveInt = Field(
+        128, description="The most requests that wait in one of a worker's queues."
+    )
     wait_ms: PositiveFloat = Field(
         1000, description="A request that waits through this much work for others gets a 503."
     )

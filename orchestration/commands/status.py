@@ -11,6 +11,8 @@ from evalgen.errors import EvalgenError
 from evalgen.logs.accounts import Accounts
 from evalgen.project import Project
 from evalgen.releases.looks import last_look, watch_fields, watch_lines
+from evalgen.releases.notices import notices
+from evalgen.releases.notify import undelivered
 from evalgen.releases.record import Record, Release
 from evalgen.releases.runs import latest_failure
 from evalgen.releases.staleness import stale
@@ -25,7 +27,11 @@ def status(
     project: ProjectOption = None,
     as_json: JsonOption = False,
     check: Annotated[
-        bool, typer.Option("--check", help="Exit 1 if the release, logs or feedback are stale.")
+        bool,
+        typer.Option(
+            "--check",
+            help="Exit 1 if the release, logs or feedback are stale, or the service has a fault.",
+        ),
     ] = False,
 ) -> None:
     """Show what is live, how the last run ended, and the kept releases with their evidence."""
@@ -35,15 +41,19 @@ def status(
     problems = stale(found, record) if check else []
     accounts = Accounts.read(found) or Accounts()
     look, share = last_look(found), _trial_share(found)
+    service, lost = notices(found), undelivered(found)
     if as_json:
         logs = accounts.model_dump() | {"unmatched_clicks": accounts.unmatched_clicks}
         fields = _fields(record) | watch_fields(record, look, share) | {"logs": logs}
+        fields |= {"service": service, "undelivered": lost}
         print(to_json(fields | ({"stale": problems} if check else {}), indent=2).decode())
     else:
         watched = watch_lines(record, look, share)
-        lines = [live_line(record.live_release), *watched, *_lines(record, accounts)]
+        faults = [f"Service: {each}" for each in service]
+        faults += [f"The webhook missed a message at {each}" for each in lost]
+        lines = [live_line(record.live_release), *faults, *watched, *_lines(record, accounts)]
         print("\n".join([*lines, *(f"Stale: {each}" for each in problems)]))
-    if problems:
+    if problems or (check and service):
         raise typer.Exit(1)
 
 

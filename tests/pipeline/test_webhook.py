@@ -9,12 +9,14 @@ from threading import Thread
 from types import SimpleNamespace
 
 import pytest
+from typer.testing import CliRunner
 
 from evalgen.project import Project
 from evalgen.releases import notify as notifying
 from evalgen.releases.notify import notify
 from evalgen.schema.columns import Features
 from harness.servers import HOST, write_project
+from orchestration.cli import app
 
 LOGIN = "Basic " + b64encode(b"me:s3cret@/").decode()
 
@@ -111,6 +113,13 @@ def test_a_failure_is_reported_without_the_secrets(hook, send, capsys, answer, c
     [lost], said = notifying.undelivered(project), capsys.readouterr().err
     assert (len(server.calls), cause in lost.cause, cause in said) == (calls, True, True)
     assert "s3cret" not in f"{lost} {said} {project.settings!r}"
+
+
+def test_status_shows_what_was_lost(hook, send):
+    status = ["status", "--project", str(send(hook((404, {}))).root)]
+    text, fields = (CliRunner().invoke(app, [*status, *how]).stdout for how in ([], ["--json"]))
+    assert "(it answered 404): held. why" in text
+    assert [each["reason"] for each in json.loads(fields)["undelivered"]] == ["why"]
 
 
 def test_what_was_lost_goes_with_the_next_message(hook, send):

@@ -10,7 +10,8 @@ import yaml
 import evalgen
 from evalgen.features.facts import FACTS, ITEMS, write_facts
 from harness.servers import BENTOML, CHECKOUT, serving, write_project
-from tests.serving.helpers import FEATURES, bodies, client_of, events
+from tests.serving.callers import answer_to, metric, post
+from tests.serving.helpers import FEATURES, bodies, client_of, events, eventually
 
 LEFT_OUT = ("torch", "polars", "pandas", "duckdb", "scipy", "sklearn", "mlflow", "dagster", "onnx")
 SERVING = {
@@ -122,3 +123,27 @@ def test_a_bare_bentoml_serve_in_the_checkout_serves_a_project(make_project):
     environment = {"EVALGEN_PROJECT": make_project()}
     with serving([*BENTOML, "serve"], environment, CHECKOUT) as server, client_of(server) as client:
         assert client.post("/rank", json=bodies(1)[0]).json()["release"] == "new"
+
+
+def test_in_a_container_a_killed_worker_is_missed_and_then_replaced(built, bare, home):
+    environment = bare | {"BENTOML_CONTAINERIZED": "true", "EVALGEN_WORKERS": 2}
+    with (
+        serving([*BENTOML, "serve", built[0]], environment, home) as server,
+        client_of(server) as client,
+    ):
+        client.headers["Connection"] = "close"
+        eventually(lambda: client.get("/healthz").is_success)
+        eventually(lambda: metric(client, "evalgen_release") == 2)
+        for body in bodies(10):
+            client.post("/rank", json=body)
+        server.workers[0].kill()
+        eventually(lambda: not client.get("/healthz").is_success)
+        assert (metric(client, "evalgen_release"), client.get("/readyz").status_code) == (1, 200)
+        eventually(lambda: metric(client, "evalgen_release") == 2)
+        assert client.get("/healthz").is_success
+        assert metric(client, "evalgen_lists_total") == 10
+
+        with post(server, b"{", 100) as stalled:
+            client.post("/rank", json=bodies(1)[0])
+            server.process.terminate()
+            assert (answer_to(stalled).status, server.process.wait(60)) == (503, 0)

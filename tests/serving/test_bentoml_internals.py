@@ -1,4 +1,7 @@
-"""What serving/bentoml_internals.py takes for granted, on a bare `bentoml serve`."""
+"""What serving/bentoml_internals.py takes for granted, on a bare `bentoml serve`.
+
+test_bento.py has the restart of a worker in a container, and the limit on a shutdown.
+"""
 
 import inspect
 

@@ -1,9 +1,6 @@
-import asyncio
 import resource
 import signal
 from contextlib import contextmanager
-
-import pytest
 
 from serving import journal
 from tests.serving.helpers import events
@@ -25,13 +22,27 @@ def files_limited_to(size):
         signal.signal(signal.SIGXFSZ, handler)
 
 
-def test_a_line_that_does_not_fit_is_refused_and_spoils_no_other(tmp_path):
+def test_a_line_that_does_not_fit_spoils_no_other_and_is_written_when_it_does(tmp_path):
     log = journal.Journal(tmp_path)
-    log.clicked(click("first"))
-    with pytest.raises(OSError, match="No space"), files_limited_to(500):
-        log.clicked(click("long" * 200))
-    log.clicked(click("last"))
-    assert [event["list_id"] for event in events(tmp_path)] == ["first", "last"]
+    assert log.clicked(click("first"))
+    with files_limited_to(500):
+        assert not log.clicked(click("long" * 200))
+        log.flush()
+    assert log.clicked(click("last"))
+    assert "No space" in log.fault
+    log.flush()
+    assert [event["list_id"] for event in events(tmp_path)] == ["first", "last", "long" * 200]
+    assert not log.fault
+
+
+def test_only_so_many_lines_wait(tmp_path, monkeypatch):
+    monkeypatch.setitem(journal.BACKLOG_BYTES, "feedback", 2500)
+    log = journal.Journal(tmp_path)
+    with files_limited_to(500):
+        for letter in "abc":
+            log.clicked(click(letter * 1000))
+    log.flush()
+    assert [event["list_id"][0] for event in events(tmp_path)] == ["a", "b"]
 
 
 def test_workers_never_share_a_file(tmp_path):
@@ -42,17 +53,11 @@ def test_workers_never_share_a_file(tmp_path):
 
 def test_what_was_written_is_flushed_once_even_if_a_file_has_gone(tmp_path, monkeypatch):
     log, flushed, flush = journal.Journal(tmp_path), [], journal.flush
-    monkeypatch.setattr(journal, "FLUSH_SECONDS", 0)
     monkeypatch.setattr(journal, "flush", lambda path: (flush(path), flushed.append(path)))
     log.clicked(click("moved away"))
     next(log.folder.iterdir()).unlink()
     log.writer = "other"
     log.clicked(click("kept"))
-
-    async def flush_all():
-        flushing = asyncio.create_task(log.keep_flushing())
-        while not flushing.done() and (log.unflushed or len(flushed) < 2):
-            await asyncio.sleep(0.01)
-
-    asyncio.run(asyncio.wait_for(flush_all(), 30))
+    log.flush()
+    log.flush()
     assert sorted(flushed) == [log.folder, *log.folder.iterdir()]

@@ -3,28 +3,33 @@
 import json
 import shutil
 import subprocess
+import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 
 import bentoml
 import pytest
 import schemathesis
 from hypothesis import HealthCheck, given, settings
-from prometheus_client.parser import text_string_to_metric_families
 from schemathesis import GenerationMode
 
 import evalgen
 from evalgen.errors import EvalgenError
+from evalgen.ranking.deployment import GRACE
 from harness.servers import EVALGEN, HOST, apply_load, free_port, write_project
+from serving.journal import EXAMPLE_LIST
+from tests.serving.callers import answer_to, metric, post, select_answered
 from tests.serving.helpers import FEATURES, PLAIN, bodies, events, eventually, ids, served
 
 [BODY] = bodies(1)
+PATIENT = PLAIN | {"limits": {"wait_ms": 60_000}}
 
 
 @pytest.fixture(scope="module")
 def project(make_project):
-    return make_project(**PLAIN)
+    return make_project(**PATIENT)
 
 
 @pytest.fixture(scope="module")
@@ -37,22 +42,16 @@ def client(project):
 def change(project, client):
     """Change the running project, and put it back afterwards."""
     yield lambda live="new", **serving: write_project(
-        project, FEATURES, live, serving=PLAIN | serving
+        project, FEATURES, live, serving=PATIENT | serving
     )
-    write_project(project, FEATURES, "old", serving=PLAIN)
+    write_project(project, FEATURES, "old", serving=PATIENT)
     eventually(lambda: release_of(client) == "old")
-    write_project(project, FEATURES, "new", serving=PLAIN)
+    write_project(project, FEATURES, "new", serving=PATIENT)
     eventually(lambda: release_of(client) == "new")
 
 
 def release_of(client):
     return client.post("/rank", json=BODY).json()["release"]
-
-
-def metric(client, name, **labels):
-    families = text_string_to_metric_families(client.get("/metrics").text)
-    samples = (sample for family in families for sample in family.samples if sample.name == name)
-    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
 
 def test_http_python_and_bentomls_client_agree(project, client):
@@ -209,7 +208,7 @@ def test_a_misspelt_table_does_not_drop_the_rules(project, client, change):
     change(rules={"exclude": [banned]})
     eventually(lambda: banned not in ids(client.post("/rank", json=BODY).json()))
     refused = metric(client, "evalgen_faults_total", kind="refused_change")
-    write_project(project, FEATURES, "new", servng=PLAIN | {"rules": {"exclude": [banned]}})
+    write_project(project, FEATURES, "new", servng=PATIENT | {"rules": {"exclude": [banned]}})
     eventually(lambda: metric(client, "evalgen_faults_total", kind="refused_change") > refused)
     assert banned not in ids(client.post("/rank", json=BODY).json())
 
@@ -244,15 +243,92 @@ def test_overload_is_turned_away_and_the_rest_is_served(client, change, limits, 
     assert set(load.statuses) == {200, status}
 
 
+def logged_users(project):
+    return [event.get("user_id") for event in events(project / "logs")]
+
+
+def slow(user, candidates=2000):
+    """As much work as the limits admit."""
+    tags = [str(number) for number in range(200)]
+    items = [{"item_id": f"i{number}", "genres": tags} for number in range(candidates)]
+    return {"user_id": user, "k": 500, "candidates": items}
+
+
+def test_a_list_whose_caller_has_hung_up_is_not_logged(project, client):
+    before = metric(client, "evalgen_faults_total", kind="hung_up")
+    with ExitStack() as stack:
+        for body in (slow("gone"), slow("gone", 300), slow("gone", 300)):
+            stack.enter_context(post(client.server, body))
+        client.post("/rank", json=BODY | {"user_id": "there"})
+    for _ in range(10):
+        post(client.server, BODY | {"user_id": "gone"}).close()
+    eventually(lambda: metric(client, "evalgen_faults_total", kind="hung_up") == before + 13)
+    assert {"gone", "there"} & {*logged_users(project)} == {"there"}
+
+
+@pytest.mark.parametrize("size", ["body", "list"])
+def test_small_requests_pass_the_largest(client, size):
+    long = {"user_id": "big", "k": 400, "candidates": [{"item_id": n} for n in range(400)]}
+    medium = BODY | {"candidates": [{"item_id": f"i{n}"} for n in range(600)]}
+    with ExitStack() as stack:
+        body, count = (slow("big"), 4) if size == "body" else (long, 20)
+        large = [stack.enter_context(post(client.server, body)) for _ in range(count)]
+        assert answer_to(select_answered(large)[0]).status == 200  # So the others are queued.
+        for small in (BODY, medium):
+            assert client.post("/rank", json=small).status_code == 200
+        assert len(select_answered(large, 0)) < count - 1
+
+
+def test_a_request_that_waited_past_its_own_deadline_gets_the_incoming_order_unlogged(
+    project, client
+):
+    """Its body arrives late here, which counts as a wait in the queue does."""
+    before = metric(client, "evalgen_faults_total", kind="expired")
+    answers = {}
+    for user, deadline_ms in (("hasty", 1), ("patient", 60_000)):
+        content = json.dumps(BODY | {"user_id": user, "deadline_ms": deadline_ms}).encode()
+        with post(client.server, content[:-1], len(content)) as caller:
+            client.get("/readyz")
+            time.sleep(2 * GRACE)
+            caller.sendall(content[-1:])
+            answers[user] = [
+                i["incoming_position"] for i in json.loads(answer_to(caller).body)["items"]
+            ]
+    assert answers["patient"] != answers["hasty"] == [*range(1, len(answers["hasty"]) + 1)]
+    assert {*answers} & {*logged_users(project)} == {"patient"}
+    assert metric(client, "evalgen_faults_total", kind="expired") == before + 1
+
+
+def test_bodies_that_stall_get_a_408_and_little_memory(client, change):
+    change("old", limits={"body_mb": 1, "body_seconds": 3})
+    eventually(lambda: release_of(client) == "old")
+    with ExitStack() as stack:
+        half = b" " * 1_000_000
+        stalled = [stack.enter_context(post(client.server, half, 2**20)) for _ in range(30)]
+        silent = stack.enter_context(post(client.server, b"", 100, "/feedback"))
+        assert client.post("/rank", json=slow("u", 100) | {"k": 3}).status_code == 200
+        statuses = Counter(answer_to(caller).status for caller in stalled)
+        assert (answer_to(silent).status, silent.recv(1)) == (408, b"")
+    assert (statuses.keys(), statuses[408] <= 8) == ({408, 429}, True)
+
+
+def test_the_examples_of_the_page_are_not_logged(project, client):
+    before = events(project / "logs")
+    [item, *_] = ids(client.post("/rank", json=BODY | {"list_id": EXAMPLE_LIST}).json())
+    assert client.post("/feedback", json={"list_id": EXAMPLE_LIST, "item_id": item}).is_success
+    assert events(project / "logs") == before
+
+
 def test_a_log_that_cannot_be_written_stops_clicks_but_not_ranking(project, client):
     folder, click = project / "logs" / "served", {"list_id": "a", "item_id": "b"}
     shutil.rmtree(folder)
     folder.touch()
-    assert client.post("/rank", json=BODY).status_code == 200
+    ranked = client.post("/rank", json=BODY).json()
     assert client.post("/feedback", json=click).status_code == 503
     folder.unlink()
     assert client.post("/feedback", json=click).status_code == 200
-    assert [event["list_id"] for event in events(project / "logs")] == ["a"]
+    eventually(lambda: len(events(project / "logs")) == 3)
+    assert {event["list_id"] for event in events(project / "logs")} == {"a", ranked["list_id"]}
 
 
 def test_serve_says_why_it_cannot_start(make_project, client):
