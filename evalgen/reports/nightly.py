@@ -1,10 +1,12 @@
 """The nightly page: the verdict, then the evidence for it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from evalgen.progress import say
 from evalgen.project import Project
 from evalgen.releases.lineage import OutOfDate
+from evalgen.releases.looks import last_look, watch_lines
 from evalgen.releases.record import LostEvidence, Record, read_evidence
 from evalgen.releases.tracking.nights import queue_report
 from evalgen.reports.page import Report, figure
@@ -28,7 +30,9 @@ def publish(project: Project) -> tuple[Path, Report]:
     night, live = read_evidence(project), record.live_release
     now_live = {"release": live and live.name, "validated": bool(live and live.champion.validated)}
     previous = _release_before(project, record, night)
-    report = nightly_report(night.model_copy(update=now_live), previous, project.state / "plots")
+    traffic = [*watch_lines(record, last_look(project), project.settings.serving.trial)]
+    plots = project.state / "plots"
+    report = nightly_report(night.model_copy(update=now_live), previous, plots, traffic)
     queue_report(project, night, report.write(page))
     return page, report
 
@@ -48,10 +52,13 @@ def _release_before(project: Project, record: Record, night: Evidence) -> Eviden
         return None
 
 
-def nightly_report(night: Evidence, previous: Evidence | None, drawn: Path) -> Report:
+def nightly_report(
+    night: Evidence, previous: Evidence | None, drawn: Path, traffic: Sequence[str] = ()
+) -> Report:
     """`previous` is the night that made the release which was live before this one.
 
-    Plots are kept under `drawn`, so that an unchanged night draws none.
+    Plots are kept under `drawn`, so that an unchanged night draws none. `traffic` has sentences on
+    the trial and on the last look at live traffic.
     """
     unvalidated = night.outcome == "released" and not night.validated
     verdict = "unvalidated" if unvalidated else night.outcome
@@ -60,6 +67,7 @@ def nightly_report(night: Evidence, previous: Evidence | None, drawn: Path) -> R
         _plots(night, drawn),
         night=night,
         previous=previous,
+        traffic=traffic,
         verdict=verdict,
         headline=HEADLINES[verdict],
         checks=_model_checks(night),

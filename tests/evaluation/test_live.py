@@ -32,11 +32,11 @@ def served(traffic, visits=4, rate=1.0, sales=1.0, seed=0):
     )
 
 
-def gain(ranked, holdout=None, **gate):
+def gain(ranked, holdout=None, tests=(), withdrawn=(), **gate):
     lists = pl.concat([served("holdout") if holdout is None else holdout, ranked]).to_arrow()
     db = duckdb.connect().register("lists", lists).register("impressions", lists)
-    settings = Settings.model_validate({"logs": {"guardrails": ["sales"]}, "gate": gate})
-    return live_gain(db, settings, None)
+    tables = {"logs": {"guardrails": ["sales"]}, "gate": gate, "serving": {"tests": dict(tests)}}
+    return live_gain(db, Settings.model_validate(tables), None, withdrawn)
 
 
 @pytest.mark.parametrize(
@@ -81,3 +81,23 @@ def test_a_list_ahead_of_the_clock_does_not_move_the_two_weeks():
     )
     stray = ranked[:1].with_columns(list_id=pl.lit("stray"), timestamp=datetime(2099, 1, 1))
     assert gain(pl.concat([ranked, stray]), holdout).clear_losses
+
+
+def marked(rows, experiment, arm, **more):
+    return rows.with_columns(experiment=pl.lit(experiment), arm=pl.lit(arm), **more)
+
+
+def test_a_test_of_all_users_neither_blinds_the_live_gain_nor_is_blamed_on_the_release():
+    tests = {"t": {"arms": {"control": {}, "worse": {"order": "shuffled"}}}}
+    worse = marked(served("ranked", rate=0.3, seed=1), "t", "worse")
+    worse = worse.with_columns(pl.col("list_id", "visitor") + "w")
+    for rate, losses in ((1, 0), (0.8, 1)):
+        own = marked(served("ranked", rate=rate), "t", "control")
+        found = gain(pl.concat([own, worse]), tests=tests)
+        assert (len(found.clear_losses), found.per_user, found.lists) == (losses, None, len(own))
+
+
+def test_a_trials_lists_count_unless_their_release_lost_it():
+    lost = marked(served("ranked", rate=0.5), "trial-20260302-r", "treatment")
+    assert gain(lost).clear_losses
+    assert gain(lost, withdrawn=["r"]) is None

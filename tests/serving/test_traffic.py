@@ -1,13 +1,16 @@
 import re
+import time
 import tomllib
 from collections import Counter
-from datetime import date
+from datetime import date, datetime
 
 import numpy as np
 import pytest
 
 import evalgen
+from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.traffic import assign, preference
+from evalgen.schema.live import Trial
 from evalgen.settings.serving import Arm, ServingSettings
 from harness.servers import CHECKOUT
 from tests.serving.helpers import bodies
@@ -116,3 +119,93 @@ def test_the_documented_starter_set_serves_different_lists_without_a_release(mak
     assert all(
         (order == list(range(10))) == (arm == "control") for (_, arm), order in lists.items()
     )
+
+
+def in_trial(against="old", with_incoming=False, name="trial-1", **serving):
+    trial = Trial(
+        name=name, started=datetime.min, against=against, releases=[], with_incoming=with_incoming
+    )
+    settings = ServingSettings(**serving)
+    return [assign(settings, user, f"list-{user}", True, trial) for user in USERS]
+
+
+def test_a_trial_gives_the_new_release_to_its_share_and_to_nobody_else():
+    found = in_trial()
+    assert shares((t.traffic, t.trial_arm, t.spared) for t in found) == pytest.approx(
+        {
+            ("ranked", "treatment", False): 0.188,
+            ("ranked", "control", True): 0.752,
+            ("holdout", None, True): 0.05,
+            ("explore", None, False): 0.002,
+            ("explore", None, True): 0.008,
+        },
+        abs=0.006,
+    )
+    again = zip(found, in_trial(name="trial-2"), strict=True)
+    both = shares(a.trial_arm == b.trial_arm == "treatment" for a, b in again)[True]
+    assert both == pytest.approx(0.2 * 0.188, abs=0.005), "each trial draws its own users"
+
+
+def test_users_who_keep_the_incoming_order_in_a_trial_never_explore():
+    assert all(not t.spared for t in in_trial(against=None, explore=0.5) if t.traffic == "explore")
+    third = [t for t in in_trial(with_incoming=True, explore=0.5) if t.trial_arm == "incoming"]
+    assert len(third) / len(USERS) == pytest.approx(0.05 * 0.95, abs=0.005)
+    assert {(t.policy.order, t.traffic) for t in third} == {("incoming", "ranked")}
+
+
+def test_a_trial_moves_nobody_out_of_a_test_and_leaves_its_rules_alone():
+    tests = {"t": {"arms": HALVES}}
+    found = in_trial(with_incoming=True, tests=tests)
+    assert [t.arm for t in found] == [t.arm for t in treatments("list", tests=tests)]
+    assert {(t.arm, t.trial_arm) for t in found if t.arm} == {
+        ("control", "control"),
+        ("control", "treatment"),
+        ("treatment", None),
+    }
+
+
+def test_tests_that_all_order_by_rule_leave_the_release_some_users():
+    tests = {"t": {"arms": {"control": {"order": "incoming"}, "b": {"order": "shuffled"}}}}
+    found = treatments(explore=0, tests=tests)
+    assert shares(t.experiment or t.traffic for t in found) == pytest.approx(
+        {"t": 0.9025, "holdout": 0.05, "ranked": 0.0475}, abs=0.005
+    )
+    assert {t.experiment for t in treatments(live=False, tests=tests)} == {"t"}
+
+
+@pytest.mark.parametrize("against", [None, "old"])
+def test_each_arm_of_a_trial_gets_its_own_releases_list(make_project, against):
+    root, [body] = make_project(holdout=0, explore=0, deadline_ms=60_000), bodies(1)
+    trial = Trial(name="trial-1", started=datetime.min, against=against, releases=["new"])
+    spec, folder = evalgen.load(root).spec, root / "state/releases"
+    deployment = Deployment(spec.model_copy(update={"trial": trial}), folder)
+    arms = set()
+    for visit in range(20):
+        sent = body | {"user_id": None, "session_id": f"s{visit}"}
+        first, second = (deployment.serve(sent, logged=True).record() for _ in range(2))
+        assert (first["trial_arm"], first["shown"]) == (second["trial_arm"], second["shown"])
+        name = "new" if first["trial_arm"] == "treatment" else against
+        alone = Deployment(spec.fixed_at(name), folder).ranking(sent)
+        assert (first["release"], first["shown"]) == (name, alone.order)
+        arms.add(first["trial_arm"])
+    assert arms == {"control", "treatment"}
+
+
+@pytest.mark.parametrize("logged", [True, False])
+def test_in_shadow_mode_the_caller_keeps_its_order_and_the_log_has_both(make_project, logged):
+    serving = {"shadow": True, "deadline_ms": 60_000, "tests": {"t": {"arms": HALVES}}}
+    deployment, [body] = evalgen.load(make_project(**serving)), bodies(1)
+    decision = deployment.serve(body, logged)
+    response, record = decision.response(), decision.record()
+    assert (response["traffic"], response["experiment"]) == ("shadow", None)
+    assert [item["incoming_position"] for item in response["items"]] == [*range(1, 11)]
+    assert record["shown"] != record["shadow"] == deployment.ranking(body).order
+    assert len(record["shadow_probabilities"]) == len(record["click_probabilities"]) == 10
+
+
+def test_a_callers_deadline_counts_from_its_arrival(make_project):
+    root = make_project(holdout=0, explore=0, deadline_ms=60_000)
+    deployment, [body] = evalgen.load(root), bodies(1)
+    for allowed, late in ((50_000, False), (5000, True)):
+        decision = deployment.serve(body | {"deadline_ms": allowed}, True, time.monotonic() - 10)
+        assert (decision.late, decision.ranking.order == [*range(10)]) == (late, late)
