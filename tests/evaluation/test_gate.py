@@ -20,6 +20,11 @@ def points(observed, predicted, error=0.02, tests=None):
     ]
 
 
+def trials(observed, predicted, error=0.03):
+    names = [f"trial-20260301-{number:03}" for number in range(len(observed))]
+    return points(observed, predicted, error, names)
+
+
 def gate(*args, **kwargs):
     return decide(points(*args, **kwargs), {}, 1.0)
 
@@ -117,3 +122,20 @@ def test_the_forecast_error_is_unknown_from_few_tests_and_never_zero():
     assert gate(GAINS[:3], GAINS[:3]).forecast_error is None
     assert 0.01 < gate(GAINS, GAINS).forecast_error < 0.02
     assert gate(GAINS, GAINS + 0.1).forecast_error == pytest.approx(0.098, abs=0.001)
+
+
+def test_a_year_of_trials_between_equal_releases_does_not_drown_the_tests():
+    noise = np.random.default_rng(0).normal(0, 0.03, 300).clip(-0.08, 0.08)
+    quiet = trials(noise, 0 * noise)
+    as_tests = [point.model_copy(update={"experiment": point.experiment[1:]}) for point in quiet]
+    assert decide(points(GAINS, GAINS) + as_tests, {}, 1).verdict == "insufficient"
+    found = decide(points(GAINS, GAINS) + quiet, {}, 1)
+    assert (found.verdict, found.experiments, len(found.left_out)) == ("passed", 12, 300)
+    assert decide(quiet[:5], {}, 1).experiments == 5
+
+
+@pytest.mark.parametrize(("foreseen", "verdict"), [(-0.2, "passed"), (0, "failed")])
+def test_trials_with_some_users_on_the_incoming_order_can_settle_the_gate(foreseen, verdict):
+    noise = np.random.default_rng(0).normal(0, 0.03, (2, 12))
+    both = trials(noise[0], [0] * 12) + trials(noise[1] - 0.2, [foreseen] * 12)
+    assert decide(both, {}, 1).verdict == verdict

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from evalgen.evaluation.groups import OTHER_RISK
 from evalgen.evaluation.sequential import Estimate, Sample, estimate
 from harness.trials import run_trial, shop
 
@@ -24,13 +25,13 @@ def test_the_error_is_honest_for_users_who_differ_and_return(outcome):
     for _ in range(300):
         user = rng.zipf(1.4, 4000) % 1000
         rate = rng.gamma(2, 0.5, 1000)[user]
-        values = rng.poisson(rate if outcome == "clicks" else rate / 20).astype(float)
+        values = rng.poisson(rate if outcome == "clicks" else rate / 12).astype(float)
         values *= rng.lognormal(3, 1.2, len(user)) if outcome in ("revenue", "refunds") else 1
         values *= rng.choice([-1, 1], len(user)) if outcome == "refunds" else 1
         found = estimate(sample((rng.random(1000) < 0.2)[user], user), values)
         scores.append(found.gain / found.error)
+        assert found.interval(OTHER_RISK).low < 0 < found.interval(OTHER_RISK).high
     assert 0.8 < np.std(scores) < 1.1
-    assert max(np.abs(scores)) < 3.6
 
 
 def test_a_share_that_grows_while_clicks_are_still_on_their_way_is_no_loss():

@@ -23,6 +23,7 @@ PLAIN_ARM = {"arms": {"control": {}, "treatment": {"order": "shuffled"}}}
 def shop(tmp_path, releases, webhook, monkeypatch):  # noqa: F811
     """Release `r1` has proved itself. `shop.release(NAME)` makes another."""
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path.parent}/watched.db")
+    monkeypatch.chdir(tmp_path.parent)  # where MLflow puts that store's files
 
     class Shop:
         project = bare_project(tmp_path, nightly={"webhook": webhook.address})
