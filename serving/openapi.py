@@ -9,6 +9,7 @@ from evalgen.features.kinds import KINDS
 from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.request import Body
 from evalgen.ranking.traffic import Traffic
+from serving.journal import EXAMPLE_LIST
 
 # BentoML's own page loads a tag manager from another host.
 PAGE = """<!DOCTYPE html>
@@ -28,7 +29,8 @@ SUMMARIES = {
     "feedback": "Record a click on an item of a served list.",
 }
 MEANINGS = {
-    "list_id": "Your own id for this list, which no other list has. A retry with it counts once.",
+    "list_id": "Your own id for this list, which no other list has. A retry with it counts once. "
+    f"Nothing is logged under the examples' id, {EXAMPLE_LIST}.",
     "user_id": "Keeps a user in one group of every comparison.",
     "session_id": "One visit. It stands in for an empty user_id.",
     "deadline_ms": "Shortens serving.deadline_ms for this request.",
@@ -37,6 +39,7 @@ REFUSALS = {
     400: "A field is unknown, wrong or past its limit, or the rules contradict each other.",
     401: "The token is missing or wrong.",
     403: "The caller is on another host, and the service has no token.",
+    408: "The body did not arrive in time.",
     409: "The service has no log folder to record a click in.",
     413: "The body is too large.",
     429: "Too many requests are waiting.",
@@ -74,7 +77,8 @@ def specification(deployment: Deployment) -> Body:
     schemas = {m.__name__: m.model_json_schema(ref_template=_ref("{model}")) for m in models}
     del schemas["RankedList"]["$defs"]
     examples = dict.fromkeys(SUMMARIES, example_request(deployment))
-    examples["feedback"] = {"list_id": "the list_id that /rank gave", "item_id": "the item clicked"}
+    [first, *_] = examples["rank"]["candidates"]
+    examples["feedback"] = {"list_id": EXAMPLE_LIST, "item_id": first["item_id"]}
     return {
         "openapi": "3.1.0",
         "info": {"title": "evalgen", "version": deployment.release or "no release"},
@@ -110,6 +114,7 @@ def example_request(deployment: Deployment) -> Body:
     )
     candidates = [{"item_id": item_id} for item_id in item_ids]
     return {
+        "list_id": EXAMPLE_LIST,
         "user_id": "u1",
         "context": context,
         "k": max(3, len(deployment.settings.rules.pin)),

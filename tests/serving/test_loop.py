@@ -63,6 +63,9 @@ def test_retries_other_columns_and_stray_clicks_through_the_service(tmp_path):
         "candidates": [{"item_id": item, "title": ["any", "value"]} for item in "abc"],
     }
     with served(tmp_path) as client:
+        for path, operations in client.get("/docs.json").json()["paths"].items():  # not logged
+            content = operations["post"]["requestBody"]["content"]["application/json"]
+            client.post(path, json=content["example"]).raise_for_status()
         assert "candidates.0.title" in client.post("/rank", json=body).json()["error"]
         shop.drop("own.csv", "list_id,position,item_id,click,title\nown,1,a,0,A\n")
         with shop.ingest().open():  # as a night holds it
