@@ -76,13 +76,17 @@ def find_changes(
 
 
 def _draw_samples(db: Database, kinds: Mapping[str, Kind], first: date, last: date) -> None:
-    """What the service was sent also counts where the list waits, or the team's own log has it."""
+    """What the service was sent also counts where the list waits, or the team's own log has it.
+
+    Items that only a ranker brought into a list do not, or its taste would pass for a change.
+    """
     values = ", ".join(
         f"sqrt(list_dot_product({name}, {name})) AS {name}" if kind == "vector" else name
         for name, kind in zip(map(sql.name, kinds), kinds.values(), strict=True)
     )
     columns = f'list_id, "timestamp", _visitor, item_id, _served, {values}'
-    some_items = f"hash(list_id, position) % _length < {SAMPLED_ITEMS}"
+    some_items = f"""coalesce(_place, 0) < _length
+        AND hash(list_id, position) % _length < {SAMPLED_ITEMS}"""
     db.execute(f"""
         CREATE OR REPLACE TEMP TABLE drawn AS
         WITH chosen AS (

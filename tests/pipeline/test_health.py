@@ -20,7 +20,9 @@ from harness.projects import small_project
 
 START = datetime(2026, 3, 2)
 SETTINGS = {"features": {"item": {'pri"ce': "number"}}}
-ABSENT = pl.DataFrame(schema=dict.fromkeys(["list_id", "user_id", "item_id", "_traffic"], str))
+ABSENT = pl.DataFrame(
+    schema=dict.fromkeys(["list_id", "user_id", "item_id", "_traffic"], str) | {"_place": int}
+)
 
 
 def day(number, lists=400, rate=0.2, length=4, filled=True, hours=24, price=1.0):

@@ -258,6 +258,21 @@ def test_a_unit_that_only_the_service_is_sent_is_seen_behind_the_teams_own_log(t
     assert len(used) == len(rows)
 
 
+@pytest.mark.parametrize(("factor", "odd"), [(1, False), (100, True)])
+def test_a_release_that_shows_other_candidates_changes_no_unit(tmp_path, factor, odd):
+    def ranked(name, time, item):
+        prices = [factor * price for price in (50, 40, 30, 20, 2, 1, 0.5)]
+        offer = [{"item_id": f"{item + n}", "price": price} for n, price in enumerate(prices)]
+        event = served(name, 0, timestamp=f"{time}", candidates=offer, shown=[6, 5, 4, 1])
+        return [event, click(name, f"{item + 1}")]
+
+    rows = log(lists=100).with_columns(price=50.0 - 10 * pl.col("position"))
+    last_day = rows.filter(DAY >= 11, position=0).select("list_id", "timestamp", "item_id")
+    events = [e for name, time, item in last_day.rows() for e in ranked(name, time, int(item))]
+    found, _ = examined(tmp_path, rows.filter(DAY < 11), jsonl_of(events))
+    assert ("feature_values" in failed(found)) == odd
+
+
 def why_held(shop):
     project = Project(shop.root)
     logs = data_steps.ingest(project)
