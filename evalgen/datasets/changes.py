@@ -165,10 +165,11 @@ def _standard(samples: list[_Sample]) -> _Sample | None:
 
 
 def _steady_ends(samples: list[_Sample]) -> Iterator[_Sample]:
+    """Every pair must agree, as today's first hours vouch only for those hours of other days."""
     for end in range(len(samples), LASTING_DAYS - 1, -1):
-        *earlier, last = samples[end - LASTING_DAYS : end]
-        if not any(_differs(last, [other]) for other in earlier):
-            yield last
+        run = samples[end - LASTING_DAYS : end]
+        if not any(_differs(later, [earlier]) for earlier, later in combinations(run, 2)):
+            yield run[-1]
 
 
 def _unlike(standard: _Sample, samples: list[_Sample]) -> list[_Sample]:
@@ -248,5 +249,6 @@ def _described(name: str, sample: _Sample, standard: _Sample) -> str:
         if own.all() and usual.all():
             logs = np.log(own) - np.log(usual)
             times = float(f"{np.exp(max(logs, key=abs)):.1g}")
-            return f"values of {name!r}{sent} at about {times:g} times {then}"
+            if times != 1:
+                return f"values of {name!r}{sent} at about {times:g} times {then}"
     return f"values of {name!r}{sent} unlike {then}"

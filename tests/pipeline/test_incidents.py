@@ -210,6 +210,12 @@ def test_no_two_units_are_trained_on_together(change, when, odd):
     assert odd_days(*where(when, **change)) == list(odd)
 
 
+@pytest.mark.parametrize("day", [9, 10])
+def test_the_hours_before_a_night_do_not_vouch_for_an_odd_afternoon(day):
+    cents = where(DAY.is_between(day + 0.5, day + 0.9), price=PRICE * 100)
+    assert odd_days(*cents, rows=log().filter(DAY < 11.125)) == [day]
+
+
 def test_categories_that_are_all_new_and_vectors_of_another_size_are_changes():
     assert odd_days(*where(DAY > 7.5, category="new " + CATEGORY)) == list(range(8))
     scaled = pl.concat_list(where(DAY >= 11, price=PRICE * 100) * 2)
