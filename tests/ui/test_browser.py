@@ -43,6 +43,8 @@ def project(tmp_path):
     lost = better & (pl.int_range(pl.len()) // 10 % 2 == 0)
     rows = simulate_logs(WORLD, 8000, tests=8, days=10).with_columns(click=pl.col("click") & ~lost)
     rows.write_parquet(project.logs / "first.parquet")
+    (project.logs / "served").mkdir()
+    (project.logs / "served" / "2024-01-01T00-a.jsonl").touch()  # Something to watch.
     (project.root / "assets.py").write_text("raise RuntimeError('this is not evalgen')")
     return project
 
@@ -56,6 +58,7 @@ def test_a_night_started_in_dagster_shows_its_failed_gate_there_and_in_mlflow(pa
     with terminal([python, "-P", *module, "ui", *options], project.root, os.environ) as ui:
         ui.wait_until(lambda: "while this runs" in ui.output)
         ui.wait_until((project.state / "assets/warehouse.json").exists)  # by the sensor
+        ui.wait_until((project.state / "watch" / "look.json").exists)
         page.goto(ui.link("/locations/"))
         page.get_by_role("button", name="Materialize all").click()
         ui.wait_until((project.reports / "nightly.html").exists)
