@@ -287,6 +287,17 @@ def test_dead_tracking_is_reported_once_and_is_no_loss(shop):
     assert shop.state == ("r2", "r1", False)
 
 
+def test_a_second_page_under_the_same_id_is_no_drift(shop):
+    first = shop.visits(2000, {}, days=(0.9, 0.5))
+    second = {"positions": [2], "candidates": [{"item_id": "i2"}]}
+    append(shop.project, [each | second for each in first] * 2)
+    clicked = (each for each in first if not each["click"])
+    append(shop.project, [each | {"event": "feedback", "item_id": "i2"} for each in clicked])
+    look = watch.watch(shop.project).look
+    assert look.alarms == {}
+    assert look.over_time.lists == sum(each["traffic"] == "ranked" for each in first)
+
+
 @pytest.mark.parametrize(
     ("name", "change", "said"),
     [

@@ -28,6 +28,7 @@ class Served(BaseModel):
     shown: list[int]
     user_id: str | None = None
     session_id: str | None = None
+    positions: list[Annotated[int, Field(ge=0, lt=2**63)]] | None = None
     surface: str | None = None
     release: str | None = None
     traffic: str = "ranked"

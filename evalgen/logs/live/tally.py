@@ -29,17 +29,17 @@ _TABLES = """
     CREATE TABLE served (
         list UBIGINT, time TIMESTAMP, unit UBIGINT, surface UBIGINT, release VARCHAR,
         traffic VARCHAR, experiment VARCHAR, arm VARCHAR, trial VARCHAR, trial_arm VARCHAR,
-        items UBIGINT[], predicted FLOAT);
+        page BIGINT, items UBIGINT[], predicted FLOAT);
     CREATE TABLE clicks (list UBIGINT, item UBIGINT, time TIMESTAMP);
     CREATE TABLE ingested AS
-        SELECT * EXCLUDE (surface, items, predicted), false AS waiting, false AS sampled,
+        SELECT * EXCLUDE (surface, page, items, predicted), false AS waiting, false AS sampled,
             0 AS clicks, MAP {}::MAP(VARCHAR, DOUBLE) AS guardrails
         FROM served;
     CREATE TABLE habits (unit UBIGINT, habit FLOAT)"""
 _MARKS = ("release", "traffic", "experiment", "arm", "trial", "trial_arm")
 _TIME = pl.Datetime("us", "UTC")
 _SERVED = pl.Schema(
-    {"time": _TIME, "predicted": pl.Float64(), "items": pl.List(pl.String)}
+    {"time": _TIME, "page": pl.Int64(), "predicted": pl.Float64(), "items": pl.List(pl.String)}
     | dict.fromkeys(["list", "unit", "surface", *_MARKS], pl.String())
 )
 _CLICKS = pl.Schema({"time": _TIME, "list": pl.String(), "item": pl.String()})
@@ -110,7 +110,8 @@ class Tally:
     def lists(self, guardrails: Sequence[str], click_wait: timedelta) -> pl.DataFrame:
         """In order of surface and time. A list is `settled` once its clicks should all be in.
 
-        `outcomes` has the clicks and then the guardrails. Of a retry, the last answer counts.
+        `outcomes` has the clicks and then the guardrails. Of a retry, the last answer counts, and
+        the pages of one list add up.
         """
         names = ("time", "unit", *_MARKS)
         marks = ", ".join(f"if(s.time IS NULL, i.{name}, s.{name}) AS {name}" for name in names)
@@ -118,7 +119,11 @@ class Tally:
         outcomes = ", ".join(["greatest(i.clicks, c.clicks, 0)", *guarded])
         lists: pl.DataFrame = self.db.sql(f"""
             WITH s AS (
-                SELECT DISTINCT ON (list) * EXCLUDE (items) FROM served ORDER BY list, time DESC),
+                SELECT DISTINCT ON (list) * REPLACE (
+                    sum(predicted) OVER (PARTITION BY list) AS predicted)
+                FROM (SELECT DISTINCT ON (list, page) * EXCLUDE (items)
+                    FROM served ORDER BY time DESC)
+                ORDER BY time),
             c AS (
                 SELECT list, count(DISTINCT item) AS clicks FROM clicks
                 JOIN served USING (list) WHERE list_contains(items, item) GROUP BY list),
@@ -179,6 +184,7 @@ def open_tally(project: Project, now: datetime, *, in_memory: bool = False) -> I
 def _row(event: Served) -> tuple[object, ...]:
     return (
         event.timestamp,
+        event.positions[0] if event.positions else 1,
         sum(event.click_probabilities) if event.click_probabilities else None,
         [event.candidates[index]["item_id"] for index in event.shown],
         event.list_id,
