@@ -1,5 +1,6 @@
 """`run`, `rollback`, `resume` and `forecast`."""
 
+import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +16,7 @@ from orchestration.commands.status import live_line
 app = typer.Typer()
 
 HELD = 3
+ROOM_TO_MIRROR = 2**24
 
 
 @app.command()
@@ -77,9 +79,11 @@ def resume(project: ProjectOption = None) -> None:
 
 
 def mirror(project: Project) -> None:
+    if shutil.disk_usage(project.state).free < ROOM_TO_MIRROR:  # SQLite would die of a bus error.
+        return say("Warning: the disk is full, so Dagster and MLflow are left for the next run.")
     from orchestration.mirror import mirror_everywhere  # slow to import, so only afterwards
 
-    mirror_everywhere(project)
+    return mirror_everywhere(project)
 
 
 @app.command()

@@ -54,7 +54,9 @@ def test_on_a_full_disk_ranking_and_rollback_go_on_and_no_list_is_lost(make_proj
         assert metric(client, "evalgen_faults_total", kind="log") == 20
         eventually(lambda: "No space" in run(project, "status"))
 
+        (project / "state" / "dagster").mkdir()
         assert "no release" in run(project, "rollback", "incoming")
+        assert not any((project / "state" / "dagster").iterdir())
         eventually(lambda: client.post("/score", json=BODY).json()["release"] is None)
 
         (disk / "filler").unlink()
