@@ -11,11 +11,11 @@ import typer
 from harness.trials import Users, feed, feed_with_bot, run_trial, shop
 
 CASES: dict[str, tuple[Users, int, int]] = {  # the users, lists a day, and lists logged before
-    "feed": (feed, 50_000, 60_000),
-    "feed, no history": (feed, 50_000, 0),
-    "feed, a bot": (feed_with_bot, 50_000, 60_000),
+    "feed": (feed, 30_000, 60_000),
+    "feed, no history": (feed, 30_000, 0),
+    "feed, a bot": (feed_with_bot, 30_000, 60_000),
     "feed, thin": (feed, 2_000, 20_000),
-    "shop": (shop, 50_000, 200_000),
+    "shop": (shop, 30_000, 200_000),
 }
 IN_TIME = {-0.3: 1_000, -0.05: 20_000, 0: 0, 0.05: 0}
 

@@ -18,7 +18,7 @@ from evalgen.settings import Settings
 from evalgen.simulation import POPULATIONS, World
 
 START, SETTINGS = datetime(2026, 3, 2), Settings()
-DAYS, MOST_LISTS = 9, 200_000
+DAYS, MOST_LISTS = 9, 130_000
 """A trial is followed no further."""
 TRIAL = Trial(name="trial", started=START, against="old", releases=["new"])
 LOOKS = 1.05

@@ -16,6 +16,8 @@ RECENT, LATEST_LISTS = timedelta(days=2), 2000
 TOLERANCE, CLEAR = 0.2, 3
 """Clicks drift once they are off by more than this share, and by so many standard errors more."""
 LEAST_CLICKS = 20
+DELIVERY, LEAST_LISTS = timedelta(hours=36), 300
+"""By then, a daily export has brought the clicks of so many lists."""
 LATEST_USERS, LEAST_USERS = 300, 50
 STRANGE = 0.5
 """The share of a feature's values that must be strange. Ranking alone shifts a smaller one."""
@@ -38,6 +40,18 @@ def outcome_drift(lists: pl.DataFrame, now: datetime) -> str | None:
     return (
         f"Users of the latest {len(latest):,} lists clicked {ratio:.0%} as much as was predicted. "
         f"Check {cause}, and whether the page or its users have changed."
+    )
+
+
+def no_clicks(lists: pl.DataFrame, now: datetime) -> str | None:
+    """Tracking that never worked gives no list that is known to be settled."""
+    due = lists.filter(pl.col("time") < now - DELIVERY)
+    if len(due) < LEAST_LISTS or lists["outcomes"].arr.first().sum():
+        return None
+    return (
+        f"None of the {len(lists):,} lists served of late has a click, so no release can be judged "
+        "and no trial can end. Send clicks to /feedback, or give the lists in your own logs the "
+        "`list_id` of the response."
     )
 
 

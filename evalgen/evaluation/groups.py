@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
+import numpy as np
 import polars as pl
 
 from evalgen.evaluation.sequential import Sample, estimate
@@ -16,6 +17,10 @@ GUARDRAILS_PART = 0.15
 HARMLESS_CLICKS, HARMLESS_GUARDRAIL = 0.02, 0.05
 SERVING = timedelta(days=1)
 """A release is still watched for this long after its last list."""
+LONGEST_LULL = timedelta(hours=6)
+"""A longer time without a click counts as only this much of a trial's days."""
+TRACKED_EVENTS, TRACKED_WITHIN = 10, timedelta(days=4)
+"""A guardrail with so many events of late is arriving, and a trial waits for its next delivery."""
 
 
 def look_at(
@@ -25,13 +30,15 @@ def look_at(
     live: str | None,
     trial: Trial | None,
     withdrawn: Collection[str] = (),
+    since: datetime = datetime.min,
 ) -> Look:
-    """Every comparison of `lists`, which are as `Tally.lists` gives them."""
+    """Every comparison of `lists`, as `Tally.lists` gives them. The holdout's begin `since`."""
+    lists = lists.with_columns(delivered=_delivered(len(settings.logs.guardrails), now))
     release, held_out = pl.col("release"), pl.col("traffic") == "holdout"
     own = ranked_by_release(settings) & ~release.is_in([*withdrawn])
     latest = lists.filter(own, pl.col("time") > now - SERVING)["release"].unique()
     # The holdout is drawn once and for all, so its users' habits are an effect of it.
-    as_new = lists.with_columns(habit=1.0)
+    as_new = lists.filter(pl.col("time") >= since).with_columns(habit=1.0)
     found = Look(
         time=now,
         release=live,
@@ -72,7 +79,7 @@ def compare(
     lists: pl.DataFrame, treated: pl.Expr, control: pl.Expr, settings: Settings, risk: float
 ) -> Comparison:
     """Over the time in which the treated lists were served. No list is left out for its outcome."""
-    columns = ("time", "unit", "surface", "habit", "outcomes")
+    columns = ("time", "unit", "surface", "habit", "outcomes", "delivered")
     both = lists.lazy().filter(treated | control).select(*columns, treated=treated.fill_null(False))
     times = pl.col("time").filter("treated")
     rows = both.filter(pl.col("time").is_between(times.min(), times.max())).collect()
@@ -95,9 +102,26 @@ def compare(
     return Comparison(
         lists=sample.treated.sum(),
         other_lists=(~sample.treated).sum(),
-        days=rows.select(times.max() - times.min()).item() / timedelta(1),
+        clicks=rows["outcomes"].arr.first().sum(),
+        days=_days_of_evidence(rows),
         gains=gains,
         losses=losses,
         doubts=doubts,
         harmless=harmless == len(risks),
     )
+
+
+def _delivered(guardrails: int, now: datetime) -> pl.Expr:
+    """Whether a list is no later than the last event of each guardrail that is arriving."""
+    time, known = pl.col("time"), [pl.lit(True)]
+    for number in range(1, guardrails + 1):
+        events = time.filter(pl.col("outcomes").arr.get(number) != 0, time > now - TRACKED_WITHIN)
+        known.append((events.len() < TRACKED_EVENTS) | (time <= events.max()))
+    return pl.all_horizontal(known)
+
+
+def _days_of_evidence(rows: pl.DataFrame) -> float:
+    """A stopped service, dead tracking and outcomes that have yet to be ingested add no time."""
+    clicked = rows.filter("delivered", pl.col("outcomes").arr.first() > 0)["time"].sort()
+    lulls = np.minimum(np.diff(clicked.to_numpy()), np.timedelta64(LONGEST_LULL))
+    return float(lulls.sum() / np.timedelta64(1, "D"))

@@ -21,6 +21,8 @@ Body = dict[str, Any]
 LARGEST_COUNT = 2**31
 COLUMNS = "columns.json"
 """In a project's `state/`: the names of its logs' columns, which each ingest brings up to date."""
+_OF_THE_LIST = {"list_id", "user_id", "session_id", "surface"}
+"""Columns of the logs that it would be no kindness to ignore."""
 _UNKNOWN = "not a known field, nor a feature declared under [features] for this place"
 
 
@@ -97,6 +99,11 @@ class Parser:
     def request(self, body: bytes | Mapping[str, Any]) -> Body:
         request = _checked(self._requests, body)
         if self._ignored:
+            for name in _OF_THE_LIST & (request.get("context") or {}).keys():
+                if request["context"][name] and not (
+                    name in request or name in self.fields.context
+                ):
+                    raise RequestError(f"context.{name}: send it beside `context`, not inside it")
             self._drop_ignored([request.get("context") or {}], "context")
             self._drop_ignored(request["candidates"], "candidates")
         if "incoming_position" not in self.fields.item:  # If it is a feature, it is only that.

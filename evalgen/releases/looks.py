@@ -12,9 +12,11 @@ from evalgen.project import SETTINGS_FILE, Project
 from evalgen.releases.record import Record
 from evalgen.schema.live import INCOMING, Comparison, Look, described
 from evalgen.settings import Settings
+from evalgen.settings.serving import ServingSettings
 from evalgen.store import read_checked, write_checked
 
-LOOK, DUE_SECONDS = "look.json", 50
+LOOK, SETTINGS = "look.json", "settings.json"
+DUE_SECONDS = 50
 
 
 class WatchedProject(Project):
@@ -22,17 +24,16 @@ class WatchedProject(Project):
 
     @cached_property
     def settings(self) -> Settings:
-        copy = _folder(self) / "settings.json"
         try:
             settings = Settings.read(self.root / SETTINGS_FILE)
         except EvalgenError as mistake:
-            if not (last := read_checked(copy)):
+            if not (last := _last_settings(self)):
                 raise
             say(f"Warning: going by the last settings that could be read. {mistake}")
-            return Settings.model_validate_json(last)
-        if (text := settings.model_dump_json()) != read_checked(copy):
+            return last
+        if settings != _last_settings(self):
             with suppress(OSError):
-                write_checked(copy, text)
+                write_checked(_folder(self) / SETTINGS, settings.model_dump_json())
         return settings
 
 
@@ -41,7 +42,7 @@ def is_due(project: Project) -> bool:
     if not any((project.logs / "served").glob("*.jsonl")):
         return False
     asked = _folder(project) / "asked"
-    with suppress(FileNotFoundError):
+    with suppress(OSError):
         if 0 <= time.time() - asked.stat().st_mtime < DUE_SECONDS:
             return False
     with suppress(OSError):
@@ -51,7 +52,7 @@ def is_due(project: Project) -> bool:
 
 
 def last_look(project: Project) -> Look | None:
-    with suppress(ValueError):  # Another version wrote it, and the next look will replace it.
+    with suppress(OSError, ValueError):  # The next look will replace it.
         return Look.model_validate_json(read_checked(_folder(project) / LOOK) or "")
     return None
 
@@ -60,40 +61,55 @@ def keep_look(project: Project, look: Look) -> None:
     write_checked(_folder(project) / LOOK, look.model_dump_json())
 
 
-def watch_fields(record: Record, look: Look | None, share: float) -> dict[str, object]:
+def watch_fields(project: Project, record: Record) -> dict[str, object]:
+    look, serving = last_look(project), _serving(project)
     return {
-        "trial": _trial_fields(record, look, share),
+        "trial": _trial_fields(record, look, serving.trial),
+        "shadow": serving.shadow,
         "watched": look and look.time,
-        "alarms": _alarms(look),
+        "alarms": [*look.alarms.values()] if look else [],
         "rulings": record.rulings[::-1],
     }
 
 
-def watch_lines(record: Record, look: Look | None, share: float) -> Iterator[str]:
-    yield from standing(record, look, share)
+def watch_lines(project: Project, record: Record) -> Iterator[str]:
+    look = last_look(project)
+    yield from standing(project, record, look)
     for ruling in record.rulings[-1:]:
         yield f"{ruling.outcome.capitalize()} at {ruling.time:%Y-%m-%d %H:%M} UTC. {ruling.reason}"
-    yield from (f"Warning: {alarm}" for alarm in _alarms(look))
+    yield from (f"Warning: {alarm}" for alarm in (look.alarms.values() if look else ()))
 
 
-def standing(record: Record, look: Look | None, share: float) -> Iterator[str]:
+def standing(project: Project, record: Record, look: Look | None) -> Iterator[str]:
     """Sentences on how the live release is doing."""
-    if not (live := record.live_release):
+    serving, live = _serving(project), record.live_release
+    if serving.shadow:
+        yield "serving.shadow is set, so the service gives every caller its own order."
+    if not live:
         return
-    if record.trial and share < 1:
-        found = _in_trial(record, look)
+    if record.trial and serving.trial < 1:
+        state = "will be" if serving.shadow else "is"
         yield (
-            f"Under `evalgen serve`, release {live.name} is on trial with {share:.0%} of users, "
-            f"against {described(record.trial.against)}: {found}."
+            f"Under `evalgen serve`, release {live.name} {state} on trial with {serving.trial:.0%} "
+            f"of users, against {described(record.trial.against)}: {_in_trial(record, look)}."
         )
     if look and (found := look.holdout.get(live.name, Comparison())).lists:
-        yield f"Against the holdout, release {live.name} has: {found}."
+        yield f"Release {live.name} against the holdout: {found}."
         if look.over_time.lists > found.lists:
-            yield f"All releases of the last {look.over_time.days:.1f} days: {look.over_time}."
+            yield f"All recent releases against the holdout: {look.over_time}."
 
 
-def _alarms(look: Look | None) -> list[str]:
-    return [*look.alarms.values()] if look else []
+def _serving(project: Project) -> ServingSettings:
+    """As a running service has them, whatever is wrong with the file now."""
+    with suppress(EvalgenError):
+        return Project(project.root).settings.serving
+    return (_last_settings(project) or Settings()).serving
+
+
+def _last_settings(project: Project) -> Settings | None:
+    with suppress(OSError, ValueError):
+        return Settings.model_validate_json(read_checked(_folder(project) / SETTINGS) or "")
+    return None
 
 
 def _trial_fields(record: Record, look: Look | None, share: float) -> dict[str, object] | None:

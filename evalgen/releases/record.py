@@ -55,6 +55,8 @@ class Release(BaseModel):
     judged_gain: Gain
     """Over the logged order, by the release check's judge."""
     rolled_back: bool = False
+    unproven: bool = False
+    """Whether a later release took its trial over."""
 
     @property
     def folder(self) -> str:
@@ -166,9 +168,10 @@ class Record(BaseModel):
 
     @property
     def withdrawn(self) -> set[str]:
-        """The releases that live traffic has ruled out since then, kept or not."""
-        rulings = (each for each in self.rulings if each.time > self.watched_since)
-        return {name for each in rulings if each.outcome == "withdrawn" for name in each.releases}
+        """The releases that were rolled back or withdrawn and have not come back, kept or not."""
+        ruled = {n for each in self.rulings if each.outcome == "withdrawn" for n in each.releases}
+        rolled_back = {release.name for release in self.releases if release.rolled_back}
+        return rolled_back | (ruled - {*self.names})
 
     @property
     def names(self) -> list[str]:

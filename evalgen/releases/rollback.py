@@ -4,6 +4,7 @@ from evalgen.errors import EvalgenError
 from evalgen.project import Project
 from evalgen.releases.record import Record, Release, now
 from evalgen.releases.recovery import recovered_record, require_as_released
+from evalgen.releases.trials import step_back
 from evalgen.schema.live import INCOMING
 
 
@@ -13,8 +14,12 @@ def roll_back(project: Project, to: str | None = None) -> Release | None:
         target = None if to == INCOMING else _find(record, to)
         if target:
             require_as_released(project, target)
+        if to is None:  # The previous release may be no better proven than the one that is left.
+            step_back(record, [record.live_release.name] if record.live_release else [], target)
+        else:
+            record.trial = None
         record.go_back(target)
-        record.trial, record.paused, record.chosen = None, True, now()
+        record.paused, record.chosen = True, now()
     return target
 
 

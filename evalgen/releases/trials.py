@@ -24,6 +24,8 @@ def begin(project: Project, record: Record, release: Release) -> None:
     """
     trial, serving, live = record.trial, project.settings.serving, record.live_release
     against = record.named(trial.against) if trial else live
+    if trial and live:
+        live.unproven = True
     if serving.trial == 1 or (against and against.name == release.name):
         record.trial = None
         return
@@ -50,9 +52,7 @@ def rule(project: Project, record: Record, look: Look) -> Ruling | None:
     if trial and (found := loss_in_trial(trial, look)):
         return _withdraw_from_trial(project, record, trial, *found)
     if found := loss_to_holdout(record, look):
-        if not (look.whole_trial and look.whole_trial.lists):
-            record.trial = None  # Only bentos served it, and they know no trial.
-        return _withdraw_and_pause(project, record, *found)
+        return _withdraw_and_pause(project, record, look, *found)
     if trial and (why := grounds_to_promote(look, project.settings.serving)):
         return promote(record, f"Against {described(trial.against)}, {why}.")
     return None
@@ -103,11 +103,20 @@ def promote(record: Record, reason: str) -> Ruling:
     if not (live and record.trial):
         state = f"Release {live.name} is not on trial" if live else "No release is live"
         raise EvalgenError(f"{state}, so there is nothing to promote.")
-    record.trial = None
-    reason = f"Release {live.name} now serves everyone but the holdout. {reason}"
-    return _note(
-        record, Ruling(time=now(), outcome="promoted", releases=[live.name], reason=reason)
-    )
+    if proven := record.named(record.trial.against):
+        record.previous = proven.folder
+    record.trial, live.unproven = None, False
+    reason = f"The trial of release {live.name} has ended in its favour. {reason}"
+    ruling = Ruling(time=now(), outcome="promoted", releases=[live.name], reason=reason)
+    return _note(record, ruling)
+
+
+def step_back(record: Record, left: list[str], target: Release | None) -> None:
+    """The trial goes on without the releases that are `left`, if the `target` is one of its own."""
+    trial = record.trial
+    standing = [name for name in trial.releases if name not in left] if trial else []
+    goes_on = trial and target and target.name in standing
+    record.trial = trial.model_copy(update={"releases": standing}) if trial and goes_on else None
 
 
 def what_to_deploy(record: Record) -> str:
@@ -126,17 +135,19 @@ def _withdraw_from_trial(
     record.paused |= bool(earlier) and earlier[-1].outcome == "withdrawn"
     standing = [name for name in trial.releases if name not in losers]
     target = _latest_intact(project, record, [trial.against, *standing])
-    on_trial = target and target.name in standing
-    record.trial = trial.model_copy(update={"releases": standing}) if on_trial else None
+    step_back(record, losers, target)
     return _withdraw(record, losers, target, why)
 
 
-def _withdraw_and_pause(project: Project, record: Record, losers: list[str], why: str) -> Ruling:
+def _withdraw_and_pause(
+    project: Project, record: Record, look: Look, losers: list[str], why: str
+) -> Ruling:
     """No trial caught this, so a person should find out why before the next release."""
-    earlier: list[str | None] = [*takewhile(lambda n: n not in losers, record.names)]
-    if record.trial and record.trial.against not in losers:
-        earlier = [record.trial.against]
-    target = _latest_intact(project, record, earlier)
+    earlier = [*takewhile(lambda release: release.name not in losers, record.releases)]
+    # A trial without lists means that bentos did the serving, and then no release is ever proven.
+    if not (look.whole_trial and not look.whole_trial.lists):
+        earlier = [release for release in earlier if not release.unproven]
+    target = _latest_intact(project, record, [release.name for release in earlier])
     record.trial, record.paused = None, True
     return _withdraw(record, losers, target, why)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from evalgen.progress import say
 from evalgen.project import Project
 from evalgen.releases.lineage import OutOfDate
-from evalgen.releases.looks import last_look, watch_lines
+from evalgen.releases.looks import watch_lines
 from evalgen.releases.record import LostEvidence, Record, read_evidence
 from evalgen.releases.tracking.nights import queue_report
 from evalgen.reports.page import Report, figure
@@ -30,7 +30,7 @@ def publish(project: Project) -> tuple[Path, Report]:
     night, live = read_evidence(project), record.live_release
     now_live = {"release": live and live.name, "validated": bool(live and live.champion.validated)}
     previous = _release_before(project, record, night)
-    traffic = [*watch_lines(record, last_look(project), project.settings.serving.trial)]
+    traffic = [*watch_lines(project, record)]
     plots = project.state / "plots"
     report = nightly_report(night.model_copy(update=now_live), previous, plots, traffic)
     queue_report(project, night, report.write(page))

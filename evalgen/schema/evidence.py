@@ -80,7 +80,7 @@ class SplitSize(Strict):
 
 class Split(Strict):
     by: Literal["time", "hash", "time and hash"]
-    """Lists without a timestamp are split by a hash of `user_id`, else of `list_id`."""
+    """Lists without a timestamp are split by a hash of their user, else session, else list."""
     train: SplitSize
     tune: SplitSize
     gate: SplitSize

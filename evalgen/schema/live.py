@@ -38,8 +38,10 @@ class Comparison(Strict):
 
     lists: int = 0
     other_lists: int = 0
+    clicks: int = 0
+    """Of both groups."""
     days: float = 0
-    """Since the first of the lists."""
+    """For how long there were lists whose outcomes are known."""
     gains: dict[str, Gain] = {}
     """Per list, by outcome. One is left out while there is too little to tell."""
     losses: list[str] = []
@@ -52,6 +54,8 @@ class Comparison(Strict):
     def __str__(self) -> str:
         if not self.lists:
             return "no lists yet"
+        if not (self.clicks or self.gains):
+            return f"no clicks are known yet for {self.lists:,} lists"
         said = (f"{'clicks' if name == 'click' else name} {g}" for name, g in self.gains.items())
         return f"{', '.join(said) or 'too little to tell'} on {self.lists:,} lists"
 

@@ -125,7 +125,9 @@ class ServingSettings(Strict):
         "trial, and everyone but the holdout gets it at once.",
     )
     trial_days: PositiveFloat = Field(
-        3, description="After this long, a trial that does not lean to a loss ends in a promotion."
+        3,
+        le=21,
+        description="After this long, a trial that does not lean to a loss ends in a promotion.",
     )
     shadow: bool = Field(
         False, description="Answer with the incoming order, and log what would have been shown."

@@ -69,9 +69,7 @@ def ingest(project: ProjectOption = None, json: JsonOption = False) -> None:
     with Warehouse.open(Project.find(project)) as warehouse:
         report = warehouse.ingest()
         totals = warehouse.totals()
-        withdrew = _watch(warehouse)
-    if withdrew:
-        mirror(warehouse.project)
+        _watch(warehouse)
     say(f"New or changed files read: {len(report.loaded):,}.")
     if totals.quarantined_lists:
         say("Some lists are in quarantine; `evalgen quarantine` says why.")
@@ -85,20 +83,21 @@ def ingest(project: ProjectOption = None, json: JsonOption = False) -> None:
     raise typer.Exit(1 if report.refused else 0)
 
 
-def _watch(warehouse: "Warehouse") -> bool:
-    """Whether the new logs got a release withdrawn."""
+def _watch(warehouse: "Warehouse") -> None:
+    """Let the watch know what the warehouse now does."""
     if not any(warehouse.project.releases.glob("*")):
-        return False
+        return
     from evalgen.releases.watch import watch
 
     try:
         _, ruling, news = watch(warehouse.project, warehouse.db)
     except LostRecord as lost:
         say(f"Warning: live traffic is not watched. {lost}")
-        return False
+        return
     for sentence in [*([ruling.reason] if ruling else []), *(f"Warning: {each}" for each in news)]:
         say(sentence)
-    return bool(ruling and ruling.outcome == "withdrawn")
+    if ruling and ruling.outcome == "withdrawn":
+        mirror(warehouse.project)
 
 
 @app.command()
@@ -132,6 +131,7 @@ def withdraw(file: FileArgument, project: ProjectOption = None) -> None:
 
     with Warehouse.open(Project.find(project)) as warehouse:
         earlier_versions_stay = warehouse.withdraw(file)
+        _watch(warehouse)
     if earlier_versions_stay:
         say(
             f"Set aside the refused version of {file}. The lists of its earlier versions stay; "
@@ -158,13 +158,14 @@ def erase(
     users: Annotated[list[str], typer.Argument(metavar="USER_ID...")],
     project: ProjectOption = None,
 ) -> None:
-    """Remove users' rows from the warehouse and the datasets, for good."""
+    """Remove the rows of users, or of sessions, from the warehouse and the datasets, for good."""
     from evalgen.features.facts import FACTS, USERS
     from evalgen.logs.warehouse import Warehouse
     from evalgen.models.erasure import models_that_know
 
     with Warehouse.open(Project.find(project)) as warehouse:
         lists = warehouse.erase(users)
+        _watch(warehouse)
         models = list(models_that_know(warehouse.project, set(users)))
     print(f"Lists erased: {lists:,}. These users' rows will be dropped from later logs too.")
     say("Your own log files are unchanged.")

@@ -39,11 +39,9 @@ def run_night(project: Project, *, allow_unvalidated: bool = False) -> None:
 
     with project.locked():
         execute(project, "nightly", allow_unvalidated=allow_unvalidated)
-        night, record = read_evidence(project), Record.read(project)
+        night = read_evidence(project)
     print(f"{night.outcome.capitalize()}. {night.reason}")
-    print(live_line(record.live_release))
-    for sentence in standing(record, last_look(project), project.settings.serving.trial):
-        print(sentence)
+    _print_live(project)
     if night.outcome == "held":
         raise typer.Exit(HELD)
 
@@ -62,8 +60,8 @@ def rollback(
     from evalgen.releases.rollback import roll_back
 
     found = Project.find(project)
-    live = roll_back(found, release)
-    print(live_line(live))
+    roll_back(found, release)
+    _print_live(found)
     say("Releases are paused until `evalgen resume`.")
     mirror(found)
 
@@ -78,12 +76,18 @@ def resume(project: ProjectOption = None) -> None:
     mirror(found)
 
 
+def _print_live(project: Project) -> None:
+    record = Record.read(project)
+    print(live_line(record.live_release), *standing(project, record, last_look(project)), sep="\n")
+
+
 def mirror(project: Project) -> None:
     if shutil.disk_usage(project.state).free < ROOM_TO_MIRROR:  # SQLite would die of a bus error.
-        return say("Warning: the disk is full, so Dagster and MLflow are left for the next run.")
+        say("Warning: the disk is full, so Dagster and MLflow are left for the next run.")
+        return
     from orchestration.mirror import mirror_everywhere  # slow to import, so only afterwards
 
-    return mirror_everywhere(project)
+    mirror_everywhere(project)
 
 
 @app.command()

@@ -1,22 +1,19 @@
 """`status`: what is live and why, from the record and the last ingest's accounts."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Annotated
 
 import typer
 from pydantic_core import to_json
 
-from evalgen.errors import EvalgenError
 from evalgen.logs.accounts import Accounts
 from evalgen.project import Project
-from evalgen.releases.looks import last_look, watch_fields, watch_lines
+from evalgen.releases.looks import watch_fields, watch_lines
 from evalgen.releases.notices import notices
 from evalgen.releases.notify import undelivered
 from evalgen.releases.record import Record, Release
 from evalgen.releases.runs import latest_failure
 from evalgen.releases.staleness import stale
-from evalgen.settings.serving import ServingSettings
 from orchestration.commands.options import JsonOption, ProjectOption
 
 app = typer.Typer()
@@ -40,15 +37,14 @@ def status(
     record.failure = latest_failure(found, record)
     problems = stale(found, record) if check else []
     accounts = Accounts.read(found) or Accounts()
-    look, share = last_look(found), _trial_share(found)
     service, lost = notices(found), undelivered(found)
     if as_json:
         logs = accounts.model_dump() | {"unmatched_clicks": accounts.unmatched_clicks}
-        fields = _fields(record) | watch_fields(record, look, share) | {"logs": logs}
+        fields = _fields(record) | watch_fields(found, record) | {"logs": logs}
         fields |= {"service": service, "undelivered": lost}
         print(to_json(fields | ({"stale": problems} if check else {}), indent=2).decode())
     else:
-        watched = watch_lines(record, look, share)
+        watched = watch_lines(found, record)
         faults = [f"Service: {each}" for each in service]
         faults += [f"The webhook missed a message at {each}" for each in lost]
         lines = [live_line(record.live_release), *faults, *watched, *_lines(record, accounts)]
@@ -62,13 +58,6 @@ def live_line(live: Release | None) -> str:
         return "Live: no release; callers get their own order back."
     mark = "" if live.champion.validated else " (unvalidated)"
     return f"Live: release {live.name}{mark}, bento {live.bento}"
-
-
-def _trial_share(project: Project) -> float:
-    """`status` answers whatever is wrong with the settings."""
-    with suppress(EvalgenError):
-        return project.settings.serving.trial
-    return ServingSettings().trial
 
 
 def _fields(record: Record) -> dict[str, object]:

@@ -33,7 +33,7 @@ def watch(
     if ruling:
         print(f"{ruling.outcome.capitalize()}. {ruling.reason}")
     elif not if_due:
-        state = [*standing(Record.read(found), look, found.settings.serving.trial)]
+        state = [*standing(found, Record.read(found), look)]
         quiet = f"Release {look.release} has served no lists of late."
         print("Left as it is.", *state or [quiet if look.release else "No release is live."])
     for alarm in news if if_due else look.alarms.values():

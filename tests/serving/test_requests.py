@@ -259,6 +259,7 @@ def test_columns_that_are_no_features_are_neither_used_nor_logged(with_logs, tmp
         (one(price="1", title="x"), "candidates.0.price"),
         (one() | {"context": {"price": 1}}, "context.price"),
         (one() | {"title": "x"}, "title"),
+        ({"candidates": [], "context": {"user_id": "u1"}}, "context.user_id"),
     ],
 )
 def test_a_misspelt_or_misplaced_feature_is_still_refused(with_logs, body, field):

@@ -114,6 +114,63 @@ def test_releases_that_each_lose_too_little_to_tell_are_withdrawn_together(shop)
     assert shop.state == ("r1", None, False)
 
 
+@pytest.mark.parametrize("gap", ["a smoke test", "dead tracking", "a guardrail to come"])
+def test_days_without_known_outcomes_promote_nothing(shop, gap):
+    shop.release("r2")
+    if gap == "a smoke test":
+        shop.visits(10, {}, days=(4, 4))
+        shop.visits(400, {"r2": 0.55}, days=(0.3, 0))
+    else:
+        own = pl.DataFrame(shop.visits(600, {"r2": 0.55}, days=(4, 0.5)))
+        shop.release("r3")
+        shop.visits(150, {"r3": 0.6}, days=(0.5, 0), feedback=gap != "dead tracking")
+    if gap == "a guardrail to come":
+        shop.configure(logs={"guardrails": ["sales"]})
+        rows = own.select("list_id", "click", sales="click", item_id=pl.lit("i1"), position=1)
+        rows.write_csv(shop.project.logs / "own.csv")
+        shop("ingest")
+    look = watch.watch(shop.project).look
+    assert not (look.trial.doubts or look.whole_trial.doubts)
+    assert shop.state[1] == "r1"
+
+
+def test_going_back_never_gives_everyone_a_release_that_has_not_proved_itself(shop):
+    for name in ("r2", "r3", "r4"):
+        shop.release(name)
+    assert "release r3 is on trial" in shop("rollback")
+    assert shop.state == ("r3", "r1", True)
+    shop.visits(300, {})
+    shop("resume")
+    assert watch.watch(shop.project).look.trial.lists > 30, "a trial keeps its evidence"
+    shop("promote")
+    shop.visits(4000, {"r3": 0.2})
+    shop("watch")
+    assert shop.state == ("r1", None, True)
+    shop("rollback", "r2")
+    assert shop.state == ("r2", None, True)
+
+
+def test_status_says_why_a_trial_gets_nowhere(shop):
+    shop.release("r2")
+    shop.visits(800, {}, days=(3, 0), feedback=False)
+    said = shop("watch")
+    assert "no clicks are known yet" in said and "no trial can end" in said
+    shop.configure(serving={"shadow": True, "trial": 0.5})
+    shop("watch")
+    (shop.project.root / "evalgen.toml").write_text("[servng")
+    said = shop("status")
+    assert "serving.shadow is set" in said and "will be on trial with 50%" in said
+
+
+def test_a_test_that_goes_on_serving_a_withdrawn_release_is_named(shop):
+    shop.release("r2")
+    arms = {"control": {}, "new": {"release": "r2"}}
+    shop.visits(2000, {"r2": 0.2})
+    shop.configure(serving={"tests": {"t": {"arms": arms}}})
+    shop("watch")
+    assert "arm 'new' of serving.tests.t still serves it" in shop("watch")
+
+
 def test_a_loser_hands_the_trial_back_to_the_release_before_it(shop):
     shop.release("r2")
     shop.release("r3")
@@ -161,6 +218,7 @@ def test_a_bento_that_loses_is_named_with_the_one_to_deploy_until_it_is_gone(sho
     shop.release("r2")
     shop.visits(4000, {"r2": 0.2}, bento="r2")
     assert "deploy shop:r1" in shop("watch")
+    shop("resume")
     later = now() + timedelta(minutes=30)
     shop.visits(10, {}, bento="r2", days=(-0.02, -0.02))
     for minutes, alarms in ((0, 1), (1, 1), (60, 0)):
@@ -227,8 +285,7 @@ def test_an_erased_user_leaves_the_tally(shop):
     ]
     shop("ingest")
     shop("erase", treated[0])
-    shop("watch")
-    assert status(shop.project)["trial"]["lists"] <= len(treated) - treated.count(treated[0])
+    assert 0 < status(shop.project)["trial"]["lists"] <= len(treated) - treated.count(treated[0])
 
 
 def test_the_watch_outlasts_a_night_and_a_mistake_in_the_settings(shop):

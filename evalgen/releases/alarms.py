@@ -1,0 +1,82 @@
+"""What live traffic shows that only a person can mend.
+
+An alarm's name begins with the `outcome` under which the webhook hears of it.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+import polars as pl
+
+from evalgen.errors import EvalgenError
+from evalgen.evaluation import drift
+from evalgen.features.encoder import Encoder
+from evalgen.logs.live.served import latest_records
+from evalgen.project import Project
+from evalgen.ranking.release import ENCODER, Manifest
+from evalgen.releases.record import Record
+from evalgen.releases.trials import what_to_deploy
+from evalgen.schema.live import Look
+from evalgen.settings.serving import ServingSettings, today
+
+Alarms = Iterator[tuple[str, str]]
+
+SWITCH_OVER = timedelta(minutes=10)
+"""How long a withdrawn release may go on serving before that is an alarm of its own."""
+
+
+def alarms_of(project: Project, record: Record, look: Look, lists: pl.DataFrame) -> dict[str, str]:
+    alarms = dict(_bentos_to_replace(record, look, lists))
+    alarms.update(_tests_of_losers(record, project.settings.serving))
+    if sentence := drift.outcome_drift(lists, look.time) or drift.no_clicks(lists, look.time):
+        alarms["drift of clicks"] = sentence
+    if look.release:
+        with suppress(EvalgenError):  # `status --check` tells of a damaged release.
+            alarms.update(_feature_drifts(project, look.release, look.time))
+    return alarms
+
+
+def _feature_drifts(project: Project, release: str, time: datetime) -> Alarms:
+    folder, trusted = project.releases / release, project.settings.nightly.trusted_features
+    encoder = Encoder.model_validate_json(Manifest.read(folder).verified(folder, ENCODER))
+    since = (time - drift.RECENT).replace(tzinfo=UTC).timestamp()
+    records = latest_records(project.logs, since, drift.LATEST_USERS)
+    for name, sentence in drift.feature_drift(records, encoder, trusted):
+        yield f"drift of feature {name}", sentence
+
+
+def _bentos_to_replace(record: Record, look: Look, lists: pl.DataFrame) -> Alarms:
+    """Releases that should not be serving, but are. No change to the record reaches a bento."""
+    lately = pl.col("time") > look.time - SWITCH_OVER
+    ranked = lists.filter(lately, pl.col("experiment").is_null(), traffic="ranked")
+    ours = (look.release, record.trial and record.trial.against)
+    last_served = ranked.drop_nulls("release").group_by("release").agg(pl.max("time"))
+    for name, last in sorted(last_served.rows()):
+        found = look.holdout.get(name)
+        if name in record.withdrawn and last > _left_at(record, name) + SWITCH_OVER:
+            fault = "was withdrawn"
+        elif found and found.losses and name not in ours:
+            fault = f"loses to the holdout: {found}"
+        else:
+            continue
+        sentence = f"Release {name} is still serving, and {fault}. {what_to_deploy(record)}"
+        yield f"deploy in place of {name}", sentence
+
+
+def _left_at(record: Record, name: str) -> datetime:
+    ruled = (ruling.time for ruling in record.rulings if name in ruling.releases)
+    return max([*ruled, record.chosen or datetime.min])
+
+
+def _tests_of_losers(record: Record, serving: ServingSettings) -> Alarms:
+    """An arm that names a release keeps it. One that a person rolled back may be meant to."""
+    losers = {n for each in record.rulings if each.outcome == "withdrawn" for n in each.releases}
+    for name, test in serving.tests.items():
+        for label, arm in test.arms.items():
+            if arm.release in losers & record.withdrawn and today() <= test.end:
+                yield (
+                    f"warning of test {name}",
+                    f"Release {arm.release} was withdrawn, but arm {label!r} of "
+                    f"serving.tests.{name} still serves it. End that test.",
+                )
