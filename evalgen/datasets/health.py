@@ -104,7 +104,7 @@ def check_health(
     findings = {
         "volume": list(map(_of_gap, gaps)),
         UNCLICKED: [f"It seems that {CLICKED_ONLY}."] * bias.trained_on,
-        HEAVY_USERS: _of_users(users),
+        HEAVY_USERS: _of_users(users, bots),
         HELD_BACK: _overdue(db, settings, start, today) + why_set_aside(db),
         MATCHED: [unfit] if unfit else [],
     }
@@ -212,12 +212,13 @@ def _of_gap(days: list[date]) -> str:
     return f"There are no lists {span}: their logs, or their clicks, have not arrived."
 
 
-def _of_users(users: HeavyUsers) -> list[str]:
+def _of_users(users: HeavyUsers, bots: dict[str, float]) -> list[str]:
+    """The `bots` were looked for on all days. One may have come only on those that are broken."""
+    kept = f" Only {users.cap.lists:,} of those lists are trained on." if users.cap else ""
     return [
         f"User {user!r} has {share:.0%} of the lists and does not click as others do, so may be a "
-        f"bot. Only {users.cap.lists:,} of those lists are trained on."
-        for user, share in users.notable.items()
-        if users.cap
+        f"bot.{kept * (user in users.notable)}"
+        for user, share in (bots | users.notable).items()
     ]
 
 

@@ -170,6 +170,15 @@ def test_a_bot_that_comes_on_some_days_breaks_none_of_them(tmp_path):
     ]
 
 
+def test_a_bot_is_named_although_its_only_day_is_broken(tmp_path):
+    rows = log().with_columns(where(DAY >= 11, click=False))
+    crawled = rows.filter(DAY >= 11).with_columns(
+        list_id="c" + pl.col("list_id"), user_id=pl.lit("crawler"), click=CATEGORY == "0"
+    )
+    found, used = examined(tmp_path, pl.concat([rows, crawled]))
+    assert "crawler" not in used["user_id"] and "'crawler' has 8%" in failed(found)["heavy_users"]
+
+
 @pytest.mark.parametrize(
     "rows",
     [
