@@ -70,7 +70,7 @@ def run_trial(users: Users, gain: float, per_day: int, history: int, seed: int) 
         look = look_at(lists[:seen], SETTINGS, now, "new", TRIAL)
         if trials.loss_in_trial(TRIAL, look) or trials.loss_to_holdout(record, look):
             return Ending("withdrawn", look.trial.lists, seen / per_day)
-        if trials.grounds_to_promote(look, SETTINGS.serving):
+        if trials.grounds_to_promote(look, SETTINGS):
             return Ending("promoted", look.trial.lists, seen / per_day)
     return Ending("open", look.trial.lists, seen / per_day)
 

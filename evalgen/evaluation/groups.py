@@ -15,7 +15,7 @@ TRIAL_RISK, OTHER_RISK = 0.014, 0.002
 GUARDRAILS_PART = 0.15
 """Of each risk. A loss of clicks is the likelier, so they get the rest."""
 HARMLESS_CLICKS, HARMLESS_GUARDRAIL = 0.02, 0.05
-SERVING = timedelta(days=1)
+SERVING = timedelta(days=2)
 """A release is still watched for this long after its last list."""
 LONGEST_LULL = timedelta(hours=6)
 """A longer time without a click counts as only this much of a trial's days."""

@@ -48,12 +48,15 @@ class Deployment:
         self.rankers: dict[str, Ranker] = {
             name: at_hand.get(name) or Ranker(releases / name) for name in spec.releases
         }
+        if against := spec.trial and spec.trial.against:
+            with suppress(EvalgenError):  # If it is damaged, the incoming order stands in for it.
+                self.rankers[against] = at_hand.get(against) or Ranker(releases / against)
         self.tables = Tables(facts) if facts else None
         self.features = {None: _declared(spec.fields)} | {
             name: _declared(spec.fields, ranker.features) for name, ranker in self.rankers.items()
         }
         self.live = self.rankers[spec.live] if spec.live else None
-        self.proven = self.rankers.get(spec.trial.against or "") if spec.trial else self.live
+        self.proven = self.rankers.get(against or "") if spec.trial else self.live
         self.catalogue, self.usual_length = Catalogue(), _every_candidate
         if self.live:
             self.catalogue, self.usual_length = self.live.catalogue, self.live.manifest.length_on

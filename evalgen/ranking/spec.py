@@ -24,9 +24,8 @@ class DeploymentSpec(Strict):
 
     @property
     def releases(self) -> set[str]:
-        """Those that rank some traffic."""
-        against = self.trial.against if self.trial else None
-        return self.settings.named_releases | {*filter(None, [self.live, against])}
+        """Those that rank some traffic, besides any that a trial is against."""
+        return self.settings.named_releases | ({self.live} if self.live else set())
 
     def fixed_at(self, release: str | None) -> Self:
         """With one release for everyone."""

@@ -47,21 +47,15 @@ def _feature_drifts(project: Project, release: str, time: datetime) -> Alarms:
 
 
 def _bentos_to_replace(record: Record, look: Look, lists: pl.DataFrame) -> Alarms:
-    """Releases that should not be serving, but are. No change to the record reaches a bento."""
-    lately = pl.col("time") > look.time - SWITCH_OVER
+    """No change to the record reaches a bento, whose logs may also come late."""
+    time = pl.col("time")
+    lately = (time > time.max() - SWITCH_OVER) & (time > look.time - drift.RECENT)
     ranked = lists.filter(lately, pl.col("experiment").is_null(), traffic="ranked")
-    ours = (look.release, record.trial and record.trial.against)
-    last_served = ranked.drop_nulls("release").group_by("release").agg(pl.max("time"))
+    last_served = ranked.drop_nulls("release").group_by("release").agg(time.max())
     for name, last in sorted(last_served.rows()):
-        found = look.holdout.get(name)
         if name in record.withdrawn and last > _left_at(record, name) + SWITCH_OVER:
-            fault = "was withdrawn"
-        elif found and found.losses and name not in ours:
-            fault = f"loses to the holdout: {found}"
-        else:
-            continue
-        sentence = f"Release {name} is still serving, and {fault}. {what_to_deploy(record)}"
-        yield f"deploy in place of {name}", sentence
+            sentence = f"Release {name} is still serving, and was withdrawn."
+            yield f"deploy in place of {name}", f"{sentence} {what_to_deploy(record)}"
 
 
 def _left_at(record: Record, name: str) -> datetime:

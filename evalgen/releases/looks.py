@@ -89,9 +89,10 @@ def standing(project: Project, record: Record, look: Look | None) -> Iterator[st
         return
     if record.trial and serving.trial < 1:
         state = "will be" if serving.shadow else "is"
+        users = "the users that tests leave to it" if serving.tests else "users"
         yield (
             f"Under `evalgen serve`, release {live.name} {state} on trial with {serving.trial:.0%} "
-            f"of users, against {described(record.trial.against)}: {_in_trial(record, look)}."
+            f"of {users}, against {described(record.trial.against)}: {_in_trial(record, look)}."
         )
     if look and (found := look.holdout.get(live.name, Comparison())).lists:
         yield f"Release {live.name} against the holdout: {found}."

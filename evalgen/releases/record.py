@@ -192,15 +192,18 @@ class Record(BaseModel):
         self.releases = [*others, release]
         self.previous, self.live = self.live, release.folder
 
+    def before(self, release: Release) -> str | None:
+        """A second rollback goes further back, never to the release that the first one left."""
+        earlier = reversed(self.releases[: self.releases.index(release)])
+        return next((each.folder for each in earlier if not each.rolled_back), None)
+
     def go_back(self, target: Release | None) -> None:
         """Leave the live release for an earlier one, or for the incoming order."""
         if left := self.live_release:
             left.rolled_back = True
         if target:
             target.rolled_back = False
-            # A second rollback goes further back, never to the release that the first one left.
-            earlier = reversed(self.releases[: self.releases.index(target)])
-            self.previous = next((r.folder for r in earlier if not r.rolled_back), None)
+            self.previous = self.before(target)
         else:  # the service still takes list length and item properties from the last release
             self.previous = self.live or self.previous
         self.live = target.folder if target else None

@@ -22,8 +22,8 @@ def stale(project: Project, record: Record) -> list[str]:
         found.append("No release is live.")
     elif (age := _days_since(release.created)) > limits.stale_release_days:
         found.append(f"The live release is {age:.1f} days old.")
-    if release and (damage := _damage(project, release)):
-        found.append(damage)
+    serving = filter(None, [release, record.named(record.trial.against) if record.trial else None])
+    found += filter(None, (_damage(project, each) for each in serving))
     if latest_log is None:
         found.append("No run has seen any logs.")
     elif (age := _days_since(latest_log)) > limits.stale_logs_days:

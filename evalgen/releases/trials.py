@@ -7,8 +7,8 @@ from evalgen.errors import EvalgenError
 from evalgen.project import Project
 from evalgen.releases.record import Record, Release, now
 from evalgen.releases.recovery import is_intact
-from evalgen.schema.live import Look, Ruling, Trial, described, trial_name
-from evalgen.settings.serving import ServingSettings
+from evalgen.schema.live import Comparison, Look, Ruling, Trial, described, trial_name
+from evalgen.settings import Settings
 
 LONGEST_TRIAL = 3
 """Times `trial_days`. One still open then drew unlike users, or began with releases long gone."""
@@ -50,10 +50,14 @@ def rule(project: Project, record: Record, look: Look) -> Ruling | None:
     if live is None:
         return None
     if trial and (found := loss_in_trial(trial, look)):
+        if live not in found[0]:
+            return _strike_off(record, *found)
         return _withdraw_from_trial(project, record, trial, *found)
     if found := loss_to_holdout(record, look):
+        if live not in found[0]:
+            return _strike_off(record, *found)
         return _withdraw_and_pause(project, record, look, *found)
-    if trial and (why := grounds_to_promote(look, project.settings.serving)):
+    if trial and (why := grounds_to_promote(look, project.settings)):
         return promote(record, f"Against {described(trial.against)}, {why}.")
     return None
 
@@ -61,10 +65,14 @@ def rule(project: Project, record: Record, look: Look) -> Ruling | None:
 def loss_in_trial(trial: Trial, look: Look) -> tuple[list[str], str] | None:
     """The releases to withdraw, and why."""
     against = described(trial.against)
-    if look.release and look.trial and look.trial.losses:
-        return [look.release], f"Against {against} it lost: {look.trial}."
-    if look.whole_trial and look.whole_trial.losses:
-        return trial.releases, f"Against {against}, the trial's releases lost: {look.whole_trial}."
+    alone, whole = look.trial or Comparison(), look.whole_trial or Comparison()
+    if alone.losses:
+        return [str(look.release)], f"Against {against} it lost: {alone}."
+    if whole.losses:
+        clicks = alone.gains.get("click")
+        is_cleared = clicks and clicks.value > 0 and not alone.doubts
+        losers = [name for name in trial.releases if not (is_cleared and name == look.release)]
+        return losers, f"Against {against}, the trial's releases lost: {whole}."
     return None
 
 
@@ -72,20 +80,19 @@ def loss_to_holdout(record: Record, look: Look) -> tuple[list[str], str] | None:
     """The same. No one release is to blame for a slow slide, so then all go."""
     live, trial = str(look.release), record.trial
     if trial and trial.against and (found := look.holdout.get(trial.against)) and found.losses:
-        why = (
-            f"It was on trial against release {trial.against}, which lost to the holdout: {found}."
-        )
+        why = f"Release {trial.against}, which the trial was against, lost to the holdout: {found}."
         return [trial.against, *trial.releases], why
-    if (found := look.holdout[live]).losses:
-        return [live], f"Against the holdout it lost: {found}."
+    for name in (live, *look.holdout):
+        if (found := look.holdout[name]).losses:
+            return [name], f"Against the holdout it lost: {found}."
     if look.over_time.losses:
         why = f"Against the holdout, the releases of late have lost together: {look.over_time}."
         return record.names, why
     return None
 
 
-def grounds_to_promote(look: Look, serving: ServingSettings) -> str | None:
-    alone, whole = look.trial, look.whole_trial
+def grounds_to_promote(look: Look, settings: Settings) -> str | None:
+    alone, whole, serving = look.trial, look.whole_trial, settings.serving
     if serving.trial == 1:
         return "no trial is run, as serving.trial is 1"
     if alone is None or whole is None:
@@ -94,7 +101,9 @@ def grounds_to_promote(look: Look, serving: ServingSettings) -> str | None:
         return f"it did no harm: {alone}"
     tried = whole.days >= serving.trial_days and alone.days >= min(LEAST_DAYS, serving.trial_days)
     if tried and "click" in whole.gains and not (alone.doubts or whole.doubts):
-        return f"{whole.days:.1f} days of its trial showed no sign of harm: {whole}"
+        unseen = ", ".join(name for name in settings.logs.guardrails if name not in whole.gains)
+        caveat = unseen and f". There were too few events to check {unseen}"
+        return f"{whole.days:.1f} days of its trial showed no sign of harm: {whole}{caveat}"
     return None
 
 
@@ -153,19 +162,31 @@ def _withdraw_and_pause(
 
 
 def _withdraw(record: Record, losers: list[str], target: Release | None, why: str) -> Ruling:
-    live = record.live_release
-    assert live
-    for release in filter(None, map(record.named, losers)):
-        release.rolled_back = True
+    _mark(record, losers)
     record.go_back(target)
     then = "on trial" if record.trial else "serving"
-    sentences = [
-        f"Release {live.name} was withdrawn. {why}",
-        f"Now {then}: {described(target.name if target else None)}.",
-        *["Releases are paused until `evalgen resume`."] * record.paused,
-        what_to_deploy(record),
-    ]
-    reason = " ".join(sentences)
+    why += f" Now {then}: {described(target.name if target else None)}."
+    why += " Releases are paused until `evalgen resume`." * record.paused
+    return _withdrawal(record, losers, why)
+
+
+def _strike_off(record: Record, losers: list[str], why: str) -> Ruling:
+    """Releases that are no longer live, such as an old bento's, must not be gone back to."""
+    _mark(record, losers)
+    if record.trial:
+        step_back(record, losers, record.live_release)
+    record.previous = record.before(record.live_release) if record.live_release else None
+    return _withdrawal(record, losers, why)
+
+
+def _mark(record: Record, losers: list[str]) -> None:
+    for release in filter(None, map(record.named, losers)):
+        release.rolled_back = True
+
+
+def _withdrawal(record: Record, losers: list[str], why: str) -> Ruling:
+    named = f"Releases {', '.join(losers)} were" if losers[1:] else f"Release {losers[0]} was"
+    reason = f"{named} withdrawn. {why} {what_to_deploy(record)}"
     return _note(record, Ruling(time=now(), outcome="withdrawn", releases=losers, reason=reason))
 
 

@@ -8,7 +8,9 @@ import pytest
 
 from evalgen.errors import EvalgenError
 from evalgen.logs.live.folder import discard_tally
+from evalgen.ranking.deployment import Deployment
 from evalgen.releases import trials, watch
+from evalgen.releases.deploying import spec_of
 from evalgen.releases.record import Record, now
 from tests.pipeline.conftest import webhook  # noqa: F401
 from tests.pipeline.helpers import configure, evalgen, status
@@ -171,6 +173,38 @@ def test_a_test_that_goes_on_serving_a_withdrawn_release_is_named(shop):
     assert "arm 'new' of serving.tests.t still serves it" in shop("watch")
 
 
+def test_an_earlier_release_that_loses_is_struck_off_and_the_live_one_stays(shop):
+    shop.release("r2")
+    shop.visits(4000, {"r2": 0.2}, bento="r2", days=(0.5, 0.1))
+    shop.release("r3")
+    assert "Release r2 was withdrawn" in shop("watch")
+    shop.visits(2000, {"r3": 0.1}, days=(0.1, 0.05))
+    shop.release("r4")
+    shop.visits(300, {"r4": 0.7}, days=(0.05, 0))
+    assert "Release r3 was withdrawn" in shop("watch")
+    assert shop.state == ("r4", "r1", False)
+    shop("rollback")
+    assert shop.state == ("r1", None, True)
+
+
+def test_a_file_that_is_withdrawn_leaves_the_trial_and_comes_back_when_restored(shop):
+    shop.release("r2")
+    shop.visits(300, {})
+    shop("ingest")
+    lists, file = status(shop.project)["trial"]["lists"], shop.project.logs / "served/a.jsonl"
+    shop("withdraw", file)
+    assert status(shop.project)["trial"]["lists"] == 0 < lists
+    shop("restore", file)
+    shop("ingest")
+    assert status(shop.project)["trial"]["lists"] == lists
+
+
+def test_a_few_clicks_through_feedback_do_not_make_the_other_lists_unclicked(shop):
+    shop.visits(30, {}, days=(1, 1))
+    shop.visits(3000, {}, days=(1, 0), feedback=False)
+    assert "Warning" not in shop("watch")
+
+
 def test_a_loser_hands_the_trial_back_to_the_release_before_it(shop):
     shop.release("r2")
     shop.release("r3")
@@ -221,9 +255,11 @@ def test_a_bento_that_loses_is_named_with_the_one_to_deploy_until_it_is_gone(sho
     shop("resume")
     later = now() + timedelta(minutes=30)
     shop.visits(10, {}, bento="r2", days=(-0.02, -0.02))
-    for minutes, alarms in ((0, 1), (1, 1), (60, 0)):
+    for minutes in (0, 60):  # Its logs may come late.
         monkeypatch.setattr(watch, "now", lambda m=minutes: later + timedelta(minutes=m))
-        assert shop("watch").count("Release r2 is still serving, and was withdrawn") == alarms
+        assert "Release r2 is still serving, and was withdrawn" in shop("watch")
+    shop.visits(10, {}, bento="r1", days=(-0.05, -0.05))
+    assert "still serving" not in shop("watch")
     assert [m["outcome"] for m in shop.messages if m["outcome"] != "drift"] == [
         "withdrawn",
         "deploy",
@@ -319,9 +355,12 @@ def test_a_rollback_during_a_look_wins(shop, monkeypatch):
 
 
 def test_a_trial_is_against_the_incoming_order_if_the_proven_release_is_damaged(shop):
-    (shop.project.releases / "r1/encoder.json").write_text("")
     shop.release("r2")
-    assert shop.state == ("r2", "incoming", False)
+    (shop.project.releases / "r1/encoder.json").write_text("")
+    assert Deployment(spec_of(shop.project), shop.project.releases).proven is None
+    assert "Release r1 is damaged" in evalgen(shop.project, "status", "--check").output
+    shop.release("r3")
+    assert shop.state == ("r3", "incoming", False)
 
 
 def test_a_trial_that_has_been_open_for_weeks_starts_afresh(shop, monkeypatch):

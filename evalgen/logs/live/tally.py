@@ -29,11 +29,12 @@ _TABLES = """
     CREATE TABLE served (
         list UBIGINT, time TIMESTAMP, unit UBIGINT, surface UBIGINT, release VARCHAR,
         traffic VARCHAR, experiment VARCHAR, arm VARCHAR, trial VARCHAR, trial_arm VARCHAR,
-        page BIGINT, items UBIGINT[], predicted FLOAT);
-    CREATE TABLE clicks (list UBIGINT, item UBIGINT, time TIMESTAMP);
+        file UBIGINT, page BIGINT, items UBIGINT[], predicted FLOAT);
+    CREATE TABLE clicks (list UBIGINT, item UBIGINT, time TIMESTAMP, file UBIGINT);
+    CREATE TABLE withdrawn (file UBIGINT);
     CREATE TABLE ingested AS
-        SELECT * EXCLUDE (surface, page, items, predicted), false AS waiting, false AS sampled,
-            0 AS clicks, MAP {}::MAP(VARCHAR, DOUBLE) AS guardrails
+        SELECT * EXCLUDE (surface, file, page, items, predicted), false AS waiting,
+            false AS sampled, 0 AS clicks, MAP {}::MAP(VARCHAR, DOUBLE) AS guardrails
         FROM served;
     CREATE TABLE habits (unit UBIGINT, habit FLOAT)"""
 _MARKS = ("release", "traffic", "experiment", "arm", "trial", "trial_arm")
@@ -43,6 +44,10 @@ _SERVED = pl.Schema(
     | dict.fromkeys(["list", "unit", "surface", *_MARKS], pl.String())
 )
 _CLICKS = pl.Schema({"time": _TIME, "list": pl.String(), "item": pl.String()})
+_FED_BACK = """count(c.clicks) OVER (PARTITION BY surface) > greatest(
+    count(*) OVER (PARTITION BY surface) / 100,
+    count_if(i.clicks > 0) OVER (PARTITION BY surface) / 2)"""
+"""Whether a surface's clicks come through /feedback, and not only in the team's own logs."""
 HABIT_CLICKS = 8
 """A user's habit is taken to be the usual one, with the weight of this many clicks."""
 
@@ -96,6 +101,8 @@ class Tally:
                 waiting, {step > 1} AS sampled, clicks, guardrails
             FROM kept_lists LEFT JOIN ({guarded}) USING (list_id)"""
         self._replace("ingested", warehouse, query)
+        files = "SELECT hash(parse_filename(path)) AS file FROM kept.withdrawn"
+        self._replace("withdrawn", warehouse, files)
 
     def take_habits(self, warehouse: sql.Database, before: datetime) -> None:
         """How much each user clicked before a trial, which tells chance from its effect sooner."""
@@ -118,20 +125,22 @@ class Tally:
         guarded = (f"coalesce(guardrails[{sql.text(name)}], 0)" for name in guardrails)
         outcomes = ", ".join(["greatest(i.clicks, c.clicks, 0)", *guarded])
         lists: pl.DataFrame = self.db.sql(f"""
-            WITH s AS (
+            WITH answers AS (FROM served ANTI JOIN withdrawn USING (file)),
+            s AS (
                 SELECT DISTINCT ON (list) * REPLACE (
                     sum(predicted) OVER (PARTITION BY list) AS predicted)
                 FROM (SELECT DISTINCT ON (list, page) * EXCLUDE (items)
-                    FROM served ORDER BY time DESC)
+                    FROM answers ORDER BY time DESC)
                 ORDER BY time),
             c AS (
-                SELECT list, count(DISTINCT item) AS clicks FROM clicks
-                JOIN served USING (list) WHERE list_contains(items, item) GROUP BY list),
+                SELECT list, count(DISTINCT item) AS clicks
+                FROM (FROM clicks ANTI JOIN withdrawn USING (file)) JOIN answers USING (list)
+                WHERE list_contains(items, item) GROUP BY list),
             joined AS (
                 SELECT {marks}, list, coalesce(surface, hash(NULL)) AS surface, predicted,
                     [{outcomes}]::DOUBLE[{1 + len(guardrails)}] AS outcomes,
-                    coalesce(NOT waiting OR NULL, s.time < '{self.now - click_wait}'
-                        AND (SELECT count(*) FROM c) > (SELECT count(*) FROM s) / 1000) AS settled
+                    coalesce(NOT waiting OR NULL,
+                        s.time < '{self.now - click_wait}' AND {_FED_BACK}) AS settled
                 FROM s FULL JOIN ingested i USING (list) LEFT JOIN c USING (list)
                 -- A list that ingest's sample left out would seem to have had no outcomes.
                 WHERE i.time NOT NULL OR s.time > (SELECT coalesce(max(time), '-infinity')
@@ -143,17 +152,17 @@ class Tally:
         return lists
 
     def _read(self, file: LogFile, start: int) -> int:
-        lists = 0
+        lists, source = 0, f"hash({sql.text(file.path.name)})"
         for events, end in read_events(file, start):
             served = [_row(event) for event in events if isinstance(event, Served)]
             clicks = [(e.timestamp, e.list_id, e.item_id) for e in events if isinstance(e, Click)]
             self.db.register("new_lists", pl.DataFrame(served, _SERVED, orient="row"))
             self.db.register("new_clicks", pl.DataFrame(clicks, _CLICKS, orient="row"))
-            self.db.execute("""
-                INSERT INTO served BY NAME SELECT * REPLACE (
+            self.db.execute(f"""
+                INSERT INTO served BY NAME SELECT {source} AS file, * REPLACE (
                     hash(list) AS list, hash(unit) AS unit, hash(surface) AS surface,
                     list_transform(items, lambda item: hash(item)) AS items) FROM new_lists;
-                INSERT INTO clicks SELECT hash(list), hash(item), time FROM new_clicks""")
+                INSERT INTO clicks SELECT hash(list), hash(item), time, {source} FROM new_clicks""")
             self._note(file, end)
             lists += len(served)
         return lists
