@@ -21,7 +21,7 @@ START, SETTINGS = datetime(2026, 3, 2), Settings()
 DAYS, MOST_LISTS = 9, 130_000
 """A trial is followed no further."""
 TRIAL = Trial(name="trial", started=START, against="old", releases=["new"])
-LOOKS = 1.05
+LOOKS = 1.1
 """Each look sees this many times the lists of the last, and at least 100 more."""
 
 Users = Callable[[int, np.random.Generator], tuple[Array, Array]]

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from evalgen.evaluation.sequential import Sample, estimate
-from evalgen.schema.live import CONTROL, INCOMING, TREATMENT, Comparison, Look, Trial
+from evalgen.schema.live import CONTROL, TREATMENT, Comparison, Look, Trial
 from evalgen.settings import Settings
 
 TRIAL_RISK, OTHER_RISK = 0.014, 0.002
@@ -70,7 +70,6 @@ def ranked_by_release(settings: Settings) -> pl.Expr:
     return (
         (pl.col("traffic") == "ranked")
         & pl.col("release").is_not_null()
-        & pl.col("trial_arm").ne_missing(INCOMING)
         & pl.any_horizontal(pl.col("experiment").is_null(), *arms)
     ).fill_null(False)
 
@@ -93,6 +92,8 @@ def compare(
     for name, outcome in zip(risks, rows["outcomes"].to_numpy().T, strict=True):
         if found := estimate(sample, outcome):
             gains[name] = gain = found.interval(risks[name])
+            if name == "click":
+                gains[name] = gain.model_copy(update={"low": max(gain.low, -1)})
             good = -1 if name in settings.gate.lower_is_better else 1
             worst, best = sorted([good * gain.low, good * gain.high])
             margin = HARMLESS_CLICKS if name == "click" else HARMLESS_GUARDRAIL

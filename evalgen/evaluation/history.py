@@ -34,7 +34,6 @@ IN_SAMPLE = (
     "every member of the evaluator trained on some of its lists or on a rerun of it (a test is "
     "held out only if there are two members or more, and 30% of the training lists remain)"
 )
-RUNNING = "the trial has not ended"
 ARMS = "arms.parquet"
 """The arm of each list in each test that counts."""
 _REORDERED = """SELECT compared.experiment FROM impressions JOIN compared USING (list_id)
@@ -72,14 +71,17 @@ class History:
 
     @classmethod
     def build(
-        cls, project: Project, warehouse: Warehouse, health: Health, running: str | None = None
+        cls,
+        project: Project,
+        warehouse: Warehouse,
+        health: Health,
+        excluded: Mapping[str, str] = {},
     ) -> Self:
-        """A trial that is still `running` does not count yet."""
+        """The `excluded` tests, each with its reason, join those of `gate.exclude`."""
         settings, db = project.settings, warehouse.db
         gate, window = _with_served_tests(settings), settings.training.window_days
         refuse_misspelt(db, settings)
-        if running:
-            gate = gate.model_copy(update={"exclude": {running: RUNNING} | gate.exclude})
+        gate = gate.model_copy(update={"exclude": {**excluded, **gate.exclude}})
 
         def fill(folder: Path) -> None:
             findings = _find(db, health, gate, warehouse.schema, window)

@@ -4,10 +4,11 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 
 from evalgen.evaluation.arms import ArmStats, Difference, compare, summarise, with_guardrails
+from evalgen.evaluation.sequential import STRATUM
 from evalgen.logs import sql
 from evalgen.logs.sql import Database
 from evalgen.schema.evidence import LiveGain
-from evalgen.schema.live import INCOMING, TRIAL_NAME
+from evalgen.schema.live import TRIAL_NAME
 from evalgen.settings import Settings
 
 DAYS = 14
@@ -34,8 +35,7 @@ def live_gain(
     latest = f"""(SELECT least(max("timestamp"), {now}) {served})"""
     recent = f"""{served} AND "timestamp" > {latest} - INTERVAL {DAYS} DAY"""
     tested = _tested(settings, withdrawn)
-    ranking = f"""NOT {tested} AND traffic IN ('ranked', 'explore') AND release IS NOT NULL
-        AND arm IS DISTINCT FROM '{INCOMING}'"""
+    ranking = f"NOT {tested} AND traffic IN ('ranked', 'explore') AND release IS NOT NULL"
     # Both sides must cover the same times: those of ranking, or those of holding users out.
     holdout = f"{recent} AND traffic = 'holdout'"
     own_lists = f"""{recent} AND ({ranking} OR traffic = 'holdout')
@@ -45,7 +45,7 @@ def live_gain(
         AND "timestamp"::DATE IN (SELECT "timestamp"::DATE AS day {recent}
             GROUP BY day HAVING avg({tested}::INT) <= {MOST_TESTED})"""
     guardrails = settings.logs.guardrails
-    if not (by_list := _sides(db, own_lists, [])):
+    if not (by_list := _sides(db, _levelled(own_lists), [])):
         return None
     per_list = compare(*by_list, settings.gate, []).per_list
     outcomes, per_user, guarded = {"clicks per list": per_list}, None, dict[str, Difference]()
@@ -67,13 +67,29 @@ def live_gain(
 
 
 def _tested(settings: Settings, withdrawn: Collection[str]) -> str:
-    """SQL for whether a list had the order of a test's arm, or of a release that lost its trial."""
+    """SQL for whether a list was shown in place of a sound release's, other than to a control.
+
+    A test's arm, a release that lost its trial, shadow mode and the lack of a release do that.
+    """
     arms = ", ".join(f"({sql.text(t)}, {sql.text(arm)})" for t, arm in settings.serving.live_arms)
     losers = ", ".join(map(sql.text, withdrawn)) or "NULL"
     in_trial = f"regexp_full_match(experiment, {sql.text(TRIAL_NAME.pattern)})"
     in_test = f"(experiment, arm) NOT IN ({arms})" if arms else "true"
-    return f"""coalesce(
-        if({in_trial}, release IN ({losers}), experiment NOT NULL AND {in_test}), false)"""
+    return f"""coalesce(CASE WHEN {in_trial} THEN release IN ({losers})
+        WHEN experiment NOT NULL THEN {in_test}
+        ELSE traffic = 'shadow' OR (traffic = 'ranked' AND release IS NULL) END, false)"""
+
+
+def _levelled(lists: str) -> str:
+    """With the ups and downs of time taken out of their clicks.
+
+    The share of users who get a release changes with each trial, so without this a quiet weekend
+    would weigh more on one side than on the other.
+    """
+    stratum = f'(row_number() OVER (ORDER BY "timestamp", list_id) - 1) // {STRATUM}'
+    level = "avg(clicks) OVER (PARTITION BY stratum) - avg(clicks) OVER ()"
+    return f"""FROM (SELECT * REPLACE (clicks - ({level}) AS clicks)
+        FROM (SELECT *, {stratum} AS stratum {lists}))"""
 
 
 def _sides(db: Database, lists: str, guardrails: list[str]) -> tuple[ArmStats, ArmStats] | None:

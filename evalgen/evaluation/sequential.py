@@ -18,6 +18,8 @@ STRATUM = 200
 """Lists are compared with those shown about the same time, in runs of this many."""
 USER_EVENTS = 8
 """A user's lists lose weight once this many are due an event, as they repeat each other."""
+KEENEST = 3
+"""Outcomes beyond so many times the usual cost a user weight, as further lists would."""
 LEAST_USERS, LEAST_EVENTS = 10, 10
 
 
@@ -79,7 +81,9 @@ def estimate(sample: Sample, outcome: Array) -> Estimate | None:
 
 def user_weights(user: Array, outcome: Array) -> Array:
     """The weight of each list, so that no user, and no bot, counts for more than a few others."""
-    due = np.bincount(user) * np.count_nonzero(outcome) / len(outcome)
+    size, usual = np.bincount(user, np.abs(outcome)), _mean(user, np.abs(outcome)).mean()
+    lists = np.maximum(np.bincount(user), size / usual / KEENEST)
+    due = lists * _mean(user, outcome != 0).mean()
     weights: Array = 1 / (1 + due[user] / USER_EVENTS)
     return weights
 

@@ -22,6 +22,7 @@ from evalgen.ranking.tables import Tables
 from evalgen.ranking.task import Ranking, RankingTask, task_to_rank, task_to_score
 from evalgen.ranking.traffic import RANKED, SHADOWED, Treatment, assign, preference
 from evalgen.schema.columns import MAX_SLOTS, Features
+from evalgen.schema.live import INCOMING
 from evalgen.settings.serving import Limits, ServingSettings
 
 NO_LIMITS = Limits(candidates=2**31, text=2**31, tags=2**31)
@@ -113,9 +114,7 @@ class Deployment:
         self, request: Body, treatment: Treatment, list_id: str, deadline: float = math.inf
     ) -> Decision:
         """Every list is made here, from a request that `parser` has checked."""
-        policy = treatment.policy
-        ranker = self.proven if treatment.spared else self.live
-        ranker = self.rankers[policy.release] if policy.release else ranker
+        policy, ranker = treatment.policy, self._ranker_for(treatment)
         completed, catalogue = self._adapt(request, ranker)
         task = task_to_rank(completed, catalogue, self.usual_length, self.settings.rules)
         task = task.spaced(policy).until(deadline + GRACE)
@@ -136,6 +135,13 @@ class Deployment:
         body = {"candidates": [{"item_id": str(number)} for number in range(20)]}
         for ranker in self.rankers.values():
             Deployment.of(ranker).rank(body)
+
+    def _ranker_for(self, treatment: Treatment) -> Ranker | None:
+        if treatment.policy.release:
+            return self.rankers[treatment.policy.release]
+        if treatment.trial_arm == INCOMING:
+            return None
+        return self.proven if treatment.spared else self.live
 
     def _adapt(self, request: Body, ranker: Ranker | None) -> tuple[Body, Catalogue]:
         """The request for one release, with what the tables add, and a catalogue for the rest."""

@@ -29,7 +29,10 @@ SWITCH_OVER = timedelta(minutes=10)
 def alarms_of(project: Project, record: Record, look: Look, lists: pl.DataFrame) -> dict[str, str]:
     alarms = dict(_bentos_to_replace(record, look, lists))
     alarms.update(_tests_of_losers(record, project.settings.serving))
-    if sentence := drift.outcome_drift(lists, look.time) or drift.no_clicks(lists, look.time):
+    losers = [*record.withdrawn, *(name for name, found in look.holdout.items() if found.losses)]
+    losers += [str(look.release)] if look.trial and look.trial.losses else []
+    others = lists.remove(pl.col("release").is_in(losers), traffic="ranked")
+    if sentence := drift.outcome_drift(others, look.time) or drift.no_clicks(lists, look.time):
         alarms["drift of clicks"] = sentence
     if look.release:
         with suppress(EvalgenError):  # `status --check` tells of a damaged release.

@@ -18,6 +18,7 @@ from evalgen.project import SETTINGS_FILE, Project
 from evalgen.releases.artifacts import ABHistory, DataHealth, IngestedLogs, ListDatasets
 from evalgen.releases.lineage import WAREHOUSE, OutOfDate
 from evalgen.releases.record import Record, now
+from evalgen.releases.trials import set_aside
 from evalgen.releases.watch import watch
 from evalgen.store import derive_latest, fingerprint, keep_only
 
@@ -61,9 +62,8 @@ def check_days(project: Project, logs: IngestedLogs) -> DataHealth:
 
 def analyse_tests(project: Project, logs: IngestedLogs, days: DataHealth) -> ABHistory:
     record = Record.read(project)
-    running = record.trial.name if record.trial else None
     with _opened(project, logs) as warehouse:
-        folder = keep_only(History.build(project, warehouse, days.health, running).folder)
+        folder = keep_only(History.build(project, warehouse, days.health, set_aside(record)).folder)
         live = live_gain(warehouse.db, project.settings, record.resumed, record.withdrawn)
     losses = live.clear_losses if live else []
     return ABHistory(id=fingerprint(folder.name, losses), folder=folder, live_gain=live)

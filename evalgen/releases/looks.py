@@ -75,7 +75,7 @@ def watch_fields(project: Project, record: Record) -> dict[str, object]:
 def watch_lines(project: Project, record: Record) -> Iterator[str]:
     look = last_look(project)
     yield from standing(project, record, look)
-    for ruling in record.rulings[-1:]:
+    for ruling in (each for each in record.rulings[-1:] if each.time > record.watched_since):
         yield f"{ruling.outcome.capitalize()} at {ruling.time:%Y-%m-%d %H:%M} UTC. {ruling.reason}"
     yield from (f"Warning: {alarm}" for alarm in (look.alarms.values() if look else ()))
 

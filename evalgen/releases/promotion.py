@@ -19,6 +19,7 @@ from evalgen.releases.evaluators import StoredEvaluator
 from evalgen.releases.lineage import WayOn
 from evalgen.releases.record import Champion, Record, Release
 from evalgen.schema.evidence import Check, Gate, Health, ReleaseCheck, RunOutcome, Split, Verdict
+from evalgen.schema.live import TRIAL_NAME
 from evalgen.store import fingerprint
 
 MIN_TRAINING_LISTS = 200
@@ -168,6 +169,14 @@ def _require_unpaused(record: Record) -> None:
 def _require_evidence(result: GateResult, allow_unvalidated: bool) -> None:
     gate, checks = result.assessment.gate, result.assessment.checks
     faults = " ".join(check.detail for check in checks if not check.passed)
+    wrong = {each.experiment for each in gate.points if each.observed < 0 < each.predicted}
+    if gate.verdict == "failed" and (lost := sorted(filter(TRIAL_NAME.fullmatch, wrong))):
+        raise Held(
+            f"The A/B gate failed. {gate.reason} It foresaw a gain in {', '.join(lost[-5:])}, "
+            "and users saw a loss. Once the cause is mended, `evalgen resume` sets aside the "
+            "trials in which a release was withdrawn, and gate.exclude any other test.",
+            "resume",
+        )
     if gate.verdict == "failed":
         raise Held(
             f"The A/B gate failed. {gate.reason} Declare the features that those tests changed, "

@@ -46,9 +46,23 @@ def begin(project: Project, record: Record, release: Release) -> None:
 
 def rule(project: Project, record: Record, look: Look) -> Ruling | None:
     """Change the record as the look warrants. A loss goes before a promotion."""
+    trial = record.trial
+    if look.release and (ruling := _apply(project, record, look)):
+        record.rulings[-1] = ruling.model_copy(update={"trial": trial and trial.name})
+        return record.rulings[-1]
+    return None
+
+
+def set_aside(record: Record) -> dict[str, str]:
+    """The trials that the A/B gate must not count, each with the reason."""
+    lost = (each for each in record.rulings if each.outcome == "withdrawn")
+    weighed = [each.trial for each in lost if record.resumed and each.time < record.resumed]
+    found = dict.fromkeys(filter(None, weighed), "releases were resumed after it was lost")
+    return found | ({record.trial.name: "the trial has not ended"} if record.trial else {})
+
+
+def _apply(project: Project, record: Record, look: Look) -> Ruling | None:
     trial, live = record.trial, look.release
-    if live is None:
-        return None
     if trial and (found := loss_in_trial(trial, look)):
         if live not in found[0]:
             return _strike_off(record, *found)

@@ -67,6 +67,8 @@ class Ruling(Strict):
     outcome: Literal["promoted", "withdrawn"]
     releases: list[str]
     reason: str
+    trial: str | None = None
+    """The one that was running."""
 
 
 class Look(Strict):

@@ -7,6 +7,7 @@ import typer
 from evalgen.project import Project
 from evalgen.releases.looks import WatchedProject, is_due, standing
 from evalgen.releases.record import Record
+from evalgen.releases.runs import markers
 from orchestration.commands.nightly import mirror
 from orchestration.commands.options import ProjectOption
 
@@ -38,7 +39,8 @@ def watch(
         print("Left as it is.", *state or [quiet if look.release else "No release is live."])
     for alarm in news if if_due else look.alarms.values():
         print(f"Warning: {alarm}")
-    if ruling and ruling.outcome == "withdrawn":
+    killed = any(marker.failure for marker in markers(found))  # Mirroring reports such a night.
+    if killed or (ruling and ruling.outcome == "withdrawn"):
         mirror(found)
 
 

@@ -41,7 +41,7 @@ def lists_of(tests, first=0, count=400, day=0, users=None):
     )
 
 
-def built(folder, rows, settings="", broken=(), running=None):
+def built(folder, rows, settings="", broken=(), excluded=()):
     """The history and the datasets of a project with these logs."""
     shop = Shop(folder, f'{settings}\n[features.item]\nrate = "number"')
     rows.write_parquet(folder / "logs" / "log.parquet")
@@ -52,7 +52,7 @@ def built(folder, rows, settings="", broken=(), running=None):
     health = Health(lists=len(rows), clicks=len(rows), days=days, checks=[], clicked_only=False)
     with shop.open() as warehouse:
         warehouse.ingest()
-        history = History.build(Project(folder), warehouse, health, running)
+        history = History.build(Project(folder), warehouse, health, dict(excluded))
         return history, Dataset.build(Project(folder), warehouse, health, history.findings.groups)
 
 
@@ -209,6 +209,6 @@ def test_a_trial_counts_only_once_it_has_ended(tmp_path):
     serve(tmp_path, rows, trial=[name] * 600, trial_arm=["control", "treatment"] * 300)
     history, _ = built(tmp_path, rows)
     assert [arm.experiment for arm in history.findings.counted] == [name]
-    running, _ = built(tmp_path, rows, running=name)
+    running, _ = built(tmp_path, rows, excluded={name: "it has not ended"})
     assert not running.findings.counted
     assert "has not ended" in running.findings.left_out[name]

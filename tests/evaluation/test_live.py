@@ -97,6 +97,23 @@ def test_a_test_of_all_users_neither_blinds_the_live_gain_nor_is_blamed_on_the_r
         assert (len(found.clear_losses), found.per_user, found.lists) == (losses, None, len(own))
 
 
+def test_quiet_days_after_a_promotion_are_not_taken_for_the_releases_doing():
+    late = pl.col("timestamp") > START + timedelta(2)
+    ranked = served("ranked").filter(late | (pl.col("user") % 5 == 0))
+    quiet = pl.when(late & (pl.int_range(pl.len()) % 2 == 0)).then(0).otherwise("clicks")
+    ranked, holdout = (side.with_columns(clicks=quiet) for side in (ranked, served("holdout")))
+    assert ranked["clicks"].mean() < 0.85 * holdout["clicks"].mean()
+    found = gain(ranked, holdout).per_list
+    assert found.low < 0 < found.high
+
+
+def test_days_in_shadow_mode_count_on_neither_side():
+    shadowed = pl.col("timestamp").dt.date() == (START + timedelta(1)).date()
+    mode = pl.when(shadowed).then(pl.lit("shadow")).otherwise("traffic")
+    found = gain(*(served(side).with_columns(traffic=mode) for side in ("ranked", "holdout")))
+    assert found.per_user.low < 0 < found.per_user.high
+
+
 def test_a_trials_lists_count_unless_their_release_lost_it():
     lost = marked(served("ranked", rate=0.5), "trial-20260302-r", "treatment")
     assert gain(lost).clear_losses

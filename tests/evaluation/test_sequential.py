@@ -53,9 +53,9 @@ def test_what_users_clicked_before_narrows_the_interval_and_leaves_the_gain():
     assert told.gain == pytest.approx(0.1, abs=2.5 * told.error)
 
 
-def test_a_bot_with_half_the_lists_neither_hides_a_loss_nor_makes_one():
+def test_a_bot_with_most_of_the_lists_neither_hides_a_loss_nor_makes_one():
     rng = np.random.default_rng(0)
-    user = np.where(rng.random(40_000) < 0.5, 0, rng.integers(5000, size=40_000))
+    user = np.where(rng.random(40_000) < 0.8, 0, rng.integers(5000, size=40_000))
     treated = user % 5 == 0
     for gain, bots_clicks in ((-0.3, 10), (0, 0)):
         clicks = np.where(user == 0, bots_clicks, rng.poisson(1 + gain * treated)).astype(float)

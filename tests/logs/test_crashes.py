@@ -39,7 +39,7 @@ def test_sigkill_after_each_step(half_loaded, clean):
     shop = half_loaded
     shop.configure(FEATURES + '[logs]\ndecimal = "."')
     for step in ("create_tables", "settle", "_drop_lines", "take_in"):
-        ended = subprocess.run([sys.executable, "-c", DOOMED, shop.root, step], check=False)
+        ended = subprocess.run([sys.executable, "-B", "-c", DOOMED, shop.root, step], check=False)
         assert ended.returncode == -signal.SIGKILL
     assert (shop.ingest().totals, shop.version) == (clean.totals, clean.version)
     assert len(list((shop.root / "state/warehouse/copies").iterdir())) == 3
@@ -47,7 +47,9 @@ def test_sigkill_after_each_step(half_loaded, clean):
 
 @pytest.mark.parametrize("step", ["take_in", "save_index"])
 def test_sigkill_and_then_the_loss_of_the_database(step, half_loaded, clean):
-    ended = subprocess.run([sys.executable, "-c", DOOMED, half_loaded.root, step], check=False)
+    ended = subprocess.run(
+        [sys.executable, "-B", "-c", DOOMED, half_loaded.root, step], check=False
+    )
     assert ended.returncode == -signal.SIGKILL
     (half_loaded.root / "state/warehouse/warehouse.duckdb").unlink()
     assert (half_loaded.ingest().totals, half_loaded.version) == (clean.totals, clean.version)
@@ -56,7 +58,7 @@ def test_sigkill_and_then_the_loss_of_the_database(step, half_loaded, clean):
 @pytest.mark.parametrize("largest_file", [1000, 4000])
 def test_writes_that_fail(largest_file, half_loaded, clean):
     ended = subprocess.run(
-        [sys.executable, "-m", "orchestration.cli", "ingest", "--project", half_loaded.root],
+        [sys.executable, "-B", "-m", "orchestration.cli", "ingest", "--project", half_loaded.root],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file)),
         capture_output=True,
         text=True,

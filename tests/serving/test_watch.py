@@ -74,6 +74,10 @@ def test_a_release_that_loses_its_trial_is_withdrawn_and_the_next_night_may_try_
     shop("watch")
     assert shop.state == ("r1", None, True)
     assert len(shop.messages) == 2
+    assert not trials.set_aside(Record.read(shop.project))
+    shop("resume")
+    assert [name[-2:] for name in trials.set_aside(Record.read(shop.project))] == ["r2", "r3"]
+    assert "paused" not in shop("status")
 
 
 def test_a_release_that_does_no_harm_is_promoted_and_until_then_status_shows_its_trial(shop):
@@ -332,6 +336,14 @@ def test_the_watch_outlasts_a_night_and_a_mistake_in_the_settings(shop):
     with shop.project.locked():
         assert "Withdrawn." in shop("watch")
     assert shop.messages[0]["outcome"] == "withdrawn"
+
+
+def test_a_look_reports_a_night_that_was_killed(shop):
+    for folder in ("runs", "dagster"):
+        (shop.project.state / folder).mkdir()
+    (shop.project.state / "runs/1.night").touch()
+    shop("watch")
+    assert [message["outcome"] for message in shop.messages] == ["failed"]
 
 
 def test_a_look_is_due_once_a_minute_and_tells_only_news(shop):
