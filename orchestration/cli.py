@@ -1,5 +1,6 @@
 """The `evalgen` command. Exit codes: 0 done, 1 failed, 2 wrong usage, 3 held."""
 
+import gc
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -39,11 +40,22 @@ def _options(
 
 
 def main() -> None:
+    collect_rarely()
     try:
         app(prog_name="evalgen")
     except (EvalgenError, OSError) as error:
         say(f"Error: {_cause(error)}")
         sys.exit(1)
+    finally:
+        gc.freeze()  # Otherwise Python searches every object for cycles again as it exits.
+
+
+def collect_rarely() -> None:
+    """A night imports millions of objects that stay, and each full collection visits them all.
+
+    Young garbage is collected as often as ever.
+    """
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
 
 
 def _cause(error: Exception) -> str:
