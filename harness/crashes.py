@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import re
 import resource
 import sys
 from multiprocessing.connection import Connection
@@ -80,8 +81,8 @@ def fill_disk(project: Project, after: float) -> str:
 
 def run_twice(project: Project) -> str:
     texts = [run.finish() for run in [Command(project, *RUN), Command(project, *RUN)]]
-    outcomes = sorted(text.splitlines()[-2].split(".")[0] for text in texts)
-    assert outcomes == ["Released", "Unchanged"], outcomes
+    outcomes = sorted(re.findall(r"^(Released|Unchanged)\.", "".join(texts), re.M))
+    assert outcomes == ["Released", "Unchanged"], texts
     return " and ".join(outcomes)
 
 

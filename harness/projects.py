@@ -11,7 +11,10 @@ from evalgen.simulation.logs import START
 
 WORLD = World(POPULATIONS["feed"], seed=0)
 LISTS, MORE_LISTS, SLOTS = 4000, 400, 10
-TINY = {"evaluator": {"epochs": 3, "width": 16}, "generator": {"steps": 10, "width": 16}}
+TINY = {
+    "evaluator": {"epochs": 1, "width": 16},
+    "generator": {"steps": 10, "width": 16, "lists": 4},
+}
 
 
 def small_project(folder: Path) -> Project:

@@ -28,7 +28,12 @@ def trial(tmp_path_factory):
     return Comparison(tmp_path_factory.mktemp("shards"), rows, features, settings)
 
 
-def test_two_nodes_resume_after_a_kill_and_match_one_worker(trial, monkeypatch):
+@pytest.fixture(scope="module")
+def alone(trial):
+    return trial.alone()
+
+
+def test_two_nodes_resume_after_a_kill_and_match_one_worker(trial, alone, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     started, listening = [], set()
 
@@ -44,7 +49,7 @@ def test_two_nodes_resume_after_a_kill_and_match_one_worker(trial, monkeypatch):
     assert listening == {"127.0.0.1"}
     assert len(started) == 4 and not psutil.wait_procs(started, timeout=5)[1]
 
-    together, alone = trial.on_two_nodes(), trial.alone()
+    together = trial.on_two_nodes()
     assert together.ensemble.item.table.sparse
     for name in ("click_counts", "depth_counts"):
         pooled, whole = together.counts[name], alone.counts[name]
@@ -74,11 +79,11 @@ def test_resuming_gives_the_weights_and_curves_of_an_unbroken_run(trial, tmp_pat
     torch.testing.assert_close(fitted(1, 6, checkpoint), fitted(0, 6), rtol=0, atol=0)
 
 
-def test_refining_that_overfits_is_undone(trial):
+def test_refining_that_overfits_is_undone(trial, alone):
     """With this seed, a late check wins by a hair and refining then raises the loss by 3%."""
     *data, settings = trial.arguments
     unlucky = train_evaluator(*data, settings.model_copy(update={"seed": 5}))
-    assert trial.quality(unlucky)[0] == pytest.approx(trial.quality(trial.alone())[0], rel=0.01)
+    assert trial.quality(unlucky)[0] == pytest.approx(trial.quality(alone)[0], rel=0.01)
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 7])

@@ -88,20 +88,20 @@ def test_new_logs_make_what_follows_stale_and_live_release_alone_trains_nothing(
     assert (stored(released), status(released)["release"], shown(released, "evaluator")) == before
 
 
-def test_a_held_night_materialises_nothing_after_the_gate_and_offers_the_way_on(held):
-    result = materialise(held, *ASSETS, allow_unvalidated=False)
+def test_a_held_night_materialises_nothing_after_the_gate_and_offers_the_way_on(prepared):
+    result = materialise(prepared, *ASSETS, allow_unvalidated=False)
     assert built(result) == [*ASSETS[:6], "nightly_report"]
-    assert [shown(held, asset) for asset in ASSETS[6:11]] == [None] * 5
+    assert [shown(prepared, asset) for asset in ASSETS[6:11]] == [None] * 5
     reason, way_on = failed_checks(result)["not_held"].values()
-    assert reason.value == status(held)["reason"]
+    assert reason.value == status(prepared)["reason"]
 
-    config = {"resources": {"night": {"config": {"project": str(held.root)}}}}
-    with opened(held) as instance:
+    config = {"resources": {"night": {"config": {"project": str(prepared.root)}}}}
+    with opened(prepared) as instance:
         assert instance.get_run_by_id(result.run_id).tags["outcome"] == "held"
         job = definitions.resolve_job_def(way_on.job_name)
         config["resources"]["night"]["config"] |= job.run_config["resources"]["night"]["config"]
         assert "live_release" in built(job.execute_in_process(config, instance))
-    assert status(held)["outcome"] == "released"
+    assert status(prepared)["outcome"] == "released"
 
 
 @pytest.mark.parametrize("chosen", [ASSETS[7:11], ["generator"]])
@@ -112,16 +112,16 @@ def test_no_selection_goes_round_a_hold(held, chosen):
     assert status(held)["release"] is None and not any(held.state.glob("generators/*"))
 
 
-def test_a_bento_does_not_go_live_once_newer_evidence_is_in(held):
-    up_to(held, "bento")
-    materialise(held, "promoted_evaluator", allow_unvalidated=False)
-    assert built(materialise(held, "live_release")) == []
+def test_a_bento_does_not_go_live_once_newer_evidence_is_in(prepared):
+    up_to(prepared, "bento")
+    materialise(prepared, "promoted_evaluator", allow_unvalidated=False)
+    assert built(materialise(prepared, "live_release")) == []
 
-    up_to(held, "bento")
-    configure(held, gate={"max_test_age_days": 1})
-    materialise(held, "ab_results")
-    assert "`list_datasets` was made before `ab_results`" in refusal(held, "live_release")
-    assert status(held)["release"] is None
+    up_to(prepared, "bento")
+    configure(prepared, gate={"max_test_age_days": 1})
+    materialise(prepared, "ab_results")
+    assert "`list_datasets` was made before `ab_results`" in refusal(prepared, "live_release")
+    assert status(prepared)["release"] is None
 
 
 def test_a_bento_does_not_go_live_once_anything_that_led_to_it_has_changed(released):

@@ -66,12 +66,12 @@ def test_a_later_night_changes_no_earlier_run_and_gets_one_only_if_it_found_some
     assert ["was held" in page.read_text() for page in pages] == [False, True]
 
 
-def test_nights_wait_for_an_mlflow_that_is_down(held, monkeypatch, tmp_path):
+def test_nights_wait_for_an_mlflow_that_is_down(prepared, monkeypatch, tmp_path):
     with monkeypatch.context() as down:
         down.setenv("MLFLOW_TRACKING_URI", f"nowhere://{tmp_path}")
-        assert "MLflow was not updated" in evalgen(held, "run", "--allow-unvalidated").stderr
-    assert night(held).outcome == "unchanged"
-    assert [run.data.tags["outcome"] for run in runs(held)] == ["held", "released"]
+        assert "MLflow was not updated" in evalgen(prepared, "run", "--allow-unvalidated").stderr
+    assert night(prepared).outcome == "unchanged"
+    assert [run.data.tags["outcome"] for run in runs(prepared)] == ["held", "released"]
 
 
 def test_the_live_model_loads_without_a_pickle_and_ranks_within_the_default_rules(

@@ -60,9 +60,10 @@ def test_a_rolled_back_ranker_stays_out_under_another_name_until_it_is_asked_for
     first = status(released)["release"]
     roll_back(released, "incoming")
     resume(released)
-    with monkeypatch.context() as upgraded:
-        upgraded.setattr(store, "code_version", lambda: "the next")
-        assert "was rolled back" in night(released).reason
+    monkeypatch.setattr(store, "code_version", lambda: "the next")
+    assert "was rolled back" in night(released).reason
+    before, again = released.state.glob("evaluators/*/model/*.safetensors")
+    assert again.read_bytes() == before.read_bytes()  # as the logs and settings are the same
     assert (Record.read(released).live, Record.read(released).champion) == (None, None)
     roll_back(released, first)
     resume(released)
@@ -85,12 +86,12 @@ def test_the_same_ranker_from_other_logs_is_not_a_new_release(released):
         assert why in found
 
 
-def test_a_rollback_during_a_run_wins(held):
-    up_to(held, "bento")
-    roll_back(held, "incoming")
-    materialise(held, "live_release")
-    assert status(held)["outcome"] == "held"
-    assert Record.read(held).live is None
+def test_a_rollback_during_a_run_wins(prepared):
+    up_to(prepared, "bento")
+    roll_back(prepared, "incoming")
+    materialise(prepared, "live_release")
+    assert status(prepared)["outcome"] == "held"
+    assert Record.read(prepared).live is None
 
 
 def test_a_damaged_release_is_no_rollback_target_and_a_run_mends_it(released):
@@ -151,42 +152,48 @@ def test_the_judge_refuses_a_ranker_that_is_worse(released):
     assert found.over_live.high < 0
 
 
-def test_a_clear_live_loss_holds_releases_until_resumed_although_its_day_is_broken(released):
-    live, rng = status(released)["release"], np.random.default_rng(0)
+def serve_a_broken_day(project, *, holdout, ranked):
+    """Each side is given as the lists that a user asks for, and the chance of a click on one."""
+    live, rng = status(project)["release"], np.random.default_rng(0)
     time = int((now() - timedelta(hours=3) - START.replace(1970)).total_seconds() * 1000)
     events = []
     for i in range(400):
-        traffic = "holdout" if i % 4 == 0 else "ranked"
+        traffic, (lists, chance) = ("holdout", holdout) if i % 4 == 0 else ("ranked", ranked)
         served = {"release": live, "traffic": traffic, "user_id": f"u{i}", "context": {}}
         shown = {"candidates": [{"item_id": "i1"}], "shown": [0]}
-        events.append(
-            {"event": "served", "list_id": f"s{i}", "timestamp": time + i, **served, **shown}
-        )
-        if rng.random() < (0.6 if traffic == "holdout" else 0.3):
-            events.append(
-                {"event": "feedback", "list_id": f"s{i}", "item_id": "i1", "timestamp": time + i}
-            )
-    (released.logs / "served").mkdir()
-    (released.logs / "served/a.jsonl").write_text("".join(json.dumps(e) + "\n" for e in events))
+        for visit in range(lists):
+            which = {"list_id": f"s{i}-{visit}", "timestamp": time + i}
+            events.append({"event": "served", **which, **served, **shown})
+            if rng.random() < chance:
+                events.append({"event": "feedback", **which, "item_id": "i1"})
+    (project.logs / "served").mkdir()
+    (project.logs / "served/a.jsonl").write_text("".join(json.dumps(e) + "\n" for e in events))
     bound = {"column": "items_per_list", "min_value": 2}
     suite = {"expectations": [{"type": "expect_column_values_to_be_between", "kwargs": bound}]}
-    (released.root / "expectations.json").write_text(json.dumps(suite))
+    (project.root / "expectations.json").write_text(json.dumps(suite))
+    return live
+
+
+def test_a_clear_loss_per_user_holds_releases_until_resumed_although_its_day_is_broken(released):
+    """Each list does as well as the holdout's, so the watch sees no loss."""
+    live = serve_a_broken_day(released, holdout=(3, 0.4), ranked=(1, 0.4))
     evidence = night(released)
     assert (evidence.outcome, evidence.release) == ("held", live)
     assert evidence.health.broken_days
-    assert "clearly losing" in evidence.reason
-    assert evidence.live_gain.per_list.low < -0.5 < evidence.live_gain.per_list.high
-    assert "Live gain" in evalgen(released, "status").stdout
+    assert "clearly losing: clicks per user" in evidence.reason
+    assert evidence.live_gain.per_user.low < -2 / 3 < evidence.live_gain.per_user.high
     resume(released)
     assert up_to(released, "ab_results").live_gain is None
 
 
-def test_the_same_logs_and_settings_give_the_same_weights(held):
-    [weights] = held.state.glob("evaluators/*/model/*.safetensors")
-    first = weights.read_bytes()
-    shutil.rmtree(held.state)
-    night(held, allow_unvalidated=False)
-    assert weights.read_bytes() == first
+def test_a_clear_loss_per_list_has_the_nights_ingest_withdraw_the_release(released):
+    live = serve_a_broken_day(released, holdout=(1, 0.6), ranked=(1, 0.3))
+    evidence, record = night(released), Record.read(released)
+    assert (evidence.outcome, evidence.release, record.paused) == ("held", None, True)
+    assert [(each.outcome, each.releases) for each in record.rulings] == [("withdrawn", [live])]
+    assert evidence.health.broken_days
+    assert evidence.live_gain.per_list.low < -0.5 < evidence.live_gain.per_list.high
+    assert "Live gain" in evalgen(released, "status").stdout
 
 
 def test_forecast_prefers_the_better_order(released, tmp_path):

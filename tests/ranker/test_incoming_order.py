@@ -43,21 +43,32 @@ def first_page(rows, features):
         return data_info.fit_data_info(train, features).place_priors[0]
 
 
-@pytest.mark.parametrize("names", [{}, PAPER], ids=["default", "paper"])
-def test_it_loses_nothing_behind_a_strong_ranker_whose_score_is_not_logged(tmp_path, names):
-    world = world_behind("strong_deep")
-    assert true_gain(world, released(world, tmp_path, **names)) > -0.005
+@pytest.fixture(scope="module")
+def behind_strong_deep(tmp_path_factory):
+    """The folder of a release of the default models."""
+    released(world_behind("strong_deep"), folder := tmp_path_factory.mktemp("release"))
+    return folder
 
 
-@pytest.mark.parametrize(("prior", "least", "most"), [(True, -0.05, 0.01), (False, -1, -0.2)])
-def test_the_prior_and_not_only_the_margin_protects(tmp_path, monkeypatch, prior, least, most):
-    if not prior:
-        monkeypatch.setattr(data_info, "place_priors", lambda *_: [PlacePrior()] * 2)
+def test_it_loses_nothing_behind_a_strong_ranker_whose_score_is_not_logged(
+    behind_strong_deep, tmp_path
+):
     world = world_behind("strong_deep")
-    ranker = released(world, tmp_path)
-    search = ranker.manifest.search.model_copy(update={"incoming_margin": None})
-    ranker.manifest = ranker.manifest.model_copy(update={"search": search})
-    assert least < true_gain(world, ranker) < most
+    assert true_gain(world, Ranker.load(behind_strong_deep)) > -0.005
+    assert true_gain(world, released(world, tmp_path, **PAPER)) > -0.005
+
+
+def test_the_prior_and_not_only_the_margin_protects(behind_strong_deep, tmp_path, monkeypatch):
+    world = world_behind("strong_deep")
+
+    def gain_without_margin(ranker):
+        search = ranker.manifest.search.model_copy(update={"incoming_margin": None})
+        ranker.manifest = ranker.manifest.model_copy(update={"search": search})
+        return true_gain(world, ranker)
+
+    assert -0.05 < gain_without_margin(Ranker.load(behind_strong_deep)) < 0.01
+    monkeypatch.setattr(data_info, "place_priors", lambda *_: [PlacePrior()] * 2)
+    assert gain_without_margin(released(world, tmp_path)) < -0.2
 
 
 def test_it_still_gains_behind_a_ranker_that_is_blind_to_item_quality(tmp_path):
