@@ -71,7 +71,7 @@ def test_logs_become_a_release_that_serves_from_a_moved_folder_until_ctrl_c(scri
     simulate_logs(WORLD, 4000, tests=4, days=10).write_csv(folder / "logs/export.csv")
     run(evalgen, "init", ".", "--logs", "logs", **user)
     with (folder / "evalgen.toml").open("a") as settings:
-        settings.write(f"\n{tomlkit.dumps({'training': TINY})}")
+        settings.write(f"\n{tomlkit.dumps({'training': TINY, 'serving': {'trial': 1}})}")
     assert run(evalgen, "run", "--allow-unvalidated", **user).startswith("Released.")
 
     user["cwd"] = folder.rename(folder.with_name("moved (2)"))
