@@ -77,11 +77,14 @@ class History:
         health: Health,
         excluded: Mapping[str, str] = {},
     ) -> Self:
-        """The `excluded` tests, each with its reason, join those of `gate.exclude`."""
+        """The `excluded` trials, each with its reason, join those of `gate.exclude`."""
         settings, db = project.settings, warehouse.db
         gate, window = _with_served_tests(settings), settings.training.window_days
         refuse_misspelt(db, settings)
-        gate = gate.model_copy(update={"exclude": {**excluded, **gate.exclude}})
+        # A trial that has no lists yet must not cost an unchanged night its stored results.
+        logged = sql.column(db, "SELECT DISTINCT experiment FROM assignments WHERE is_trial")
+        trials = {name: why for name, why in excluded.items() if name in logged}
+        gate = gate.model_copy(update={"exclude": trials | gate.exclude})
 
         def fill(folder: Path) -> None:
             findings = _find(db, health, gate, warehouse.schema, window)

@@ -205,10 +205,14 @@ def test_sessions_stand_in_for_users_in_tests(tmp_path):
 
 
 def test_a_trial_counts_only_once_it_has_ended(tmp_path):
-    rows, name = lists_of(["own"], count=600).with_columns(experiment=None, arm=None), "trial-1"
+    rows, name = (
+        lists_of(["own"], count=600).with_columns(experiment=None, arm=None),
+        "trial-20260301-a",
+    )
     serve(tmp_path, rows, trial=[name] * 600, trial_arm=["control", "treatment"] * 300)
     history, _ = built(tmp_path, rows)
     assert [arm.experiment for arm in history.findings.counted] == [name]
+    assert built(tmp_path, rows, excluded={"trial-20260302-b": "it is new"})[0] == history
     running, _ = built(tmp_path, rows, excluded={name: "it has not ended"})
     assert not running.findings.counted
     assert "has not ended" in running.findings.left_out[name]
