@@ -46,13 +46,16 @@ def sample_candidates(warehouse: Warehouse, lists: str, most_lists: int, most_ro
     )
     of_list = ", ".join(["timestamp, user_id, experiment, arm", *map(sql.name, schema.context)])
     outcomes = "".join(f", NULL::DOUBLE AS {name}" for name in map(sql.name, schema.guardrails))
+    distinct = """(FROM offered ANTI JOIN displayed USING (list_id, item_id)
+        QUALIFY _entry IS NOT DISTINCT FROM
+            min(_entry) OVER (PARTITION BY list_id, item_id, _file, _line))"""
     # A later page that was served under the same id counts without the items shown before it.
     entry = "if(_file IS NULL, -_entry, _entry)"
     unshown = f"""(
         SELECT *, NULL::BIGINT AS position, false AS click {outcomes},
             _entry AS _incoming, if(_file IS NULL, _entry - 1, NULL) AS _place,
             0 AS _shift, 0 AS _incoming_shift
-        FROM (FROM offered ANTI JOIN displayed USING (list_id, item_id) QUALIFY row_number()
+        FROM (FROM {distinct} QUALIFY row_number()
             OVER (PARTITION BY list_id, item_id ORDER BY _file NULLS LAST, {entry}, _line) = 1)
         JOIN (SELECT DISTINCT ON (list_id) list_id, {of_list}, {surface} AS _surface,
             {session} AS _session FROM displayed) USING (list_id))"""

@@ -43,7 +43,7 @@ def shop(tmp_path, releases, webhook, monkeypatch):  # noqa: F811
         def __call__(self, *command):
             result = evalgen(self.project, *command)
             assert result.exit_code == 0
-            return result.output
+            return result.stdout + result.stderr
 
         @property
         def state(self):
