@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from evalgen.errors import EvalgenError
-from evalgen.features.facts import ITEMS, USERS
+from evalgen.features.facts import FACTS, ITEMS, USERS
 from evalgen.logs import sql
 from evalgen.logs.parsing.layouts import Projection
 from evalgen.logs.parsing.schema import Schema
@@ -21,6 +21,7 @@ from evalgen.logs.storage.database import create_tables, define_impressions
 from evalgen.logs.warehouse import Warehouse
 from evalgen.progress import say
 from evalgen.project import Project
+from evalgen.ranking.tables import Tables
 from evalgen.settings import Settings
 
 _PIECE_BYTES = 8 << 20
@@ -86,10 +87,16 @@ def load_log(
             loading.refuse_if_broken(db, projections, 1)
         _report_on(db, path)
         db.execute("UPDATE ledger SET waiting = false WHERE waiting")
-        if project and any((project.state / "facts" / name).exists() for name in (ITEMS, USERS)):
+        if project and any((project.state / FACTS / name).exists() for name in (ITEMS, USERS)):
             _borrow_facts(db, schema, project)
         define_impressions(db, schema)
         yield LoadedLog(db, schema, table, projections[0])
+
+
+def forgetting(rows: pl.DataFrame, project: Project) -> pl.DataFrame:
+    """The rows as a model may see them, in which the project's erased users are strangers."""
+    aliases = Tables(project.state / FACTS).aliases(rows["user_id"].drop_nulls().unique())
+    return rows.with_columns(pl.col("user_id").replace(aliases))
 
 
 def read_table(file: LogFile, folder: Path, db: sql.Database, settings: Settings) -> RawTable:

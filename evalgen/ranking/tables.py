@@ -1,6 +1,6 @@
 """Filling in what a request leaves out from the tables of items and users."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from pathlib import Path
 
@@ -21,12 +21,14 @@ class Tables:
         candidates = self._candidates(request["candidates"], features.item)
         return request | {"context": context, "candidates": candidates}
 
+    def aliases(self, users: Iterable[str]) -> dict[str, str]:
+        """An erased user goes by the hash of their id, of which no model has learnt anything."""
+        ids = {sha256(user.encode(errors="surrogatepass")).hexdigest(): user for user in users}
+        return {ids[digest]: digest for digest in self.erased.look_up(ids, IS_ERASED)}
+
     def _forgetting(self, request: Body) -> Body:
-        """An erased user goes by the hash of their id, of which no release has learnt anything."""
-        if user := request.get("user_id"):
-            digest = sha256(user.encode(errors="surrogatepass")).hexdigest()
-            if self.erased.look_up([digest], IS_ERASED):
-                return request | {"user_id": digest}
+        if (user := request.get("user_id")) and (aliases := self.aliases([user])):
+            return request | {"user_id": aliases[user]}
         return request
 
     def _context(self, request: Body, kinds: Mapping[str, str]) -> Body:

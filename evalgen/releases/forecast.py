@@ -11,7 +11,7 @@ import polars as pl
 from evalgen.datasets.selection import CLICKED_ONLY, only_clicked
 from evalgen.errors import EvalgenError
 from evalgen.evaluation.offline import UNIT, gain_of_totals
-from evalgen.logs.files import read_batches
+from evalgen.logs.files import forgetting, read_batches
 from evalgen.models.evaluator import Evaluator
 from evalgen.project import Project
 from evalgen.releases.evaluators import StoredEvaluator
@@ -76,7 +76,8 @@ def totals(batches: Iterable[pl.DataFrame], model: Evaluator) -> pl.DataFrame:
 
 def _read(project: Project, model: Evaluator, file: Path) -> pl.DataFrame:
     settings = project.settings.model_copy(update={"features": model.features})
-    found = totals(read_batches(file, settings, need_click=False, project=project), model)
+    batches = read_batches(file, settings, need_click=False, project=project)
+    found = totals((forgetting(rows, project) for rows in batches), model)
     if only_clicked(int(found["no_click"].sum()), int(found["one_click"].sum())):
         raise EvalgenError(f"No forecast can be made from {file}: {CLICKED_ONLY}.")
     return found

@@ -1,6 +1,5 @@
 """`evalgen score`: a click probability for each row of a log."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -23,6 +22,7 @@ def score(
     """Write a log's rows with the live release's click_probability added."""
     from evalgen.datasets.rows import predict
     from evalgen.logs.export import check_output, write_table
+    from evalgen.logs.files import forgetting
     from evalgen.logs.scoring import score_log
     from evalgen.ranking.ranker import Ranker
     from evalgen.releases.record import Record
@@ -39,5 +39,6 @@ def score(
         )
     ranker = Ranker.load(found.root / live)
     settings = found.settings.model_copy(update={"features": ranker.features})
-    write_table(score_log(log, settings, found, partial(predict, ranker=ranker)), out)
+    scored = score_log(log, settings, found, lambda rows: predict(forgetting(rows, found), ranker))
+    write_table(scored, out)
     say(f"Wrote {out}, scored by release {ranker.release}.")

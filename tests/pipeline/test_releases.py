@@ -209,6 +209,23 @@ def test_forecast_prefers_the_better_order(released, tmp_path):
     assert "unvalidated" in result.stderr
 
 
+def test_an_erased_user_is_scored_and_forecast_as_a_stranger(released, tmp_path):
+    rows, log, out = simulate_logs(WORLD, 20, tests=0), tmp_path / "log.csv", tmp_path / "out.csv"
+
+    def predicted(user):
+        rows.drop("click").with_columns(user_id=pl.lit(user)).write_csv(log)
+        evalgen(released, "score", log, "--out", out)
+        scored = pl.read_csv(out)
+        assert set(scored["user_id"]) == {user}
+        forecast = json.loads(evalgen(released, "forecast", log, log, "--json").stdout)
+        return scored["click_probability"].sum(), forecast["baseline_clicks_per_list"]
+
+    stranger, known = predicted("never seen"), predicted("u1")
+    assert not set(stranger) & set(known)
+    evalgen(released, "erase", "u1")
+    assert predicted("u1") == pytest.approx(stranger)
+
+
 def test_a_forecast_read_in_batches_is_that_of_all_rows_at_once(released):
     model = StoredEvaluator(released.root / Record.read(released).champion.folder).model
     rows = simulate_logs(WORLD, 300, tests=0)
