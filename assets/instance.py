@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import dagster as dg
 from filelock import FileLock
 
-from evalgen.errors import EvalgenError
+from evalgen.errors import EvalgenError, cause_of
 from evalgen.project import Project
 from evalgen.releases.databases import (
     is_corrupt_database,
@@ -62,7 +62,7 @@ def opened(project: Project) -> Iterator[dg.DagsterInstance]:
             instance = dg.DagsterInstance.local_temp(str(folder), UNCAPTURED)
         except Exception as error:  # each kind of storage has errors of its own
             raise EvalgenError(
-                f"Dagster's storage could not be opened: {' '.join(str(error).split())}. Check the "
+                f"Dagster's storage could not be opened: {cause_of(error)}. Check the "
                 f"free disk space, {project.state / 'dagster' / 'dagster.yaml'} and the database "
                 "that it names. If you delete that file, a new one is written."
             ) from error

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from evalgen.errors import EvalgenError
+from evalgen.errors import EvalgenError, cause_of
 from evalgen.project import Project
 from evalgen.releases.notify import notify
 from evalgen.releases.record import Failure, Record, now
@@ -97,7 +97,7 @@ def reporting_failure(project: Project, unless: type[Exception] | tuple[()] = ()
         if REPORTED not in getattr(error, "__notes__", ()):  # by an inner block
             error.add_note(REPORTED)
             plain = isinstance(error, EvalgenError)
-            reason = str(error) if plain else f"{type(error).__name__}: {error}"
+            reason = str(error) if plain else f"{type(error).__name__}: {cause_of(error)}"
             note_failure(project, Failure(time=now(), reason=reason))
         raise
 
