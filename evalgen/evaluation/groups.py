@@ -48,7 +48,7 @@ def look_at(
         },
         over_time=compare(as_new, own, held_out, settings, OTHER_RISK),
     )
-    if trial is None:
+    if trial is None or live is None:
         return found
     treated, control = (
         (pl.col("trial") == trial.name) & (pl.col("trial_arm") == arm)
