@@ -16,6 +16,7 @@ from evalgen.logs.sources import find_logs
 from evalgen.logs.storage.archive import Archive
 from evalgen.logs.storage.erased import has_traces
 from evalgen.logs.storage.intake import changed_files
+from evalgen.logs.storage.withdrawn import begins_withdrawn, note_withdrawn
 from evalgen.project import Project
 from evalgen.store import written_aside
 
@@ -87,11 +88,12 @@ def blank_served_lists(project: Project, archive: Archive, users: list[str]) -> 
     clear -= {file.name for file in changed_files(archive, files)}
     withdrawn = set(sql.column(archive.db, "SELECT digest FROM kept.withdrawn"))
     for file in (file for file in files if file.format == "json" and file.name not in clear):
-        is_withdrawn = bool(withdrawn) and file.digest(file.path) in withdrawn
+        is_withdrawn = bool(withdrawn) and (
+            file.digest(file.path) in withdrawn or begins_withdrawn(archive.db, file, file.path)
+        )
         _blank(file.path, wanted)
         if is_withdrawn:  # It is to stay so, although its content has changed.
-            entry = [file.name, file.digest(file.path)]
-            archive.db.execute("INSERT INTO kept.withdrawn VALUES (?, ?)", entry)
+            note_withdrawn(archive.db, file, file.path)
 
 
 def _blank(path: Path, users: set[str]) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -69,11 +70,13 @@ class LogFile:
     def on_disk(self) -> Iterator[Path]:
         yield self.path
 
-    def digest(self, content: Path) -> str:
-        """Of what `on_disk` gave, and of the columns that the folders name."""
-        start = repr(self.partitions).encode() if self.partitions else b""
+    def digest(self, content: Path, size: int = sys.maxsize) -> str:
+        """Of up to `size` bytes of what `on_disk` gave, and of the columns that folders name."""
+        digest = hashlib.sha256(repr(self.partitions).encode() if self.partitions else b"")
         with content.open("rb") as file:
-            return hashlib.file_digest(file, lambda: hashlib.sha256(start)).hexdigest()
+            while block := file.read(min(1 << 18, size - file.tell())):
+                digest.update(block)
+        return digest.hexdigest()
 
     def copy(self, folder: Path, db: sql.Database, settings: LogSettings) -> ArchivedLog:
         with self.on_disk() as content:

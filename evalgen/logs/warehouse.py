@@ -29,6 +29,7 @@ from evalgen.logs.storage.database import COPIES, DATABASE_FILE, UNLISTED, compa
 from evalgen.logs.storage.facts import publish_facts
 from evalgen.logs.storage.intake import IngestReport, changed_files, take_in
 from evalgen.logs.storage.waiting import WAITING, admit_lists
+from evalgen.logs.storage.withdrawn import note_withdrawn
 from evalgen.progress import progress, say
 from evalgen.project import Project
 from evalgen.store import fingerprint
@@ -140,7 +141,11 @@ class Warehouse:
         else:
             digests += sql.column(db, f"SELECT digest {own}", name, digests)
         with sql.transaction(db):
-            db.execute("INSERT INTO kept.withdrawn SELECT ?, unnest(?::VARCHAR[])", [name, digests])
+            entries = "INSERT INTO kept.withdrawn SELECT ?, unnest(?::VARCHAR[]), NULL"
+            db.execute(entries, [name, digests])
+            if file:
+                with file.on_disk() as content:
+                    note_withdrawn(db, file, content)
             if stored:
                 self.archive.remove(stored)
         self._reload(quietly=True)

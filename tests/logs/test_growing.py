@@ -64,6 +64,20 @@ def test_a_rotated_file_is_known_and_is_withdrawn_whole(shop, clean):
     assert shop.ingest().totals.lists == 0
 
 
+def test_withdrawn_lines_do_not_come_back_when_the_file_grows(shop, clean):
+    file = grow(shop, ends=[60])
+    with shop.open() as warehouse:
+        warehouse.withdraw(file)
+    grow(shop, ends=[120])
+    assert shop.totals.lists == 0 and "were withdrawn" in shop.refused["logs/log.csv"]
+    shop.drop("log.csv", csv_of(LINES[60:]))
+    assert (shop.ingest().refused, shop.totals.rows) == ({}, 60)
+    with shop.open() as warehouse:
+        warehouse.restore(file)
+    grow(shop, ends=[120])
+    assert shop.totals == clean.totals
+
+
 def test_an_earlier_content_comes_back_after_part_of_it_was_replaced(shop, clean):
     grow(shop)
     shop.drop("log.csv", csv_of([LINES[0].replace("i3", "other")], HEADER))

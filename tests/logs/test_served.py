@@ -165,6 +165,21 @@ def test_erasing_reaches_compressed_files_and_undoes_no_withdrawal(shop):
     assert shop.ingest().lists["list_id"].to_list() == ["1b"]
 
 
+@pytest.mark.parametrize("erased", [[], ["secret"]])
+def test_a_withdrawn_file_stays_out_while_the_service_adds_to_it(shop, erased):
+    file = shop.drop("served/1.jsonl", jsonl_of([served("a", 90, user_id="secret"), click("a")]))
+    with shop.ingest().open() as warehouse:
+        warehouse.withdraw(file)
+        with file.open("a") as log:
+            log.write(jsonl_of([served("b", 80), click("b")]))
+        if erased:
+            warehouse.erase(erased)
+    assert (shop.ingest().refused, shop.totals.lists) == ({}, 0)
+    with shop.open() as warehouse:
+        warehouse.restore(file)
+    assert shop.ingest().totals.lists == 2 - len(erased)
+
+
 TRIAL = {"trial": "trial-20260301-v2", "trial_arm": "treatment"}
 
 

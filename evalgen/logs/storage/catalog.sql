@@ -19,7 +19,8 @@ CREATE TABLE kept.files (
 -- What each path held when it was last read, so that an unchanged file is not even hashed.
 CREATE TABLE kept.seen (path VARCHAR, stamp VARCHAR, digest VARCHAR);
 
-CREATE TABLE kept.withdrawn (path VARCHAR, digest VARCHAR);
+-- The size tells a file that has only grown since. It is NULL where the content was already gone.
+CREATE TABLE kept.withdrawn (path VARCHAR, digest VARCHAR, size BIGINT);
 CREATE TABLE kept.erased_users (digest VARCHAR);
 CREATE TABLE kept.erased_lists (list_id VARCHAR);
 

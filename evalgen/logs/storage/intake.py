@@ -15,6 +15,7 @@ from evalgen.logs.formats.source import COMPRESSIONS
 from evalgen.logs.parsing.layouts import role_of
 from evalgen.logs.sources import LogFile
 from evalgen.logs.storage.archive import Archive, Version
+from evalgen.logs.storage.withdrawn import begins_withdrawn, note_withdrawn
 from evalgen.progress import progress
 
 _SHARED_BYTES = 32 << 20
@@ -104,6 +105,7 @@ def _store(archive: Archive, opened: list[_Opened]) -> list[str]:
     if not opened:
         return []
     unknown = set(archive.unknown([each.version for each in opened]))
+    unknown -= _grown_since_withdrawn(archive.db, [o for o in opened if o.version in unknown])
     if known := [each.version for each in opened if each.version not in unknown]:
         with sql.transaction(archive.db):
             archive.note(known)
@@ -113,6 +115,21 @@ def _store(archive: Archive, opened: list[_Opened]) -> list[str]:
         copy = make_copy(contents, file.format, file.partitions, folder, archive.db, logs)
         archive.add([each.version for each in new], copy, new[0].unfinished)
     return [each.file.name for each in new]
+
+
+def _grown_since_withdrawn(db: sql.Database, opened: list[_Opened]) -> set[Version]:
+    """A file of the service ends with its hour, so it can stay out whole. Another is refused."""
+    paths = set(sql.column(db, "SELECT path FROM kept.withdrawn"))
+    named = (each for each in opened if each.file.name in paths)
+    grown = [each for each in named if begins_withdrawn(db, each.file, each.content)]
+    for each in grown:
+        if not each.file.name.startswith("logs/served/"):
+            raise EvalgenError(
+                "it has grown, and still begins with the lines that were withdrawn. Take those "
+                "out of it, or `evalgen withdraw` it again, or `evalgen restore` it."
+            )
+        note_withdrawn(db, each.file, each.content)
+    return {each.version for each in grown}
 
 
 def _stamp(archive: Archive, file: LogFile) -> str:
