@@ -166,6 +166,9 @@ class Warehouse:
     def erase(self, users: list[str]) -> int:
         """Remove these users' rows for good, also from files read later. Counts the lists."""
         db, ids = self.db, [*{*users, *filter(None, map(spelled, users))}]
+        # The service's latest lines may be all that ties a session or a click to one of them.
+        served = find_logs([self.project.logs / "served"], self.project.root).files
+        take_in(self.archive, changed_files(self.archive, served), IngestReport())
         ids += sessions_of(db, ids)
         delete_derived_rows(self.project)
         theirs = """SELECT DISTINCT list_id FROM logged

@@ -165,6 +165,17 @@ def test_erasing_reaches_compressed_files_and_undoes_no_withdrawal(shop):
     assert shop.ingest().lists["list_id"].to_list() == ["1b"]
 
 
+def test_erasing_reaches_a_visit_that_has_not_been_ingested(shop):
+    users = {"a": None, "b": "secret"}
+    visit = [served(name, 90, session_id="s", user_id=user) for name, user in users.items()]
+    events = [served("c", 90), *visit, *map(click, "abc")]
+    file = shop.drop("served/1.jsonl", jsonl_of(events))
+    with shop.open() as warehouse:
+        assert warehouse.erase(["secret"]) == 2
+    assert "session_id" not in file.read_text()
+    assert (shop.ingest().lists["list_id"].to_list(), shop.totals.clicks) == (["c"], 1)
+
+
 @pytest.mark.parametrize("erased", [[], ["secret"]])
 def test_a_withdrawn_file_stays_out_while_the_service_adds_to_it(shop, erased):
     file = shop.drop("served/1.jsonl", jsonl_of([served("a", 90, user_id="secret"), click("a")]))

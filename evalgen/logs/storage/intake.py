@@ -16,7 +16,7 @@ from evalgen.logs.parsing.layouts import role_of
 from evalgen.logs.sources import LogFile
 from evalgen.logs.storage.archive import Archive, Version
 from evalgen.logs.storage.withdrawn import begins_withdrawn, note_withdrawn
-from evalgen.progress import progress
+from evalgen.progress import progress, say
 
 _SHARED_BYTES = 32 << 20
 """The service's files share a copy of up to this size, as each copy has a fixed cost."""
@@ -129,6 +129,7 @@ def _grown_since_withdrawn(db: sql.Database, opened: list[_Opened]) -> set[Versi
                 "out of it, or `evalgen withdraw` it again, or `evalgen restore` it."
             )
         note_withdrawn(db, each.file, each.content)
+        say(f"{each.file.name} was withdrawn, so the lines added to it since are left out too.")
     return {each.version for each in grown}
 
 
