@@ -93,6 +93,7 @@ def _traffic(
         surface=0,
         habit=pl.Series(habits[users]),
         outcomes=pl.Series(rng.binomial(clicks, kept)[:, None].astype(float)),
+        predicted=clicks.mean(),
         release=pl.Series(["old", "new"]).gather(treated.astype(int)),
         traffic=pl.Series(["ranked", "holdout"]).gather(held_out.astype(int)),
         experiment=pl.lit(None, pl.String),

@@ -18,6 +18,8 @@ TOLERANCE, CLEAR = 0.2, 3
 LEAST_CLICKS = 20
 DELIVERY, LEAST_LISTS = timedelta(hours=36), 300
 """By then, a daily export has brought the clicks of so many lists."""
+TRICKLE = 0.05
+"""Up to this share of the predicted clicks is as good as none."""
 LATEST_USERS, LEAST_USERS = 300, 50
 STRANGE = 0.5
 """The share of a feature's values that must be strange. Ranking alone shifts a smaller one."""
@@ -46,12 +48,13 @@ def outcome_drift(lists: pl.DataFrame, now: datetime) -> str | None:
 def no_clicks(lists: pl.DataFrame, now: datetime) -> str | None:
     """Tracking that never worked gives no list that is known to be settled."""
     due = lists.filter(pl.col("time") < now - DELIVERY)
-    if len(due) < LEAST_LISTS or lists["outcomes"].arr.first().sum():
+    clicks = float(lists["outcomes"].arr.first().sum())
+    if len(due) < LEAST_LISTS or clicks > TRICKLE * float(due["predicted"].sum()):
         return None
     return (
-        f"None of the {len(lists):,} lists served of late has a click, so no release can be judged "
-        "and no trial can end. Send clicks to /feedback, or give the lists in your own logs the "
-        "`list_id` of the response."
+        f"The {len(lists):,} lists served of late have {clicks:,.0f} clicks, so no release can be "
+        "judged and no trial can end. Send clicks to /feedback, or give the lists in your own logs "
+        "the `list_id` of the response."
     )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
-import numpy as np
 import polars as pl
 
 from evalgen.evaluation.sequential import Sample, estimate
@@ -17,8 +16,10 @@ GUARDRAILS_PART = 0.15
 HARMLESS_CLICKS, HARMLESS_GUARDRAIL = 0.02, 0.05
 SERVING = timedelta(days=2)
 """A release is still watched for this long after its last list."""
-LONGEST_LULL = timedelta(hours=6)
-"""A longer time without a click counts as only this much of a trial's days."""
+LONGEST_LULL, USUAL_LULLS = timedelta(hours=6), 100
+"""A time without a click counts as at most this much of a trial's days, or so many usual ones."""
+MISSED_CLICKS = 10
+"""A lull in which more lists than this were due a click is dead tracking, and does not count."""
 TRACKED_EVENTS, TRACKED_WITHIN = 10, timedelta(days=4)
 """A guardrail with so many events of late is arriving, and a trial waits for its next delivery."""
 
@@ -36,12 +37,14 @@ def look_at(
     lists = lists.with_columns(delivered=_delivered(len(settings.logs.guardrails), now))
     release, held_out = pl.col("release"), pl.col("traffic") == "holdout"
     own = ranked_by_release(settings) & ~release.is_in([*withdrawn])
-    latest = lists.filter(own, pl.col("time") > now - SERVING)["release"].unique()
+    lately = lists.filter(pl.col("time") > now - SERVING)
+    latest = lately.filter(own)["release"].unique()
     # The holdout is drawn once and for all, so its users' habits are an effect of it.
     as_new = lists.filter(pl.col("time") >= since).with_columns(habit=1.0)
     found = Look(
         time=now,
         release=live,
+        serving=sorted(lately["release"].drop_nulls().unique()),
         holdout={
             name: compare(as_new, own & (release == name), held_out, settings, OTHER_RISK)
             for name in sorted({*latest, *filter(None, [live])})
@@ -78,7 +81,7 @@ def compare(
     lists: pl.DataFrame, treated: pl.Expr, control: pl.Expr, settings: Settings, risk: float
 ) -> Comparison:
     """Over the time in which the treated lists were served. No list is left out for its outcome."""
-    columns = ("time", "unit", "surface", "habit", "outcomes", "delivered")
+    columns = ("time", "unit", "surface", "habit", "outcomes", "predicted", "delivered")
     both = lists.lazy().filter(treated | control).select(*columns, treated=treated.fill_null(False))
     times = pl.col("time").filter("treated")
     rows = both.filter(pl.col("time").is_between(times.min(), times.max())).collect()
@@ -122,7 +125,14 @@ def _delivered(guardrails: int, now: datetime) -> pl.Expr:
 
 
 def _days_of_evidence(rows: pl.DataFrame) -> float:
-    """A stopped service, dead tracking and outcomes that have yet to be ingested add no time."""
-    clicked = rows.filter("delivered", pl.col("outcomes").arr.first() > 0)["time"].sort()
-    lulls = np.minimum(np.diff(clicked.to_numpy()), np.timedelta64(LONGEST_LULL))
-    return float(lulls.sum() / np.timedelta64(1, "D"))
+    """A stopped service, smoke tests, dead tracking and outcomes yet to come add little or none."""
+    clicked = (
+        rows.sort("time")
+        .with_columns(due=pl.col("predicted").fill_null(0).clip(0, 1).cum_sum())
+        .filter("delivered", pl.col("outcomes").arr.first() > 0)
+        .filter(pl.col("unit").ne_missing(pl.col("unit").shift()))  # A visit's clicks come as one.
+    )
+    lull = pl.col("time").diff()
+    counted = pl.min_horizontal(lull, lull.median() * USUAL_LULLS, pl.lit(LONGEST_LULL))
+    total = clicked.select(counted.filter(pl.col("due").diff() <= MISSED_CLICKS).sum()).item()
+    return float(total / timedelta(1))

@@ -21,12 +21,17 @@ MOST_TESTED = 0.1
 
 
 def live_gain(
-    db: Database, settings: Settings, since: datetime | None, withdrawn: Collection[str] = ()
+    db: Database,
+    settings: Settings,
+    since: datetime | None,
+    withdrawn: Collection[str] = (),
+    drawn: datetime | None = None,
 ) -> LiveGain | None:
     """Over the last two weeks of serving, but not before `since`. None with too little traffic.
 
     Clicks per list are those of the releases' own lists. Outcomes per user take in every list,
     those of A/B tests too: a user who joins a test would otherwise seem to have stayed away.
+    So would one who changes sides, so these begin when the holdout was last `drawn`.
     Broken days count too, as a harmful release may be what broke them.
     """
     served = f"""FROM lists
@@ -40,7 +45,7 @@ def live_gain(
     holdout = f"{recent} AND traffic = 'holdout'"
     own_lists = f"""{recent} AND ({ranking} OR traffic = 'holdout')
         AND {HOUR} IN (SELECT {HOUR} {recent} AND {ranking})"""
-    all_lists = f"""{recent} AND "timestamp"
+    all_lists = f"""{recent} AND "timestamp" >= TIMESTAMP '{drawn or datetime.min}' AND "timestamp"
         BETWEEN (SELECT min("timestamp") {holdout}) AND (SELECT max("timestamp") {holdout})
         AND "timestamp"::DATE IN (SELECT "timestamp"::DATE AS day {recent}
             GROUP BY day HAVING avg({tested}::INT) <= {MOST_TESTED})"""

@@ -99,10 +99,10 @@ def _write(run: Run, made: Ancestors, record: Record, outcome: RunOutcome, reaso
         write_atomically(evidence_file(project, evidence.release), evidence.model_dump_json())
     queue_night(project, evidence)
     logs = _get(made, IngestedLogs)
-    record.last_run = _last_run(logs, record, evidence)
+    record.last_run = _last_run(logs, record, evidence, project.settings.serving.holdout)
     if outcome == "released" or logs.read_at >= run.started:  # Else the failed step may be untried.
         record.failure = None
-    record.releases = releases_to_keep(record, project.settings)
+    record.releases = releases_to_keep(project, record)
     return evidence
 
 
@@ -140,7 +140,7 @@ def _gate_without_model(found: Findings) -> Gate:
     return decide([], found.left_out | untried, found.clicks_per_list)
 
 
-def _last_run(logs: IngestedLogs, record: Record, evidence: Evidence) -> LastRun:
+def _last_run(logs: IngestedLogs, record: Record, evidence: Evidence, holdout: float) -> LastRun:
     before, last = record.last_run, logs.totals.last_timestamp
     latest = last.replace(tzinfo=None) if last else None
     if latest is None and logs.totals.lists:
@@ -155,6 +155,8 @@ def _last_run(logs: IngestedLogs, record: Record, evidence: Evidence) -> LastRun
         warehouse=logs.id,
         latest_log=latest,
         uses_feedback=logs.uses_feedback,
+        holdout=holdout,
+        holdout_since=record.holdout_since(holdout),
     )
 
 

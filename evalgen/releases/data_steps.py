@@ -64,7 +64,8 @@ def analyse_tests(project: Project, logs: IngestedLogs, days: DataHealth) -> ABH
     record = Record.read(project)
     with _opened(project, logs) as warehouse:
         folder = keep_only(History.build(project, warehouse, days.health, set_aside(record)).folder)
-        live = live_gain(warehouse.db, project.settings, record.resumed, record.withdrawn)
+        drawn = record.holdout_since(project.settings.serving.holdout)
+        live = live_gain(warehouse.db, project.settings, record.resumed, record.withdrawn, drawn)
     losses = live.clear_losses if live else []
     return ABHistory(id=fingerprint(folder.name, losses), folder=folder, live_gain=live)
 

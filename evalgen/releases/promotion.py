@@ -161,7 +161,7 @@ def _support(champion: Champion) -> str:
 def _require_unpaused(record: Record) -> None:
     if record.paused:
         raise Held(
-            "Releases are paused since a rollback. Run `evalgen resume` to allow them again.",
+            "A rollback or a withdrawal has paused releases. Run `evalgen resume` to allow them.",
             "resume",
         )
 

@@ -1,12 +1,14 @@
 """Deleting what no run, rollback or A/B test can need again."""
 
 from evalgen.project import Project
+from evalgen.releases.looks import last_look
 from evalgen.releases.record import Record, Release, evidence_file, read_evidence
-from evalgen.settings import Settings
 from evalgen.store import fingerprint, sweep
 
 
-def releases_to_keep(record: Record, settings: Settings) -> list[Release]:
+def releases_to_keep(project: Project, record: Record) -> list[Release]:
+    """One that is still serving stays, as a worker cannot start again without its bento."""
+    settings, look = project.settings, last_look(project)
     latest = record.releases[-settings.nightly.keep_releases :]
     return [
         release
@@ -14,6 +16,7 @@ def releases_to_keep(record: Record, settings: Settings) -> list[Release]:
         if release in latest
         or release.folder in (record.live, record.previous)
         or (record.trial and release.name == record.trial.against)
+        or (look and release.name in look.serving)
         or release.name in settings.serving.named_releases
     ]
 

@@ -76,6 +76,8 @@ class LastRun(BaseModel):
     """The latest list's time or, for logs without times, when the warehouse last changed."""
     uses_feedback: bool
     """Whether the latest logs' clicks came through the service, and not only in the user's logs."""
+    holdout: float | None = None
+    holdout_since: datetime | None = None
 
 
 class Failure(BaseModel):
@@ -176,6 +178,12 @@ class Record(BaseModel):
     @property
     def names(self) -> list[str]:
         return [release.name for release in self.releases]
+
+    def holdout_since(self, share: float) -> datetime | None:
+        """Since when the holdout is known to have had this share. None if it never had another."""
+        if (last := self.last_run) is None or last.holdout is None:
+            return None
+        return last.holdout_since if last.holdout == share else now()
 
     def named(self, name: str | None) -> Release | None:
         return next((release for release in self.releases if release.name == name), None)

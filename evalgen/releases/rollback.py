@@ -15,7 +15,8 @@ def roll_back(project: Project, to: str | None = None) -> Release | None:
         if target:
             require_as_released(project, target)
         if to is None:  # The previous release may be no better proven than the one that is left.
-            step_back(record, [record.live_release.name] if record.live_release else [], target)
+            left = [record.live_release.name] if record.live_release else []
+            step_back(project, record, left, target)
         else:
             record.trial = None
         record.go_back(target)

@@ -24,8 +24,8 @@ def begin(project: Project, record: Record, release: Release) -> None:
     """
     trial, serving, live = record.trial, project.settings.serving, record.live_release
     against = record.named(trial.against) if trial else live
-    if trial and live:
-        live.unproven = True
+    if live:
+        live.unproven = trial is not None
     if serving.trial == 1 or (against and against.name == release.name):
         record.trial = None
         return
@@ -35,13 +35,17 @@ def begin(project: Project, record: Record, release: Release) -> None:
         others = [each for each in trial.releases if each != release.name]
         record.trial = trial.model_copy(update={"releases": [*others, release.name]})
     else:
-        record.trial = Trial(
-            name=trial_name(now(), release.name),
-            started=now(),
-            against=name,
-            releases=[release.name],
-            with_incoming=bool(name) and not release.champion.validated,
-        )
+        record.trial = _new_trial(release, name)
+
+
+def _new_trial(release: Release, against: str | None) -> Trial:
+    return Trial(
+        name=trial_name(now(), release.name),
+        started=now(),
+        against=against,
+        releases=[release.name],
+        with_incoming=bool(against) and not release.champion.validated,
+    )
 
 
 def rule(project: Project, record: Record, look: Look) -> Ruling | None:
@@ -65,11 +69,11 @@ def _apply(project: Project, record: Record, look: Look) -> Ruling | None:
     trial, live = record.trial, look.release
     if trial and (found := loss_in_trial(trial, look)):
         if live not in found[0]:
-            return _strike_off(record, *found)
+            return _strike_off(project, record, *found)
         return _withdraw_from_trial(project, record, trial, *found)
     if found := loss_to_holdout(record, look):
         if live not in found[0]:
-            return _strike_off(record, *found)
+            return _strike_off(project, record, *found)
         return _withdraw_and_pause(project, record, look, *found)
     if trial and (why := grounds_to_promote(look, project.settings)):
         return promote(record, f"Against {described(trial.against)}, {why}.")
@@ -134,12 +138,17 @@ def promote(record: Record, reason: str) -> Ruling:
     return _note(record, ruling)
 
 
-def step_back(record: Record, left: list[str], target: Release | None) -> None:
-    """The trial goes on without the releases that are `left`, if the `target` is one of its own."""
+def step_back(project: Project, record: Record, left: list[str], target: Release | None) -> None:
+    """A `target` that has not proved itself goes back on trial, without those that are `left`."""
     trial = record.trial
     standing = [name for name in trial.releases if name not in left] if trial else []
-    goes_on = trial and target and target.name in standing
-    record.trial = trial.model_copy(update={"releases": standing}) if trial and goes_on else None
+    if trial and target and target.name in standing:
+        record.trial = trial.model_copy(update={"releases": standing})
+    elif target and target.unproven:
+        proven = _last_proven(project, record, record.releases[: record.releases.index(target)])
+        record.trial = _new_trial(target, proven.name if proven else None)
+    else:
+        record.trial = None
 
 
 def what_to_deploy(record: Record) -> str:
@@ -158,7 +167,7 @@ def _withdraw_from_trial(
     record.paused |= bool(earlier) and earlier[-1].outcome == "withdrawn"
     standing = [name for name in trial.releases if name not in losers]
     target = _latest_intact(project, record, [trial.against, *standing])
-    step_back(record, losers, target)
+    step_back(project, record, losers, target)
     return _withdraw(record, losers, target, why)
 
 
@@ -167,11 +176,11 @@ def _withdraw_and_pause(
 ) -> Ruling:
     """No trial caught this, so a person should find out why before the next release."""
     earlier = [*takewhile(lambda release: release.name not in losers, record.releases)]
-    # A trial without lists means that bentos did the serving, and then no release is ever proven.
-    if not (look.whole_trial and not look.whole_trial.lists):
-        earlier = [release for release in earlier if not release.unproven]
-    target = _latest_intact(project, record, [release.name for release in earlier])
+    # Where bentos do the serving no release is ever proven, so one that has served must do.
+    served: list[str | None] = [each.name for each in earlier if each.name in look.serving]
+    target = _last_proven(project, record, earlier) or _latest_intact(project, record, served)
     record.trial, record.paused = None, True
+    step_back(project, record, losers, target)
     return _withdraw(record, losers, target, why)
 
 
@@ -184,11 +193,11 @@ def _withdraw(record: Record, losers: list[str], target: Release | None, why: st
     return _withdrawal(record, losers, why)
 
 
-def _strike_off(record: Record, losers: list[str], why: str) -> Ruling:
+def _strike_off(project: Project, record: Record, losers: list[str], why: str) -> Ruling:
     """Releases that are no longer live, such as an old bento's, must not be gone back to."""
     _mark(record, losers)
     if record.trial:
-        step_back(record, losers, record.live_release)
+        step_back(project, record, losers, record.live_release)
     record.previous = record.before(record.live_release) if record.live_release else None
     return _withdrawal(record, losers, why)
 
@@ -202,6 +211,10 @@ def _withdrawal(record: Record, losers: list[str], why: str) -> Ruling:
     named = f"Releases {', '.join(losers)} were" if losers[1:] else f"Release {losers[0]} was"
     reason = f"{named} withdrawn. {why} {what_to_deploy(record)}"
     return _note(record, Ruling(time=now(), outcome="withdrawn", releases=losers, reason=reason))
+
+
+def _last_proven(project: Project, record: Record, among: list[Release]) -> Release | None:
+    return _latest_intact(project, record, [each.name for each in among if not each.unproven])
 
 
 def _latest_intact(project: Project, record: Record, names: list[str | None]) -> Release | None:

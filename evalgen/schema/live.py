@@ -76,6 +76,8 @@ class Look(Strict):
 
     time: datetime
     release: str | None
+    serving: list[str] = []
+    """The releases that have served a list of late, also from bentos."""
     trial: Comparison | None = None
     whole_trial: Comparison | None = None
     """With the releases that were on the trial before this one."""

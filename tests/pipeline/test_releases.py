@@ -182,6 +182,8 @@ def test_a_clear_loss_per_user_holds_releases_until_resumed_although_its_day_is_
     assert evidence.health.broken_days
     assert "clearly losing: clicks per user" in evidence.reason
     assert evidence.live_gain.per_user.low < -2 / 3 < evidence.live_gain.per_user.high
+    released = configure(released, serving={"holdout": 0.3})
+    assert up_to(released, "ab_results").live_gain.per_user is None, "users have changed sides"
     resume(released)
     assert up_to(released, "ab_results").live_gain is None
 

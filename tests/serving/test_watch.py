@@ -11,6 +11,7 @@ from evalgen.logs.live.folder import discard_tally
 from evalgen.ranking.deployment import Deployment
 from evalgen.releases import trials, watch
 from evalgen.releases.deploying import spec_of
+from evalgen.releases.prune import releases_to_keep
 from evalgen.releases.record import Record, now
 from tests.pipeline.conftest import webhook  # noqa: F401
 from tests.pipeline.helpers import configure, evalgen, status
@@ -120,12 +121,29 @@ def test_releases_that_each_lose_too_little_to_tell_are_withdrawn_together(shop)
     assert shop.state == ("r1", None, False)
 
 
-@pytest.mark.parametrize("gap", ["a smoke test", "dead tracking", "a guardrail to come"])
+@pytest.mark.parametrize(
+    "gap",
+    ["a smoke test", "many", "a trickle", "an outage", "dead tracking", "a guardrail to come"],
+)
 def test_days_without_known_outcomes_promote_nothing(shop, gap):
     shop.release("r2")
     if gap == "a smoke test":
         shop.visits(10, {}, days=(4, 4))
         shop.visits(400, {"r2": 0.55}, days=(0.3, 0))
+    elif gap == "many":
+        shop.visits(150, {}, days=(8, 0.1))
+        shop.visits(600, {"r2": 0.55}, days=(0.01, 0))
+    elif gap == "a trickle":
+        lists = shop.visits(12_000, {}, days=(3.5, 0), feedback=False)
+        tracked = {"event": "feedback", "item_id": "i1"}
+        arms = [[each for each in lists if each["release"] == name] for name in ("r1", "r2")]
+        append(shop.project, [each | tracked for each in arms[0][::130] + arms[1][::100]])
+        assert "clicks, so no release can be judged" in shop("watch")
+    elif gap == "an outage":
+        shop.visits(600, {"r2": 0.55}, days=(4, 0.5))
+        shop.release("r3")
+        for lists, days in ((30, (0.5, 0.48)), (150, (0.48, 0.02)), (30, (0.02, 0))):
+            shop.visits(lists, {"r3": 0.9}, days=days, feedback=lists == 30)
     else:
         own = pl.DataFrame(shop.visits(600, {"r2": 0.55}, days=(4, 0.5)))
         shop.release("r3")
@@ -154,6 +172,19 @@ def test_going_back_never_gives_everyone_a_release_that_has_not_proved_itself(sh
     assert shop.state == ("r1", None, True)
     shop("rollback", "r2")
     assert shop.state == ("r2", None, True)
+
+
+def test_a_release_from_an_earlier_trial_comes_back_only_on_trial(shop, monkeypatch):
+    shop.release("r2")
+    monkeypatch.setattr(trials, "now", lambda: now() + timedelta(15))
+    shop.release("r3")
+    shop("rollback")
+    assert shop.state == ("r2", "r1", True)
+    shop("rollback", "r2")
+    shop("resume")
+    shop.release("r4")
+    shop("rollback")
+    assert shop.state == ("r2", None, True), "a person has chosen it"
 
 
 def test_status_says_why_a_trial_gets_nowhere(shop):
@@ -197,6 +228,8 @@ def test_a_file_that_is_withdrawn_leaves_the_trial_and_comes_back_when_restored(
     shop("ingest")
     lists, file = status(shop.project)["trial"]["lists"], shop.project.logs / "served/a.jsonl"
     shop("withdraw", file)
+    discard_tally(shop.project)
+    shop("watch")
     assert status(shop.project)["trial"]["lists"] == 0 < lists
     shop("restore", file)
     shop("ingest")
@@ -268,6 +301,30 @@ def test_a_bento_that_loses_is_named_with_the_one_to_deploy_until_it_is_gone(sho
         "withdrawn",
         "deploy",
     ]
+
+
+@pytest.mark.parametrize(("r1_lost", "deploy"), [(False, "r1"), (True, "r2")])
+def test_a_losing_bento_gives_way_to_a_proven_one_or_else_to_one_that_served(shop, r1_lost, deploy):
+    shop.release("r2")
+    shop.visits(100, {}, bento="r2", days=(1, 0.5))
+    shop.release("r3")
+    shop.release("r4")
+    if r1_lost:
+        (shop.project.releases / "r1/encoder.json").write_text("")
+    shop.visits(4000, {"r4": 0.2}, bento="r4")
+    assert f"deploy shop:{deploy}" in shop("watch")
+    assert shop.state == (deploy, "incoming" if r1_lost else None, True)
+
+
+def test_a_release_that_a_bento_still_serves_is_not_pruned(shop):
+    shop.configure(nightly={"keep_releases": 1}, serving={"trial": 1})
+    for name in ("r2", "r3", "r4", "r5"):
+        shop.release(name)
+    shop.visits(20, {}, bento="r1", days=(5, 4))
+    shop.visits(20, {}, bento="r2")
+    shop("watch")
+    kept = releases_to_keep(shop.project, Record.read(shop.project))
+    assert [each.name for each in kept] == ["r2", "r4", "r5"]
 
 
 @pytest.mark.parametrize("lost", ["click", "sales"])

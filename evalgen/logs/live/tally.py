@@ -14,6 +14,7 @@ import polars as pl
 from evalgen.logs import sql
 from evalgen.logs.live.folder import discard_tally, tally_folder
 from evalgen.logs.live.served import Click, LogFile, Served, read_events, served_files
+from evalgen.logs.storage.index import Index
 from evalgen.project import Project
 from evalgen.schema.live import TRIAL_NAME
 from evalgen.store import fingerprint
@@ -71,6 +72,7 @@ class Tally:
                     room -= self._read(file, start if start < file.size else 0)
                 else:
                     self._note(file, file.size)
+            self._take_withdrawals()
             names = [file.path.name for file in files]
             db.execute("DELETE FROM progress WHERE file NOT IN (SELECT unnest(?::TEXT[]))", [names])
             db.execute(f"""
@@ -101,8 +103,6 @@ class Tally:
                 waiting, {step > 1} AS sampled, clicks, guardrails
             FROM kept_lists LEFT JOIN ({guarded}) USING (list_id)"""
         self._replace("ingested", warehouse, query)
-        files = "SELECT hash(parse_filename(path)) AS file FROM kept.withdrawn"
-        self._replace("withdrawn", warehouse, files)
 
     def take_habits(self, warehouse: sql.Database, before: datetime) -> None:
         """How much each user clicked before a trial, which tells chance from its effect sooner."""
@@ -150,6 +150,14 @@ class Tally:
             FROM joined LEFT JOIN habits USING (unit) WHERE time {self._recent}
             ORDER BY surface, time, list""").pl()
         return lists
+
+    def _take_withdrawals(self) -> None:
+        """From the warehouse's index, which can be read while another command holds the rest."""
+        if index := Index.read(self.project.state / "warehouse"):
+            paths = [row["path"] for row in index.tables.get("withdrawn", [])]
+            self.db.execute("DELETE FROM withdrawn")
+            files = "SELECT hash(parse_filename(unnest(?::TEXT[])))"
+            self.db.execute(f"INSERT INTO withdrawn {files}", [paths])
 
     def _read(self, file: LogFile, start: int) -> int:
         lists, source = 0, f"hash({sql.text(file.path.name)})"
