@@ -1,4 +1,4 @@
-PYTHON ?= python3.11
+PYTHON ?= python3.14
 BIN := .venv/bin
 
 .PHONY: install demo test lint

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from inspect import signature
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, get_args, get_type_hints
 
 import dagster as dg
 
@@ -16,9 +16,8 @@ from evalgen.releases.runs import Run, reporting_failure
 from evalgen.schema.evidence import Check
 from evalgen.store import code_version
 
-A = TypeVar("A", bound=Artifact)
 Figures = dict[str, Any]
-Made = tuple[A, Figures]
+type Made[A: Artifact] = tuple[A, Figures]
 """An artifact, and what the asset's page shows of it."""
 
 
@@ -28,7 +27,7 @@ def step(function: Callable[..., Made[Any]]) -> dg.AssetsDefinition:
     A step that is held yields nothing and ends the night, so Dagster skips those after it.
     """
     name, (_, *upstream) = function.__name__, signature(function).parameters
-    kind, _ = get_args(get_type_hints(function)["return"])
+    [kind] = get_args(get_type_hints(function)["return"])
 
     @dg.asset(
         name=name,
@@ -73,7 +72,9 @@ def failing(run: Run) -> Iterator[None]:
         raise dg.Failure(str(error), allow_retries=False) from None
 
 
-def output(artifact: A, figures: Figures, stems_from: Origin) -> dg.MaterializeResult[A]:
+def output[A: Artifact](
+    artifact: A, figures: Figures, stems_from: Origin
+) -> dg.MaterializeResult[A]:
     traced = artifact.model_copy(update=stems_from)
     version, shown = dg.DataVersion(artifact.id), {"id": artifact.id} | figures
     return dg.MaterializeResult(value=traced, metadata=shown, data_version=version)

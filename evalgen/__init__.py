@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from evalgen.ranking.deployment import Deployment
 
 
-def load(project: Path | str | None = None) -> "Deployment":
+def load(project: Path | str | None = None) -> Deployment:
     """A project's live release and default rules, whose `rank` and `score` answer as HTTP does.
 
     The project is the folder given, else `EVALGEN_PROJECT`, else the current folder.

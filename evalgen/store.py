@@ -10,14 +10,11 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import BaseModel
 from pydantic_core import to_json
 
 from evalgen.errors import EvalgenError
-
-Result = TypeVar("Result", bound=BaseModel)
 
 SEAL = ".checksums"
 """The suffix of the file beside a derived folder that says what was written there."""
@@ -60,7 +57,7 @@ def derive_latest(parent: Path, inputs: object, build: Callable[[Path], object])
     return keep_only(derive(parent, inputs, build))
 
 
-def remember(
+def remember[Result: BaseModel](
     parent: Path, inputs: object, kind: type[Result], compute: Callable[[], Result]
 ) -> Result:
     """As `derive_latest`, for a result that is a record and not files."""

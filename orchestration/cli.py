@@ -47,7 +47,7 @@ def main() -> None:
         say(f"Error: {_cause(error)}")
         sys.exit(1)
     finally:
-        gc.freeze()  # Otherwise Python searches every object for cycles again as it exits.
+        skip_last_collection()
 
 
 def collect_rarely() -> None:
@@ -56,6 +56,15 @@ def collect_rarely() -> None:
     Young garbage is collected as often as ever.
     """
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
+
+
+def skip_last_collection() -> None:
+    """Python searches every object for cycles again as it exits, which can take seconds.
+
+    Triton, which CUDA builds of torch load, would report what is then left as leaks.
+    """
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def _cause(error: Exception) -> str:

@@ -59,7 +59,7 @@ class Server:
         try:
             connection.request("GET", "/")
             return connection.getresponse().status == 200
-        except (OSError, HTTPException):
+        except OSError, HTTPException:
             return False
         finally:
             connection.close()

@@ -30,7 +30,7 @@ class FollowedProject(Source):
         self.seen = changes(self.project)
         try:
             deployment = self._load(spec_of(self.project))
-        except (EvalgenError, OSError):
+        except EvalgenError, OSError:
             if not (served := workers.served_spec()):
                 raise
             # This worker replaces one that died. The service must not lose it to a refused change.
@@ -74,7 +74,7 @@ class FollowedProject(Source):
         self.project = Project(self.project.root)  # A project reads its settings only once.
         try:
             await self._take_up(await asyncio.to_thread(spec_of, self.project))
-        except (EvalgenError, OSError):  # Wrong settings or a full disk hold up no rollback.
+        except EvalgenError, OSError:  # Wrong settings or a full disk hold up no rollback.
             await self._take_up(with_live_release(self.deployment.spec, self.project))
             raise
 

@@ -6,12 +6,10 @@ import sys
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Self, TypeVar
+from typing import Self
 
 from evalgen.settings.serving import Limits
 from serving.admission import overloaded, room
-
-T = TypeVar("T")
 
 SMALL_BODY, MEDIUM_BODY = 2**13, 2**18
 LONG_LIST = re.compile(rb'"k"\s*:\s*"?\d{3}|"positions"\s*:\s*\[(?:[^,\]]*,){99}')
@@ -43,10 +41,10 @@ class Queue:
         finally:
             self.length, self.size = self.length - 1, self.size - len(body)
 
-    async def run(self, work: Callable[[], T]) -> T:
+    async def run[T](self, work: Callable[[], T]) -> T:
         return await asyncio.to_thread(self._timed, work) if self.in_thread else self._timed(work)
 
-    def _timed(self, work: Callable[[], T]) -> T:
+    def _timed[T](self, work: Callable[[], T]) -> T:
         started = time.thread_time()
         try:
             return work()

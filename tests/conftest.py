@@ -1,10 +1,9 @@
 """Keep the tests away from the developer's own bentos, MLflow server and project."""
 
-import gc
 import os
 from tempfile import TemporaryDirectory
 
-from orchestration.cli import collect_rarely
+from orchestration.cli import collect_rarely, skip_last_collection
 
 SLOWEST = (
     "docs", "season", "ui", "upgrade", "install", "distributed", "study", "pipeline", "ranker",
@@ -15,7 +14,7 @@ SLOWEST = (
 
 def pytest_configure(config):
     collect_rarely()
-    config.add_cleanup(gc.freeze)
+    config.add_cleanup(skip_last_collection)
     home = TemporaryDirectory()
     config.add_cleanup(home.cleanup)
     os.environ["BENTOML_HOME"] = home.name

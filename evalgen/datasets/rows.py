@@ -109,6 +109,7 @@ def _from_frame(rows: pl.DataFrame) -> EncodeColumn:
             return column.encode(values.cast(pl.Float64).to_numpy())
         distinct = values.unique().to_frame().with_row_index()  # Each goes through Python once.
         found = values.to_frame().join(distinct, "value", nulls_equal=True, maintain_order="left")
-        return column.encode(distinct["value"].to_list()).take(found["index"].to_numpy(), axis=0)
+        codes: Array = column.encode(distinct["value"].to_list()).take(found["index"].to_numpy(), 0)
+        return codes
 
     return encode_column

@@ -129,7 +129,7 @@ def _shuffled(db: Database, lists: str, features: Features) -> str:
 
 
 def _write(
-    rows: DuckDBPyRelation, schema: "pa.DataFrameSchema", folds: Mapping[str, int], folder: Path
+    rows: DuckDBPyRelation, schema: pa.DataFrameSchema, folds: Mapping[str, int], folder: Path
 ) -> None:
     folder.mkdir()
     pieces = (
@@ -143,7 +143,7 @@ def _write(
         schema.validate(shard).write_parquet(folder / f"{number:06}.parquet")
 
 
-def rows_schema(features: Features) -> "pa.DataFrameSchema":
+def rows_schema(features: Features) -> pa.DataFrameSchema:
     """What every model may take for granted about a shard."""
     import pandera.polars as pa  # slow to import, and idle when the shards are already there
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:  # slow to import, and an unchanged night may need none of it
 class ArmStats:
     """Means and variances over an arm's users, and its totals."""
 
-    users: "Aggregates"
+    users: Aggregates
     lists: int
     clicks: int
     clicked_only: bool
@@ -38,7 +38,7 @@ class ArmStats:
 class Difference:
     """One outcome, in an arm against its control."""
 
-    result: "MeanResult"
+    result: MeanResult
     lower_is_better: bool = False
 
     @property
@@ -86,7 +86,7 @@ def compare(
     )
 
 
-def _means(outcome: str, control: "Aggregates", arm: "Aggregates") -> "MeanResult":
+def _means(outcome: str, control: Aggregates, arm: Aggregates) -> MeanResult:
     from tea_tasting import Mean
     from tea_tasting.aggr import Aggregates
 
@@ -127,7 +127,7 @@ def paired_gain(units: Array) -> Gain:
     return Gain(value=value, low=value - margin, high=value + margin)
 
 
-def _aggregates(columns: list[str], means: ArrayLike, covariances: ArrayLike) -> "Aggregates":
+def _aggregates(columns: list[str], means: ArrayLike, covariances: ArrayLike) -> Aggregates:
     from tea_tasting.aggr import Aggregates
 
     matrix, pairs = np.asarray(covariances), combinations(enumerate(columns), 2)

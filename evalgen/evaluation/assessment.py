@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def assess(
-    model: "Evaluator", folds: Mapping[str, int], dataset: Dataset, history: History
+    model: Evaluator, folds: Mapping[str, int], dataset: Dataset, history: History
 ) -> Assessment:
     """`folds` are those that the model was trained with."""
     baseline = offline.PositionBaseline.fit(dataset.train, model.features)

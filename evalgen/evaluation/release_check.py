@@ -28,7 +28,7 @@ CANDIDATES_PER_SLOT = 4
 TOLERANCE = 0.01
 
 
-def stored_judge(parent: Path, dataset: Dataset, settings: Settings) -> "Evaluator":
+def stored_judge(parent: Path, dataset: Dataset, settings: Settings) -> Evaluator:
     """It never sees the held-out lists, or it would favour what happened to be clicked there."""
     from evalgen.models.evaluator import Evaluator
     from evalgen.training.distributed import run_training
@@ -49,7 +49,7 @@ def stored_judge(parent: Path, dataset: Dataset, settings: Settings) -> "Evaluat
 
 
 def check_release(
-    judge: "Evaluator", dataset: Dataset, ranker: Ranker, live: Ranker | None
+    judge: Evaluator, dataset: Dataset, ranker: Ranker, live: Ranker | None
 ) -> ReleaseCheck:
     """The ranker's lists for held-out requests, against the incoming order and the live ranker."""
     offered, whole_sets = _requests(judge, dataset)
@@ -77,7 +77,7 @@ def check_release(
     )
 
 
-def _requests(judge: "Evaluator", dataset: Dataset) -> tuple[pl.DataFrame, bool]:
+def _requests(judge: Evaluator, dataset: Dataset) -> tuple[pl.DataFrame, bool]:
     """Held-out candidate sets, and whether they are the real ones."""
 
     def first_lists(shard: Path) -> pl.DataFrame:

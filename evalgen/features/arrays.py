@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import Any, TypeVar
+from typing import Any
 
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-T = TypeVar("T")
-U = TypeVar("U")
 
 MISSING = 0
 CODE_LIMIT = 2**24
@@ -32,11 +30,11 @@ class Input:
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def __get__(self, encoded: "Encoded[T]", owner: type) -> T:
+    def __get__[T](self, encoded: Encoded[T], owner: type) -> T:
         return encoded[self.name]
 
 
-class Encoded(dict[str, T]):
+class Encoded[T](dict[str, T]):
     """A batch of requests or lists. The first item code is the id, and `MISSING` marks padding."""
 
     context_codes = Input(Per.LIST)
@@ -58,15 +56,15 @@ class Encoded(dict[str, T]):
         declared: Input = vars(cls)[name]
         return declared.per
 
-    def replace(self, **inputs: T) -> "Encoded[T]":
+    def replace(self, **inputs: T) -> Encoded[T]:
         return Encoded(self, **inputs)
 
-    def map(self, change: Callable[[T], U]) -> "Encoded[U]":
+    def map[U](self, change: Callable[[T], U]) -> Encoded[U]:
         return Encoded({name: change(values) for name, values in self.items()})
 
-    def select(self: "Encoded[Array]", per: Per, kept: Array | slice) -> "Encoded[Array]":
+    def select(self: Encoded[Array], per: Per, kept: Array | slice) -> Encoded[Array]:
         """The same requests with only some of their candidates, or of their slots."""
         return self.replace(**{n: a[:, kept] for n, a in self.items() if self.per(n) is per})
 
-    def first_slots(self: "Encoded[Array]", count: int) -> "Encoded[Array]":
+    def first_slots(self: Encoded[Array], count: int) -> Encoded[Array]:
         return self.select(Per.SLOT, slice(count))

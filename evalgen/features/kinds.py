@@ -166,7 +166,8 @@ class Vector(Feature):
 
 def _standard(raw: Array, centre: Array | float, scale: float, limit: float) -> Array:
     bounded: Array = np.minimum(np.maximum(raw, centre - limit * scale), centre + limit * scale)
-    return (bounded - centre) / scale
+    standard: Array = (bounded - centre) / scale
+    return standard
 
 
 KINDS: dict[str, type[Feature]] = {

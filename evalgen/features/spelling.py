@@ -63,7 +63,7 @@ def _scalar_text(value: Any) -> str:
     if not math.isfinite(value):
         raise ValueError
     if isinstance(value, np.floating):
-        return float_text(float(value if value.is_integer() else str(value)))
+        return float_text(float(value if float(value).is_integer() else str(value)))
     return format(value, "f") if isinstance(value, Decimal) else str(value)
 
 

@@ -44,7 +44,7 @@ class Accounts(BaseModel):
     refused: dict[str, str] = {}
 
     @classmethod
-    def of(cls, warehouse: "Warehouse") -> Self:
+    def of(cls, warehouse: Warehouse) -> Self:
         """All but what is said of files, which only an ingest knows."""
         from evalgen.logs.storage.waiting import why_left_out
 
@@ -71,7 +71,7 @@ class Accounts(BaseModel):
         """As the warehouse last left them. The next ingest makes up for a damaged file."""
         try:
             return cls.model_validate_json((project.state / _FILE).read_bytes())
-        except (FileNotFoundError, ValidationError):
+        except FileNotFoundError, ValidationError:
             return None
 
     def save(self, project: Project) -> None:

@@ -57,7 +57,7 @@ def selected(table: RawTable, query: str, memory_mb: int) -> RawTable:
         db.execute(f"CREATE VIEW file AS {_typed(db, table)}")
         try:
             result = write_copy(map(_marked, _result(db, query, table.copy)), file.parent)
-        except (duckdb.OutOfMemoryException, duckdb.IOException):
+        except duckdb.OutOfMemoryException, duckdb.IOException:
             raise
         except duckdb.Error as error:
             columns = (f"{name} {kind}"[:200] for name, kind in sql.types_of(db, "file").items())

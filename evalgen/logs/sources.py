@@ -34,7 +34,7 @@ class LogFile:
     """Its URL or path. One inside the project is relative, so that the project can move."""
 
     @classmethod
-    def at(cls, path: Path, root: Path) -> "LogFile":
+    def at(cls, path: Path, root: Path) -> LogFile:
         whole = os.path.normpath(root / path)
         return cls(Path(whole), _text(whole.removeprefix(f"{root}{os.sep}")))
 

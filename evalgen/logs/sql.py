@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import duckdb
 
 from evalgen.errors import EvalgenError
 
-Database: TypeAlias = duckdb.DuckDBPyConnection
+type Database = duckdb.DuckDBPyConnection
 
 _MB_PER_THREAD = 192
 

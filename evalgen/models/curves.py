@@ -10,9 +10,10 @@ MOST_POINTS = 100
 
 def curves_of(by_step: Sequence[Mapping[str, float]]) -> Curves:
     """From the measures of steps 1, 2 and so on. A point is the mean since the one before."""
-    stretches = np.array_split(np.arange(len(by_step)), min(len(by_step), MOST_POINTS))
+    steps = np.array_split(np.arange(len(by_step)), min(len(by_step), MOST_POINTS))
+    stretches = [each.tolist() for each in steps]
     return {
-        name: [(int(s[-1]) + 1, float(np.mean([by_step[i][name] for i in s]))) for s in stretches]
+        name: [(s[-1] + 1, float(np.mean([by_step[i][name] for i in s]))) for s in stretches]
         for name in by_step[0]
     }
 

@@ -93,7 +93,7 @@ class DataInfo(Strict):
             2 * number + surface.is_later_page(surface.first_slots(len(surface.positions)))
             for number, surface in enumerate(self.encoder.surfaces)
         ]
-        return np.concatenate(pages or [[0]])
+        return np.concatenate(pages or [np.zeros(1, int)])
 
     @property
     def slots(self) -> int:

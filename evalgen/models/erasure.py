@@ -33,7 +33,7 @@ def _may_know(file: Path, users: set[str]) -> bool:
         counted = _has_counted(file.with_name(COUNTS), users)
         packed = _has_facts(file.parent.with_name(FACTS) / USERS, users)
         return counted or packed or not users.isdisjoint(embedded) or _has_buckets(file.parent)
-    except (EvalgenError, OSError, ValueError, KeyError, sqlite3.Error):
+    except EvalgenError, OSError, ValueError, KeyError, sqlite3.Error:
         return True  # A damaged model cannot be cleared.
 
 

@@ -122,7 +122,8 @@ class Embed(nn.Module):
         vectors = self.table(torch.minimum(flat, self.last_codes) + self.offsets)
         if any(column.width > 1 for column in self.side.coded):
             widths = [column.width for column in self.side.coded]
-            columns = map(_pool, vectors.split(widths, dim=2), flat.split(widths, dim=1), widths)
+            parts = vectors.split(widths, dim=2), flat.split(widths, dim=1), widths
+            columns = map(_pool, *parts, strict=True)
             vectors = torch.cat(list(columns), dim=2)
         shared = numbers.flatten(0, -2).expand(self.members, -1, -1)
         joined = torch.cat([vectors.flatten(2), shared], dim=-1)

@@ -27,7 +27,7 @@ class Batch(NamedTuple):
     def clicks(self) -> Tensor:
         return self.labels[..., CLICK]
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         features, *others = self
         return Batch(features.map(lambda each: each.to(device)), *(o.to(device) for o in others))
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from functools import cache
 from importlib import import_module
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from evalgen import models
 from evalgen.errors import EvalgenError
@@ -18,8 +18,6 @@ from evalgen.models.data_info import DataInfo
 from evalgen.models.network import Ensemble, ListModel, Policy
 from evalgen.ranking.decoding import Meaning
 from evalgen.settings.training import EvaluatorName, GeneratorName
-
-N = TypeVar("N")
 
 
 class Method(Enum):
@@ -79,7 +77,7 @@ def register_generator(
     _GENERATORS[name] = _Generator(build, method)
 
 
-def sized(network: Callable[[DataInfo, int], N]) -> Callable[[EvaluatorCard | GeneratorCard], N]:
+def sized[N](network: Callable[[DataInfo, int], N]) -> Callable[[EvaluatorCard | GeneratorCard], N]:
     """For a network that is built from the data's description and the settings' width."""
     return lambda card: network(card.data_info, card.settings.width)
 

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 from pydantic import TypeAdapter
 from safetensors.torch import load_file, save_file
@@ -15,10 +15,8 @@ from evalgen.models.curves import Curves
 
 WEIGHTS, CURVES = "weights.safetensors", "curves.json"
 
-C = TypeVar("C", bound=Card)
 
-
-class Model(nn.Module, Generic[C]):
+class Model[C: Card](nn.Module):
     """A network that is built from its card alone."""
 
     card_type: type[C]

@@ -92,7 +92,7 @@ def epsilon_greedy(epsilon: float, rng: np.random.Generator) -> Choose:
 
 def beam(meaning: Meaning) -> Choose:
     """Keep the best partial lists: by their clicks, or by how little they gave up at each slot."""
-    totals = np.zeros(())
+    totals: Array = np.zeros(())
 
     def choose(scores: Array, slot: int) -> Choice:
         nonlocal totals

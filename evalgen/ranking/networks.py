@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnxruntime
 
-from evalgen.features.arrays import MISSING, Array, Encoded, T
+from evalgen.features.arrays import MISSING, Array, Encoded
 from evalgen.features.counts import CountTables
 from evalgen.ranking.decoding import EMPTY, Steps
 from evalgen.ranking.search import Prepared
@@ -24,7 +24,7 @@ _FORMAT_1_INPUTS = {
 """Its graphs call their inputs `in0`, `in1` and so on."""
 
 
-def named_tables(tables: Sequence[T]) -> dict[str, T]:
+def named_tables[T](tables: Sequence[T]) -> dict[str, T]:
     return {f"table{number}": table for number, table in enumerate(tables)}
 
 

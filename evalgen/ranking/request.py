@@ -180,7 +180,7 @@ def logged_columns(state: Path) -> set[str]:
     """None are known while the file is missing or damaged, which the next ingest mends."""
     try:
         return TypeAdapter(set[str]).validate_json((state / COLUMNS).read_bytes())
-    except (FileNotFoundError, ValidationError):
+    except FileNotFoundError, ValidationError:
         return set()
 
 

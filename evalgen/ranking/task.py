@@ -93,13 +93,13 @@ class RankingTask(NamedTuple):
         kept[np.argsort(-preference, kind="stable")[:size]] = True
         return np.flatnonzero(kept)
 
-    def among(self, kept: Array) -> "RankingTask":
+    def among(self, kept: Array) -> RankingTask:
         eligible = [self.eligible[index] for index in kept]
         return self._replace(
             eligible=eligible, rules=self.rules.among(kept) if self.rules else None
         )
 
-    def spaced(self, more: SpacingRules) -> "RankingTask":
+    def spaced(self, more: SpacingRules) -> RankingTask:
         """With an A/B arm's caps and gaps too, except those that the caller's pins break."""
         if not (self.length and (more.max_per or more.min_gap)):
             return self
@@ -108,7 +108,7 @@ class RankingTask(NamedTuple):
         kept = [*rules.spacings, *(each for each in spacings if each.admits(rules.wanted))]
         return self._replace(rules=replace(rules, spacings=kept))
 
-    def until(self, deadline: float) -> "RankingTask":
+    def until(self, deadline: float) -> RankingTask:
         """With rules that end a search, and hurry the solver, past the deadline."""
         return self._replace(rules=replace(self.rules, deadline=deadline)) if self.rules else self
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeVar
 
 from evalgen.evaluation.gate import decide
 from evalgen.evaluation.history import Findings
@@ -30,7 +29,6 @@ from evalgen.releases.tracking.nights import queue_night
 from evalgen.schema.evidence import Evidence, Gate, RunOutcome
 from evalgen.store import write_atomically
 
-A = TypeVar("A", bound=Artifact)
 Ancestors = Mapping[str, Artifact]
 """By asset, all that led up to the end of the night."""
 
@@ -160,11 +158,11 @@ def _last_run(logs: IngestedLogs, record: Record, evidence: Evidence, holdout: f
     )
 
 
-def _find(made: Ancestors, kind: type[A]) -> A | None:
+def _find[A: Artifact](made: Ancestors, kind: type[A]) -> A | None:
     return _get(made, kind) if kind.asset in made else None
 
 
-def _get(made: Ancestors, kind: type[A]) -> A:
+def _get[A: Artifact](made: Ancestors, kind: type[A]) -> A:
     artifact = made[kind.asset]
     assert isinstance(artifact, kind)
     return artifact

@@ -46,7 +46,7 @@ class StoredEvaluator:
         return cls(derive(project.state / "evaluators", inputs, fill))
 
     @cached_property
-    def model(self) -> "Evaluator":
+    def model(self) -> Evaluator:
         from evalgen.models.evaluator import Evaluator
 
         require_intact(self.folder, CURE)

@@ -71,7 +71,7 @@ def undelivered(project: Project) -> list[Undelivered]:
     """The last week's messages that have not reached the webhook, the earliest first."""
     try:
         kept = _LIST.validate_json(_file(project).read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return []
     return [each for each in kept if now() - each.time < KEPT_FOR]
 

@@ -205,7 +205,7 @@ def _require_evidence(result: GateResult, allow_unvalidated: bool) -> None:
 def _incomparable(challenger: StoredEvaluator, champion: StoredEvaluator) -> str | None:
     try:
         old = champion.model
-    except (EvalgenError, OSError, ValueError, RuntimeError, SafetensorError):
+    except EvalgenError, OSError, ValueError, RuntimeError, SafetensorError:
         return "it is damaged, or was saved by another version of evalgen"
     new = challenger.model
     if not new.features.include(old.features):

@@ -43,7 +43,7 @@ def _unsound_logs(project: Project, days: float) -> list[str]:
     """Whether logs are arriving but cannot be trained on, or have only just come back."""
     try:
         night = read_evidence(project)
-    except (EvalgenError, ValueError):
+    except EvalgenError, ValueError:
         return ["What the last run found is missing or damaged. The next run writes it again."]
     if night.health.unfit:
         return [night.health.unfit]

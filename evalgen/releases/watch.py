@@ -71,7 +71,7 @@ def _tallied(
 
     try:
         return read(in_memory=False)
-    except (duckdb.Error, OSError):  # It is damaged or the disk is full. The guard must hold.
+    except duckdb.Error, OSError:  # It is damaged or the disk is full. The guard must hold.
         with suppress(OSError):
             discard_tally(project)
         return read(in_memory=True)

@@ -62,5 +62,5 @@ def shown_rows(world: World, requests: Requests, order: Array) -> pl.DataFrame:
 
 def offered_rows(world: World, requests: Requests) -> pl.DataFrame:
     """The rows of all candidates, as if each request's were shown in their incoming order."""
-    everything = np.indices(requests.items.shape)[1]
+    _, everything = np.indices(requests.items.shape)
     return shown_rows(world, requests._replace(positions=everything + 1), everything)

@@ -26,7 +26,7 @@ class Requests(NamedTuple):
     discounts: Array  # new in each request, from 0 to 1
     positions: Array  # [batch, slots], the slots to fill
 
-    def only(self, chosen: Array | list[int]) -> "Requests":
+    def only(self, chosen: Array | list[int]) -> Requests:
         return Requests(*(part[chosen] for part in self))
 
 
@@ -150,7 +150,7 @@ class World:
 
     def bodies(self, requests: Requests) -> list[dict[str, Any]]:
         """The requests as a caller would send them to `/rank`."""
-        everything = np.indices(requests.items.shape)[1]
+        _, everything = np.indices(requests.items.shape)
         records = self.described(requests, everything).iter_rows(named=True)
         return [
             {

@@ -51,7 +51,7 @@ def variety_of(codes: Array, item: FeatureGroup, patterns: Patterns | None) -> V
         column, shown = categories[patterns.feature], values[patterns.feature]
         runs = np.stack([shown[:, :-2], shown[:, 1:-1], shown[:, 2:]], axis=-1)
         counts = [(runs == column.codes(p.run)).all(axis=-1).sum() for p in patterns.best]
-        shares = (np.cumsum(counts) / max(1, (codes[:, 2:, 0] != MISSING).sum())).tolist()
+        shares = (np.cumsum(counts) / max(1, int((codes[:, 2:, 0] != MISSING).sum()))).tolist()
     coverage = {
         name: float(np.mean([len(set(row) - {MISSING}) for row in lists.tolist()]))
         for name, lists in values.items()

@@ -38,7 +38,7 @@ class Shard(NamedTuple):
 
     def requests(
         self, lists: Array, longest: int, scores: list[int], rng: np.random.Generator
-    ) -> "RequestBatch":
+    ) -> RequestBatch:
         """Where the logs hold no other candidates, other lists' items double each list.
 
         Those take the last item's `scores`, which are columns of the item numbers.

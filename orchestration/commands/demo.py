@@ -55,7 +55,7 @@ def _refuse_real_project(folder: Path) -> None:
         )
 
 
-def _make_project(folder: Path, world: "World") -> Project:
+def _make_project(folder: Path, world: World) -> Project:
     """Write only what is missing, so that a second demo changes nothing."""
     import tomlkit
 
@@ -77,7 +77,7 @@ def _make_project(folder: Path, world: "World") -> Project:
     return project
 
 
-def _show(project: Project, world: "World", folder: str) -> None:
+def _show(project: Project, world: World, folder: str) -> None:
     from evalgen.ranking.deployment import Deployment
     from evalgen.ranking.ranker import Ranker
     from evalgen.simulation import true_gain

@@ -83,7 +83,7 @@ def ingest(project: ProjectOption = None, json: JsonOption = False) -> None:
     raise typer.Exit(1 if report.refused else 0)
 
 
-def _watch(warehouse: "Warehouse") -> None:
+def _watch(warehouse: Warehouse) -> None:
     """Let the watch know what the warehouse now does."""
     if not any(warehouse.project.releases.glob("*")):
         return

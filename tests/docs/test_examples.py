@@ -29,7 +29,7 @@ def examples(language):
 def evalgen(folder, *arguments):
     command = [Path(sys.executable).with_name("evalgen"), *arguments]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0 and "leaked" not in done.stderr, done.stderr
     return done.stdout
 
 

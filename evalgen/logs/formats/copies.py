@@ -54,7 +54,7 @@ class ArchivedLog:
         with self.file.open("rb") as file:
             return hashlib.file_digest(file, "sha1").hexdigest()
 
-    def where(self, db: sql.Database, condition: str) -> "ArchivedLog":
+    def where(self, db: sql.Database, condition: str) -> ArchivedLog:
         """A new copy beside this one, with the rows that meet `condition`."""
         kept = replace(self, file=_new_file(self.file.parent))
         db.execute(f"COPY (FROM {self.rows} WHERE {condition}) TO {sql.text(kept.file)}")

@@ -46,7 +46,7 @@ class Schema:
     item: dict[str, str]
 
     @classmethod
-    def of(cls, settings: Settings) -> "Schema":
+    def of(cls, settings: Settings) -> Schema:
         declared = [*settings.features.kinds, *settings.logs.guardrails]
         uses = Counter(name.lower() for name in (*_SLOT, *_LIST, "clicked_item", *declared))
         for name in declared:

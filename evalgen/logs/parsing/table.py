@@ -42,7 +42,7 @@ class RawColumn:
     def _is_fraction(self) -> bool:
         return self.type.startswith(("FLOAT", "DOUBLE", "DECIMAL"))
 
-    def element(self, expression: str) -> "RawColumn":
+    def element(self, expression: str) -> RawColumn:
         return RawColumn(expression, self.type[: self.type.rindex("[")])
 
     @property
@@ -73,7 +73,7 @@ class RawColumn:
         """The value as a time, where neither a setting nor other rows are needed to read it."""
         return f"try(read_time({self.text}, ['%Y %m %d']))"
 
-    def split(self, separator: str) -> "RawColumn":
+    def split(self, separator: str) -> RawColumn:
         if self.is_list:
             return self
         return RawColumn(f"read_list({self.text}, {sql.text(separator)})", "VARCHAR[]")

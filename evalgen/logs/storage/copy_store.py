@@ -105,5 +105,5 @@ class CopyStore:
 def _is_intact(copy: ArchivedLog, checksum: str | None) -> bool:
     try:
         return checksum == copy.checksum() if checksum else bool(pq.read_metadata(copy.file))
-    except (OSError, pa.ArrowException):
+    except OSError, pa.ArrowException:
         return False

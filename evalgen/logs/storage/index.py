@@ -22,7 +22,7 @@ class Index(BaseModel):
         """None if the file is missing or damaged."""
         try:
             return cls.model_validate_json((folder / INDEX_FILE).read_bytes())
-        except (FileNotFoundError, ValidationError):
+        except FileNotFoundError, ValidationError:
             return None
 
     @classmethod

@@ -57,7 +57,7 @@ class Tracker:
         return str(found.experiment_id)
 
 
-def _connect(uri: str) -> "MlflowClient":
+def _connect(uri: str) -> MlflowClient:
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # MLflow reads these when it is imported
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
@@ -69,7 +69,7 @@ def _connect(uri: str) -> "MlflowClient":
     return MlflowClient(uri, uri)
 
 
-def _own_store(file: Path) -> "MlflowClient":
+def _own_store(file: Path) -> MlflowClient:
     """One of an older MLflow is migrated, and one that cannot be used gives way to a new one."""
     if is_lost_database(file):
         _renew(file)

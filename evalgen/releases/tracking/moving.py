@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 MOVED_FROM = "moved_from"
 
 
-def follow_move(client: "MlflowClient", name: str, artifacts: Path) -> None:
+def follow_move(client: MlflowClient, name: str, artifacts: Path) -> None:
     """If it is cut off, the next call goes on where it stopped."""
     found = client.get_experiment_by_name(name)
     if found and found.artifact_location != artifacts.as_uri():
@@ -31,7 +31,7 @@ def follow_move(client: "MlflowClient", name: str, artifacts: Path) -> None:
         client.delete_experiment(old.experiment_id)
 
 
-def _carry(client: "MlflowClient", old: "Run", experiment: str, artifacts: Path) -> None:
+def _carry(client: MlflowClient, old: Run, experiment: str, artifacts: Path) -> None:
     from mlflow.entities import Param
 
     was = old.info.run_id

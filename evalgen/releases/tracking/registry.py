@@ -125,7 +125,7 @@ def _version(
     return str(client.create_model_version(model, source, run, tags).version)
 
 
-def _has_changed(tracker: Tracker, version: "ModelVersion") -> bool:
+def _has_changed(tracker: Tracker, version: ModelVersion) -> bool:
     """Whether its files in the project's own store are not those that were uploaded."""
     if not (tracker.artifacts and (uploaded := version.tags.get("checksum"))):
         return False
