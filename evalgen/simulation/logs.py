@@ -62,5 +62,5 @@ def shown_rows(world: World, requests: Requests, order: Array) -> pl.DataFrame:
 
 def offered_rows(world: World, requests: Requests) -> pl.DataFrame:
     """The rows of all candidates, as if each request's were shown in their incoming order."""
-    _, everything = np.indices(requests.items.shape)
+    everything = requests.incoming_order
     return shown_rows(world, requests._replace(positions=everything + 1), everything)

@@ -26,6 +26,11 @@ class Requests(NamedTuple):
     discounts: Array  # new in each request, from 0 to 1
     positions: Array  # [batch, slots], the slots to fill
 
+    @property
+    def incoming_order(self) -> Array:
+        """Of all the candidates, as indices [batch, candidates]."""
+        return np.tile(np.arange(self.items.shape[1]), (len(self.items), 1))
+
     def only(self, chosen: Array | list[int]) -> Requests:
         return Requests(*(part[chosen] for part in self))
 
@@ -150,7 +155,7 @@ class World:
 
     def bodies(self, requests: Requests) -> list[dict[str, Any]]:
         """The requests as a caller would send them to `/rank`."""
-        _, everything = np.indices(requests.items.shape)
+        everything = requests.incoming_order
         records = self.described(requests, everything).iter_rows(named=True)
         return [
             {
