@@ -52,8 +52,7 @@ class ABHistory(Artifact):
     def conditions(cls, project: Project) -> object:
         settings = project.settings
         gate = settings.gate.model_dump(exclude={"allow_unvalidated"})
-        serving = settings.serving
-        return gate, serving.planned_splits, serving.holdout, Record.read(project).resumed
+        return gate, settings.serving.planned_splits, Record.read(project).resumed
 
     @property
     def history(self) -> History:
