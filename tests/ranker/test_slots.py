@@ -32,7 +32,9 @@ def pages(*names):
 @pytest.fixture(scope="module")
 def deployment(tmp_path_factory):
     """Search has three kinds of page. The home page is longer, and clicked only half as much."""
-    search = simulate_logs(pages(*PAGES), 36_000, tests=0).with_columns(surface=pl.lit("search"))
+    # A second page has a quarter of the clicks. With no more lists, luck would move them by 2%.
+    world = pages(*PAGES, "second", "second")
+    search = simulate_logs(world, 60_000, tests=0).with_columns(surface=pl.lit("search"))
     home = simulate_logs(World(PositionOnly(slots=7), items=300), 8000, tests=0)
     kept = pl.Series(np.random.default_rng(0).random(home.height) < 0.5)
     home = home.with_columns(
