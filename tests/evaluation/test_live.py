@@ -18,7 +18,7 @@ def served(traffic, visits=4, rate=1.0, sales=1.0, seed=0):
         {
             "user": user,
             "timestamp": np.datetime64(START, "us")
-            + rng.integers(0, 4 * 86_400 * 10**6, len(user)),
+            + rng.integers(0, 4 * 86_400 * 10**6, len(user)).astype("timedelta64[us]"),
             "clicks": rng.poisson(rate, len(user)),
             "sales": rng.poisson(sales, len(user)),
         }

@@ -26,7 +26,8 @@ def log(days=12, lists=200, users=2000):
     return pl.DataFrame(
         {
             "list_id": visit,
-            "timestamp": np.datetime64(START, "us") + visit * 86_400_000_000 // lists,
+            "timestamp": np.datetime64(START, "us")
+            + visit * np.timedelta64(86_400 * 10**6, "us") // lists,
             "user_id": rng.integers(1, users + 1, days * lists)[visit],
             "position": position,
             "item_id": item,
