@@ -1,5 +1,6 @@
 """The policy for live traffic: how a trial begins and ends, and when a release is withdrawn."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from itertools import takewhile
 
@@ -177,7 +178,7 @@ def _withdraw_and_pause(
     """No trial caught this, so a person should find out why before the next release."""
     earlier = [*takewhile(lambda release: release.name not in losers, record.releases)]
     # Where bentos do the serving no release is ever proven, so one that has served must do.
-    served: list[str | None] = [each.name for each in earlier if each.name in look.serving]
+    served = [each.name for each in earlier if each.name in look.serving]
     target = _last_proven(project, record, earlier) or _latest_intact(project, record, served)
     record.trial, record.paused = None, True
     step_back(project, record, losers, target)
@@ -217,7 +218,7 @@ def _last_proven(project: Project, record: Record, among: list[Release]) -> Rele
     return _latest_intact(project, record, [each.name for each in among if not each.unproven])
 
 
-def _latest_intact(project: Project, record: Record, names: list[str | None]) -> Release | None:
+def _latest_intact(project: Project, record: Record, names: Sequence[str | None]) -> Release | None:
     standing = (
         each for each in map(record.named, reversed(names)) if each and not each.rolled_back
     )

@@ -14,7 +14,7 @@ ArmPolicy = Callable[[World, Requests, float, np.random.Generator], Array]
 
 def logging_policy(world: World, requests: Requests) -> Array:
     """The top of the upstream order."""
-    return np.tile(np.arange(world.population.slots), (len(requests.users), 1))
+    return requests.incoming_order[:, : world.population.slots]
 
 
 def spread(world: World, requests: Requests, strength: float, rng: np.random.Generator) -> Array:

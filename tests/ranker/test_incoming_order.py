@@ -103,7 +103,7 @@ def test_lists_in_which_items_moved_correct_the_prior_and_settle_the_doubt(evalu
     world, rng = world_behind("strong"), np.random.default_rng(0)
     requests = world.requests(8000, rng)
     rows = logged(world, requests, logging_policy(world, requests), 0, rng)
-    places = rng.permuted(np.indices(requests.items.shape)[1], axis=1)[:, :10] + 1
+    places = rng.permuted(requests.incoming_order, axis=1)[:, :10] + 1
     unsorted = rows.with_columns(incoming_position=places.ravel())
     with as_shards(unsorted) as shards:
         model = train_evaluator(*shards, world.features, settings(evaluator, epochs=8))
