@@ -2,15 +2,16 @@
 
 import tomllib
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import ValidationError, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from evalgen.errors import EvalgenError
 from evalgen.schema.columns import Features, Strict, explain
+from evalgen.schema.outcomes import Goal
 from evalgen.settings.distributed import DistributedSettings
 from evalgen.settings.gate import GateSettings
-from evalgen.settings.logs import LogSettings
+from evalgen.settings.logs import LogSettings, Text
 from evalgen.settings.nightly import NightlySettings
 from evalgen.settings.serving import ServingSettings
 from evalgen.settings.spelling import unknown
@@ -19,6 +20,7 @@ from evalgen.settings.training import TrainingSettings
 
 
 class Settings(Strict):
+    objective: dict[Text, Annotated[float, Field(ge=-1e12, le=1e12, strict=True)]] = {}
     logs: LogSettings = LogSettings()
     features: Features = Features()
     training: TrainingSettings = TrainingSettings()
@@ -27,6 +29,27 @@ class Settings(Strict):
     nightly: NightlySettings = NightlySettings()
     serving: ServingSettings = ServingSettings()
     study: StudySettings = StudySettings()
+
+    @property
+    def outcomes(self) -> list[str]:
+        """Those besides the click. To name one as a guardrail, files or a weight declares it."""
+        named = dict.fromkeys([*self.logs.guardrails, *self.logs.outcomes, *self.objective])
+        return [name for name in named if name != "click"]
+
+    @property
+    def goal(self) -> Goal:
+        lower = self.gate.lower_is_better
+        return Goal(
+            objective={name: w for name, w in self.objective.items() if w} or Goal().objective,
+            guardrails={name: -1 if name in lower else 1 for name in self.logs.guardrails},
+        )
+
+    @field_validator("objective")
+    @classmethod
+    def _wants_something(cls, weights: dict[str, float]) -> dict[str, float]:
+        if weights and max(weights.values()) <= 0:
+            raise ValueError("at least one outcome needs a weight above 0")
+        return weights
 
     @model_validator(mode="after")
     def _guardrails_are_declared(self) -> Self:

@@ -4,7 +4,7 @@ import codecs
 import re
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
 from evalgen.schema.columns import Strict
 
@@ -41,7 +41,16 @@ class LogSettings(Strict):
         default=[], description="Patterns of the files with one row per user."
     )
     guardrails: list[Text] = Field(
-        default=[], description="Columns with other outcomes, which A/B results report."
+        default=[], description="Outcomes, such as purchases, that ranking must not harm."
+    )
+    outcomes: dict[Text, list[FilePattern]] = Field(
+        default={}, description="By outcome, patterns of the files with one row per event of it."
+    )
+    attribution_days: PositiveFloat = Field(
+        default=7,
+        le=90,
+        description="An event without a `list_id` is credited to its user's last click on that "
+        "item, if that was at most this long before.",
     )
     known_before_click: list[Text] = Field(
         default=[], description="Features that look as if they gave the click away, but do not."

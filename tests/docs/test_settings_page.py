@@ -14,6 +14,12 @@ HEAD = """# Settings
 
 Every key of `evalgen.toml`. All are optional, and an unknown key is an error. `NAME` stands for a
 name of your own.
+
+## `[objective]`
+
+| Key | Default | Meaning |
+|---|---|---|
+| `NAME` | `click = 1` | What one unit of the [outcome](outcomes.md) of that name is worth. |
 """
 
 
@@ -34,7 +40,7 @@ def sections(model, path):
             below += sections(field.annotation, [*path, name])
         elif tables := list(filter(is_table, get_args(field.annotation))):
             below += sections(tables[0], [*path, name, "NAME"])
-        else:
+        elif path:
             assert field.description, f"{'.'.join([*path, name])} has no description"
             meaning = field.description.replace("|", "\\|")
             keys.append(f"| `{field.alias or name}` | {shown(field.default)} | {meaning} |\n")
