@@ -26,12 +26,14 @@ from evalgen.simulation import POPULATIONS, World, simulate_logs
 from evalgen.simulation.logs import START
 from evalgen.simulation.policies import logging_policy
 from evalgen.simulation.truth import climb_on_truth, fresh_requests
+from evalgen.simulation.world import Funnel
 from evalgen.training.evaluator import train_evaluator
 from evalgen.training.generator import train_generator
 
 REQUESTS = 1000
 TESTED_SHARE = 0.3
 """So 85% of the logged lists are the top of the upstream order and nothing else."""
+CLICKING = [name for name, users in POPULATIONS.items() if not isinstance(users, Funnel)]
 PAPER = TrainingSettings(
     evaluator=EvaluatorSettings(name="bigrnn", members=1),
     generator=GeneratorSettings(name="grnn_sl", search="sampling", lists=20),
@@ -149,7 +151,7 @@ def print_tables(*tables: pl.DataFrame) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--populations", nargs="+", choices=POPULATIONS, default=list(POPULATIONS))
+    parser.add_argument("--populations", nargs="+", choices=POPULATIONS, default=CLICKING)
     parser.add_argument("--lists", nargs="+", type=int, default=[20_000])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--keep", type=Path, help="keep each result here, and reuse those it holds")

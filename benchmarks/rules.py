@@ -14,6 +14,7 @@ import numpy as np
 import typer
 
 from benchmarks.peers import Trees
+from benchmarks.quality import CLICKING
 from evalgen.datasets.splits import train_and_tune
 from evalgen.features.arrays import Array
 from evalgen.ranking.deployment import Deployment
@@ -71,7 +72,7 @@ def main(
     population: Annotated[list[str] | None, typer.Option(help="Default: all.")] = None,
 ) -> None:
     print("| Population | Rules | LightGBM | Default | Gain |\n|---|---|---|---|---|")
-    for name in population or POPULATIONS:
+    for name in population or CLICKING:
         compare(name, lists)
 
 

@@ -22,7 +22,10 @@ def simulate_logs(
     start: datetime = START,
     scrolled_only: bool = False,
 ) -> pl.DataFrame:
-    """Rows for `lists` visits. The tests run one after another on the first `tested_share`."""
+    """Rows for `lists` visits. The tests run one after another on the first `tested_share`.
+
+    Outcomes that arrive after the last day are missing, as they are in a real export.
+    """
     rng = np.random.default_rng([world.seed, 2, start.toordinal()])
     requests = world.requests(lists, rng)
     order = logging_policy(world, requests)
@@ -44,7 +47,11 @@ def simulate_logs(
             "arm": pl.Series(arm.tolist(), dtype=pl.String),
         }
     )
-    rows = shown_rows(world, requests, order).with_columns(click=clicked.ravel())
+    outcomes, delays = world.convert(requests, order, clicked, rng)
+    arrived = (seconds / timedelta(1).total_seconds() + delays < days)[:, None]
+    rows = shown_rows(world, requests, order).with_columns(
+        click=clicked.ravel(), **{name: (each * arrived).ravel() for name, each in outcomes.items()}
+    )
     rows = visits_table[np.arange(lists).repeat(order.shape[1])].hstack(rows)
     return rows.filter(seen.ravel()) if scrolled_only else rows
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from evalgen.features.arrays import Array
-from evalgen.simulation.world import Behaviour, Population, Shown
+from evalgen.simulation.world import Behaviour, Shown
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Shelf:
     def behave(self, shown: Shown, pairs: Array) -> Behaviour:
         dearness = shown.log_price - shown.log_price.mean(axis=-1, keepdims=True)
         weight = np.exp(shown.liking - 0.9 * dearness) * shown.position**-0.3
-        rivalry = 0.3 + 1.7 * _same(shown.category) * (1 - np.eye(weight.shape[-1]))
+        rivalry = 0.3 + 1.7 * same(shown.category) * (1 - np.eye(weight.shape[-1]))
         return Behaviour(weight / (1 + 0.7 * weight + (rivalry @ weight[..., None])[..., 0]))
 
 
@@ -56,7 +56,7 @@ class Threshold:
     slots: int = 10
 
     def behave(self, shown: Shown, pairs: Array) -> Behaviour:
-        monotonous = _same(shown.category).sum(axis=-1).max(axis=-1, keepdims=True) > 3
+        monotonous = same(shown.category).sum(axis=-1).max(axis=-1, keepdims=True) > 3
         attention = shown.position**-0.45 * np.where(monotonous, 0.6, 1)
         return Behaviour(expit(shown.liking) * attention)
 
@@ -81,25 +81,16 @@ class Grid:
         return Behaviour(expit(liking) * np.where(slot % 2, 0.8, 1), go_on)
 
 
-POPULATIONS: dict[str, Population] = {
-    "feed": Feed(),
-    "shelf": Shelf(),
-    "position_only": PositionOnly(),
-    "threshold": Threshold(),
-    "grid": Grid(),
-}
-
-
-def _same(values: Array) -> Array:
-    same: Array = values[..., :, None] == values[..., None, :]
-    return same
+def same(values: Array) -> Array:
+    equal: Array = values[..., :, None] == values[..., None, :]
+    return equal
 
 
 def _same_before(values: Array) -> Array:
-    counts: Array = np.tril(_same(values), -1).sum(axis=-1)
+    counts: Array = np.tril(same(values), -1).sum(axis=-1)
     return counts
 
 
 def _same_as_previous(values: Array) -> Array:
-    same: Array = values[..., 1:] == values[..., :-1]
-    return same
+    equal: Array = values[..., 1:] == values[..., :-1]
+    return equal

@@ -22,11 +22,15 @@ def served_orders(world: World, requests: Requests, ranker: Ranker) -> Array:
 
 def true_gain(world: World, ranker: Ranker) -> float:
     """The ranker's relative gain in true expected clicks over the logging policy."""
-    requests = fresh_requests(world)
-    ranked = world.expected_clicks(requests, served_orders(world, requests, ranker))
-    return float(
-        ranked.sum() / world.expected_clicks(requests, logging_policy(world, requests)).sum() - 1
-    )
+    return true_gains(world, ranker)["click"]
+
+
+def true_gains(world: World, ranker: Ranker, count: int = 500) -> dict[str, float]:
+    """The same for each outcome, on `count` requests."""
+    requests = fresh_requests(world, count)
+    ranked = world.expected_outcomes(requests, served_orders(world, requests, ranker))
+    logged = world.expected_outcomes(requests, logging_policy(world, requests))
+    return {name: float(ranked[name].sum() / logged[name].sum() - 1) for name in ranked}
 
 
 def climb_on_truth(world: World, requests: Requests, start: Array) -> Array:

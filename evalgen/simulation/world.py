@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import polars as pl
@@ -43,6 +43,8 @@ class Shown(NamedTuple):
     layout: Array
     log_price: Array
     position: Array
+    flash: Array  # how loudly the item calls for a click; no log says
+    substance: Array  # how well it rewards one; no log says
 
 
 class Behaviour(NamedTuple):
@@ -59,6 +61,19 @@ class Population(Protocol):
 
     def behave(self, shown: Shown, pairs: Array) -> Behaviour:
         """`pairs` [category, category] is how much one category helps another, in log-odds."""
+
+
+@runtime_checkable
+class Funnel(Protocol):
+    """A population whose clicks lead to other outcomes. Each array is [..., slots]."""
+
+    @property
+    def delay_days(self) -> float:
+        """How long those take to reach the logs, on average."""
+
+    def expected(self, shown: Shown, clicks: Array) -> dict[str, Array]: ...
+
+    def draw(self, shown: Shown, clicked: Array, rng: np.random.Generator) -> dict[str, Array]: ...
 
 
 @dataclass
@@ -102,6 +117,9 @@ class World:
         self.pairs = rng.normal(0, 0.4, (CATEGORIES, CATEGORIES))
         np.fill_diagonal(self.pairs, 0)
         self.rating = self.quality + self.upstream.bias * self.misjudged
+        self.flash = rng.normal(0, 0.8, self.items) + rng.normal(0, 0.6, LAYOUTS)[self.layout]
+        self.substance = rng.normal(0, 0.8, self.items)
+        self.substance += rng.normal(0, 0.6, CATEGORIES)[self.category]
 
     def requests(
         self, count: int, rng: np.random.Generator, candidates: int | None = None
@@ -140,6 +158,22 @@ class World:
     def expected_clicks(self, requests: Requests, order: Array) -> Array:
         totals: Array = self.click_probabilities(requests, order).sum(axis=-1)
         return totals
+
+    def expected_outcomes(self, requests: Requests, order: Array) -> dict[str, Array]:
+        """Each list's exact total of the clicks and of all that follows them."""
+        by_slot = {"click": self.click_probabilities(requests, order)}
+        if isinstance(self.population, Funnel):
+            by_slot |= self.population.expected(self._shown(requests, order), by_slot["click"])
+        return {name: values.sum(axis=-1) for name, values in by_slot.items()}
+
+    def convert(
+        self, requests: Requests, order: Array, clicked: Array, rng: np.random.Generator
+    ) -> tuple[dict[str, Array], Array]:
+        """The other outcomes [batch, slots] of one visit to each list, and their delay in days."""
+        if not isinstance(self.population, Funnel):
+            return {}, np.zeros(len(order))
+        outcomes = self.population.draw(self._shown(requests, order), clicked, rng)
+        return outcomes, rng.exponential(self.population.delay_days, len(order))
 
     def browse(
         self, requests: Requests, order: Array, rng: np.random.Generator
@@ -202,15 +236,18 @@ class World:
         return liking
 
     def _behaviour(self, requests: Requests, order: Array) -> tuple[Array, Array, float]:
+        click, go_on, after_click = self.population.behave(self._shown(requests, order), self.pairs)
+        return click, np.broadcast_to(go_on, click.shape), after_click
+
+    def _shown(self, requests: Requests, order: Array) -> Shown:
         request = np.arange(len(order)).reshape(-1, *[1] * (order.ndim - 1))
         items = requests.items[request, order]
         liking = self._liking(requests.users, requests.items) + requests.fit
         liking += 0.9 * (requests.discounts > BARGAIN)
         traits = self.category[items], self.layout[items], self.log_price[items]
         positions = requests.positions[request, np.arange(order.shape[-1])]
-        shown = Shown(liking[request, order], *traits, positions)
-        click, go_on, after_click = self.population.behave(shown, self.pairs)
-        return click, np.broadcast_to(go_on, click.shape), after_click
+        hidden = self.flash[items], self.substance[items]
+        return Shown(liking[request, order], *traits, positions, *hidden)
 
 
 def named(prefix: str, numbers: Array) -> pl.Series:

@@ -20,6 +20,18 @@ def test_stated_probabilities_are_those_of_the_sampled_clicks(name):
     assert np.all(abs(clicked.mean(axis=0) - stated) < 4 * np.sqrt(stated / visits))
 
 
+@pytest.mark.parametrize("name", ["shop", "clickbait"])
+def test_stated_outcomes_are_the_means_of_the_sampled_ones(name):
+    world, visits, rng = World(POPULATIONS[name]), 40_000, np.random.default_rng(0)
+    many = fresh_requests(world, 1).only([0] * visits)
+    order = logging_policy(world, many)
+    drawn, _ = world.convert(many, order, world.browse(many, order, rng)[0], rng)
+    stated = world.expected_outcomes(many.only([0]), order[:1])
+    for outcome, values in drawn.items():
+        totals = values.sum(axis=1)
+        assert abs(totals.mean() - stated[outcome][0]) < 4 * totals.std() / visits**0.5
+
+
 def test_the_ceiling_is_the_best_list_where_all_can_be_tried():
     world = World(PositionOnly(slots=3))
     requests = fresh_requests(world, 20)
