@@ -45,7 +45,7 @@ def sample_candidates(warehouse: Warehouse, lists: str, most_lists: int, most_ro
         name if name in schema.optional else "NULL::VARCHAR" for name in ("surface", "session_id")
     )
     of_list = ", ".join(["timestamp, user_id, experiment, arm", *map(sql.name, schema.context)])
-    outcomes = "".join(f", NULL::DOUBLE AS {name}" for name in map(sql.name, schema.guardrails))
+    outcomes = "".join(f", NULL::DOUBLE AS {name}" for name in map(sql.name, schema.outcomes))
     distinct = """(FROM offered ANTI JOIN displayed USING (list_id, item_id)
         QUALIFY _entry IS NOT DISTINCT FROM
             min(_entry) OVER (PARTITION BY list_id, item_id, _file, _line))"""

@@ -252,7 +252,7 @@ class Warehouse:
     def _mention_empty_columns(self) -> None:
         logs, stored = self.schema.logs, self.schema.optional
         mapped = [name for name in logs.columns if name in self.schema.rows | stored]
-        for name in (*mapped, *self.project.settings.features.kinds, *logs.guardrails):
+        for name in (*mapped, *self.project.settings.features.kinds, *self.schema.outcomes):
             column = stored.get(name, name)
             tables = (table for table, kinds in self.schema.tables.items() if column in kinds)
             if not any(sql.has_values(self.db, table, sql.name(column)) for table in tables):

@@ -49,7 +49,8 @@ def sample_rows(
     """The rows, and the columns that cannot be features whatever they hold, with the reason."""
     scopes, unusable = _candidates(samples, logs)
     context = {name: "category" for name, scope in scopes.items() if scope == "context"}
-    schema = Schema(logs, context, {name: "category" for name in scopes if name not in context})
+    item = {name: "category" for name in scopes if name not in context}
+    schema = Schema(logs, context, item, dict.fromkeys(logs.guardrails, "number"))
     create_tables(db, schema)
     for number, (file, table) in enumerate(samples.items()):
         with showing(file.name, table):

@@ -118,10 +118,10 @@ def _metarank(events: str, schema: Schema) -> list[Projection]:
     shown |= {stored: optional[name] for name, stored in schema.optional.items()}
     as_field = shown.get("_session", RawColumn("NULL"))
     shown |= _texts(_session=f"coalesce(session, {as_field.sql})")
-    outcomes = ", ".join(map(sql.text, ["click", *schema.guardrails]))
+    outcomes = ", ".join(map(sql.text, ["click", *schema.outcomes]))
     clicks = _texts(list_id="ranking", item_id="item", click="(type = 'click')::VARCHAR")
     clicks |= {
-        name: RawColumn(f"if(type = {sql.text(name)}, '1', NULL)") for name in schema.guardrails
+        name: RawColumn(f"if(type = {sql.text(name)}, '1', NULL)") for name in schema.outcomes
     }
     item = _texts(item_id="item", timestamp="timestamp") | fields("own", *schema.item)
     user = _texts(user_id='"user"', timestamp="timestamp") | fields("own", *schema.context)

@@ -169,7 +169,7 @@ def _row_as_list(
 def _unpacked(projection: Projection, schema: Schema, clicked: RawColumn | None) -> Projection:
     """One row per item, from a row whose items, features and clicks are parallel arrays."""
     separator = schema.separator("item_id")
-    per_item = ["item_id", "position", "click", *schema.item, *schema.guardrails]
+    per_item = ["item_id", "position", "click", *schema.item, *schema.outcomes]
     arrays = {
         name: projection.columns[name].split(separator)
         for name in per_item
@@ -186,7 +186,7 @@ def _unpacked(projection: Projection, schema: Schema, clicked: RawColumn | None)
         f"WHEN len(a0) > {MAX_SLOTS} THEN {sql.text(TOO_LONG)}",
     ]
     for name, own in alias.items():
-        once = f"AND len({own}) > 1" if name in schema.guardrails else ""  # one for the list
+        once = f"AND len({own}) > 1" if name in schema.outcomes else ""  # one for the list
         cause = sql.text(f"{name} does not have one value for each item")
         faults.append(f"WHEN len({own}) <> len(a0) {once} THEN {cause}")
     columns = {"position": RawColumn("slot", "BIGINT")} | projection.columns

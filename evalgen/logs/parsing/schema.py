@@ -1,7 +1,7 @@
 """The columns of the warehouse's tables under a project's settings."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from evalgen.errors import EvalgenError
@@ -34,7 +34,7 @@ COLUMN_TYPES = {
 _SLOT = {"list_id": "id", "position": "position", "item_id": "id", "click": "click"}
 _LIST = {"timestamp": "timestamp", "user_id": "id", "experiment": "id", "arm": "id"}
 _OPTIONAL = {"incoming_position": "_incoming", "surface": "_surface", "session_id": "_session"}
-"""Columns whose names a feature or guardrail may take, and the names that they are stored under."""
+"""Columns whose names a feature or outcome may take, and the names that they are stored under."""
 _SERVED = {"_release": "id", "_traffic": "id", "_offered": "place"}
 """What only the service knows of a list. `_offered` counts its eligible candidates."""
 
@@ -44,34 +44,33 @@ class Schema:
     logs: LogSettings
     context: dict[str, str]
     item: dict[str, str]
+    outcomes: dict[str, str] = field(default_factory=dict)
+    """Those besides the click."""
 
     @classmethod
     def of(cls, settings: Settings) -> Schema:
-        declared = [*settings.features.kinds, *settings.logs.guardrails]
+        declared = [*settings.features.kinds, *settings.outcomes]
         uses = Counter(name.lower() for name in (*_SLOT, *_LIST, "clicked_item", *declared))
         for name in declared:
             if uses[name.lower()] > 1:
                 raise EvalgenError(
                     f"{name!r} is declared twice, or is one of the log's own columns. A column is "
-                    "one feature or one guardrail, whatever its letter case; mend evalgen.toml."
+                    "one feature or one outcome, whatever its letter case; mend evalgen.toml."
                 )
             if not name or name.startswith("_") or "\0" in name:
                 raise EvalgenError(f"Declare {name!r} under a name that starts with a letter.")
-        return cls(settings.logs, dict(settings.features.context), dict(settings.features.item))
+        context, item = dict(settings.features.context), dict(settings.features.item)
+        return cls(settings.logs, context, item, dict.fromkeys(settings.outcomes, "number"))
 
     @property
-    def guardrails(self) -> dict[str, str]:
-        return dict.fromkeys(self.logs.guardrails, "number")
-
-    @property
-    def outcomes(self) -> list[str]:
-        """The click and the guardrails, as SQL."""
-        return ["click", *map(sql.name, self.guardrails)]
+    def labels(self) -> list[str]:
+        """The click and the other outcomes, as SQL."""
+        return ["click", *map(sql.name, self.outcomes)]
 
     @property
     def optional(self) -> dict[str, str]:
         """The stored name of each optional column that is not declared as something else."""
-        declared = set(map(plain, self.context | self.item | self.guardrails))
+        declared = set(map(plain, self.context | self.item | self.outcomes))
         return {name: stored for name, stored in _OPTIONAL.items() if plain(name) not in declared}
 
     @property
@@ -83,7 +82,7 @@ class Schema:
         """
         own = {"_incoming": "place", "_place": "place", "_surface": "id", "_filled": "tags"}
         own |= {"_session": "id"}
-        return _SLOT | _LIST | own | self.context | self.item | self.guardrails
+        return _SLOT | _LIST | own | self.context | self.item | self.outcomes
 
     @property
     def impressions(self) -> str:
@@ -92,14 +91,14 @@ class Schema:
         return ", ".join([
             "list_id, position + _shift AS position, item_id, click", *_LIST,
             *(f"{values.get(stored, stored)} AS {name}" for name, stored in self.optional.items()),
-            *map(sql.name, self.context | self.item | self.guardrails), "_place",
+            *map(sql.name, self.context | self.item | self.outcomes), "_place",
         ])  # fmt: skip
 
     @property
     def tables(self) -> dict[Target, dict[str, str]]:
         return {
             "logged": self.rows | _SERVED,
-            "clicks": _SLOT | self.guardrails | {"_time": "timestamp"},  # of the service's feedback
+            "clicks": _SLOT | self.outcomes | {"_time": "timestamp"},  # of the service's feedback
             "item_facts": {"item_id": "id", "timestamp": "timestamp"} | self.item,
             "user_facts": {"user_id": "id", "timestamp": "timestamp"} | self.context,
         }

@@ -38,7 +38,7 @@ def publish_columns(db: sql.Database, schema: Schema, state: Path) -> None:
     """
     features = {plain(name): name for name in schema.context | schema.item}
     before, logs = logged_columns(state), schema.logs
-    names = {*before, *logs.columns, *logs.guardrails, *sql.column(db, _NAMES)}
+    names = {*before, *logs.columns, *schema.outcomes, *sql.column(db, _NAMES)}
     names = {name for name in names if features.get(plain(name), name) == name}
     if names != before:
         write_atomically(state / COLUMNS, json.dumps(sorted(names)))

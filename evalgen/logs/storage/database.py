@@ -23,9 +23,11 @@ def settings_id(schema: Schema) -> str:
     """Names the settings that decide how a copy is read."""
     unrelated = {"paths", "encoding", "click_wait_minutes", "known_before_click"}
     unrelated |= set() if schema.logs.select else {"select"}  # as before there was such a setting
-    return fingerprint(
-        _CHECKS, schema.logs.model_dump(exclude=unrelated), schema.context, schema.item
-    )
+    # As before there were such settings, so that an upgrade has no stored file judged again.
+    unrelated |= {"attribution_days"} | (set() if schema.logs.outcomes else {"outcomes"})
+    logs = schema.logs.model_copy(update={"guardrails": [*schema.outcomes]})
+    read = logs.model_dump(exclude=unrelated)
+    return fingerprint(_CHECKS, read, schema.context, schema.item)
 
 
 def open_database(folder: Path, schema: Schema, memory_mb: int) -> sql.Database:
@@ -63,7 +65,7 @@ def create_tables(db: sql.Database, schema: Schema) -> None:
             FROM logged LEFT JOIN shifts ON logged._file = shifts._file
                 AND logged._surface IS NOT DISTINCT FROM shifts._surface;
         CREATE TABLE merged AS SELECT {rows} FROM with_shifts;
-        CREATE TABLE outcomes AS SELECT list_id, position, {", ".join(schema.outcomes)} FROM clicks;
+        CREATE TABLE outcomes AS SELECT list_id, position, {", ".join(schema.labels)} FROM clicks;
         CREATE VIEW sound AS
             SELECT {rows}
             FROM with_shifts ANTI JOIN (FROM ledger WHERE state <> 'plain') USING (list_id)
@@ -81,7 +83,7 @@ def define_impressions(db: sql.Database, schema: Schema) -> None:
     """
     rows = "(SELECT * EXCLUDE (_file) REPLACE (coalesce(click, false) AS click) FROM shown)"
     if sql.has_values(db, "outcomes", "list_id"):
-        joined = ", ".join(f"greatest(r.{name}, o.{name}) AS {name}" for name in schema.outcomes)
+        joined = ", ".join(f"greatest(r.{name}, o.{name}) AS {name}" for name in schema.labels)
         rows = f"""(
             SELECT r.* REPLACE ({joined})
             FROM {rows} r LEFT JOIN outcomes o USING (list_id, position))"""

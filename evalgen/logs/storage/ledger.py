@@ -88,11 +88,11 @@ def _enter_plain_lists(db: sql.Database, schema: Schema, rows: str) -> None:
 
 def _match_clicks(db: sql.Database, schema: Schema, first_file: int) -> None:
     """A click names an item or a position. Of an item shown twice, it goes to the first."""
-    own = ", ".join(f"c.{name}" for name in schema.outcomes)
+    own = ", ".join(f"c.{name}" for name in schema.labels)
     best = "if(s.position = c.position, -1, s.position)"
     db.execute(f"""
         CREATE TEMP TABLE matched AS
-        SELECT list_id, position, {sql.each("max", [*schema.outcomes, "_counted"])},
+        SELECT list_id, position, {sql.each("max", [*schema.labels, "_counted"])},
             count_if(position IS NULL AND click) AS _strays
         FROM (
             SELECT c.list_id, {own}, arg_min(s.position, {best}) AS position,

@@ -121,7 +121,7 @@ def _combine_copies(db: sql.Database, schema: Schema) -> None:
         CREATE TEMP TABLE slots AS
         SELECT list_id, position, {sql.each("min", map(sql.name, of_slot))},
             {sql.each("min", ["_line", "_incoming", "_place", "_filled"])},
-            {sql.each("max", [*schema.outcomes, *_SHIFTS])},
+            {sql.each("max", [*schema.labels, *_SHIFTS])},
             {_clash(of_slot, "rows at one position")} AS _clash, {across}
         FROM copies WHERE _fault IS NULL GROUP BY list_id, position;
 
