@@ -2,7 +2,7 @@
 and in order. This turns them into arrays for a network."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from evalgen.features.arrays import MISSING, Array, Encoded, Per
 from evalgen.features.base import Feature
 from evalgen.features.encoder import EncodeColumn, Encoder
 from evalgen.ranking.ranker import Ranker
-from evalgen.schema.outcomes import Outcomes
+from evalgen.schema.outcomes import CLICK
 
 PREDICTED_ROWS = 4096
 """Rows in a batch that is only predicted: few enough to stay in the processor's cache."""
@@ -64,10 +64,14 @@ def list_lengths(rows: pl.DataFrame) -> Array:
     return rows["list_id"].rle().struct.field("len").to_numpy().astype(np.int64)
 
 
-def labels_of(rows: pl.DataFrame | pl.LazyFrame, outcomes: Outcomes) -> Array:
-    """[rows, outcomes]. One that is not logged did not happen."""
-    columns = pl.col([outcome.name for outcome in outcomes]).cast(pl.Float32).fill_null(0)
-    return rows.lazy().select(columns).collect().to_numpy(order="c")
+def amount_of(outcome: str) -> pl.Expr:
+    """One that is not logged did not happen. The bounds keep its square finite in float32."""
+    return pl.selectors.by_name(outcome).cast(pl.Float64).fill_nan(0).fill_null(0).clip(-1e18, 1e18)
+
+
+def labels_of(rows: pl.DataFrame, outcomes: Sequence[str]) -> Array:
+    """[rows, outcomes]"""
+    return rows.select(*map(amount_of, outcomes)).cast(pl.Float32).to_numpy(order="c")
 
 
 def encode_lists(rows: pl.DataFrame, encoder: Encoder) -> EncodedLists:
@@ -82,22 +86,28 @@ def encode_lists(rows: pl.DataFrame, encoder: Encoder) -> EncodedLists:
 
 
 def predict_rows(
-    rows: pl.DataFrame, encoder: Encoder, clicks: Callable[[Encoded[Array]], Array], *each: int
+    rows: pl.DataFrame, encoder: Encoder, model: Callable[[Encoded[Array]], Array], *each: int
 ) -> Array:
-    """[rows, *each], from a model that predicts padded lists [batch, slots, *each]."""
+    """[rows, *each], from a `model` that predicts padded lists [batch, slots, *each]."""
     predicted = np.zeros((rows.height, *each), np.float32)
     if rows.is_empty():
         return predicted
     encoded = encode_lists(rows, encoder)
     for lists in encoded.by_length(np.arange(len(encoded.lengths)), PREDICTED_ROWS):
         numbers, real = encoded.rows_of(lists)
-        predicted[numbers[real]] = clicks(encoded.padded(lists, numbers, real))[real]
+        predicted[numbers[real]] = model(encoded.padded(lists, numbers, real))[real]
     return predicted
 
 
 def predict(rows: pl.DataFrame, ranker: Ranker) -> Array:
     """The click probability of each row under a release."""
-    return predict_rows(rows, ranker.encoder, ranker.networks.clicks)
+    return predict_outcomes(rows, ranker)[:, CLICK]
+
+
+def predict_outcomes(rows: pl.DataFrame, ranker: Ranker) -> Array:
+    """[rows, outcomes], in the order of its manifest's."""
+    outcomes = len(ranker.manifest.outcomes)
+    return predict_rows(rows, ranker.encoder, ranker.networks.outcomes, outcomes)
 
 
 def _from_frame(rows: pl.DataFrame) -> EncodeColumn:

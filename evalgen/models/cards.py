@@ -7,6 +7,7 @@ from typing import Any
 from evalgen.models.data_info import DataInfo
 from evalgen.ranking.search import Search
 from evalgen.schema.columns import Strict
+from evalgen.schema.outcomes import Goal, TradeOff, Weights
 from evalgen.settings.training import EvaluatorSettings, GeneratorSettings
 from evalgen.store import refuse_newer
 
@@ -30,8 +31,11 @@ class GeneratorCard(Card):
     row_dim: int
     """The size of a candidate's rows in the evaluator, over all members."""
     relations: int
+    goal: Goal = Goal()
+    weights: Weights = {"click": 1}
     search: Search | None = None
     """Chosen once the policy is trained."""
+    trade_off: TradeOff | None = None
 
 
 def read_card(folder: Path | str) -> dict[str, Any]:

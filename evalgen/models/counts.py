@@ -78,6 +78,9 @@ class ClickCounts(Counts):
             data_info, context.categories + item.categories, crosses, (members, tallies)
         )
         self.scores, self.dim = scores, (tallies + 1) * len(crosses)
+        values = len(self.crosses)
+        self.of_values = [n for n in range(self.dim) if n % len(crosses) < values]
+        """Those of its features that describe a single value, and no cross."""
 
     def forward(self, features: Encoded[Tensor]) -> Tensor:
         """[members, dim, candidates * batch]"""

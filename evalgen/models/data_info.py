@@ -5,7 +5,6 @@ import numpy as np
 from evalgen.features.arrays import Array
 from evalgen.features.encoder import Encoder
 from evalgen.schema.columns import Strict
-from evalgen.schema.outcomes import CLICKS_ONLY, Outcomes
 
 DOUBLINGS = 10
 PLACES = 2**DOUBLINGS
@@ -60,13 +59,25 @@ class PlacePrior(Strict):
         return np.outer([self.beyond_score, 1], np.cumsum(shares * self.falls()))
 
 
+class Stage(Strict):
+    """An event that may follow a click: that an outcome is above zero, or that it is below."""
+
+    outcome: str
+    sign: int
+    after: int
+    """The event that it is predicted from: 0 for the click, else a stage counted from 1."""
+    rate: float
+    """The share of shown items that have it."""
+    size: float
+    """Its mean amount, and below that of the amount's square."""
+    square: float
+
+
 class DataInfo(Strict):
     encoder: Encoder
     rows: int
     """How many shown items there are to train on."""
-    outcomes: Outcomes = CLICKS_ONLY
-    outcome_rates: list[float] = []
-    """The share of shown items that have each outcome."""
+    stages: list[Stage] = []
     click_rates: list[float]
     """By slot."""
     usual_length: int
@@ -80,6 +91,22 @@ class DataInfo(Strict):
     """For each surface, that of its first page and that of its later ones."""
     sort_key: str | None = None
     """The item number that comes closest to giving the incoming order."""
+
+    @property
+    def outcomes(self) -> tuple[str, ...]:
+        return ("click", *dict.fromkeys(stage.outcome for stage in self.stages))
+
+    def usual_amount(self, outcome: str) -> float:
+        """For a shown item, whatever its sign."""
+        stages = [stage for stage in self.stages if stage.outcome == outcome]
+        return sum(stage.rate * stage.size for stage in stages) or self.click_rate
+
+    def effective_events(self, outcome: str) -> float:
+        """How many events of one size would say as much about its total as the logged ones do."""
+        squares = sum(
+            stage.rate * stage.square for stage in self.stages if stage.outcome == outcome
+        )
+        return self.rows * self.usual_amount(outcome) ** 2 / (squares or self.click_rate)
 
     @property
     def upstream_scores(self) -> list[str]:

@@ -15,7 +15,7 @@ from evalgen.errors import EvalgenError
 from evalgen.features.arrays import MISSING, Array, Encoded, Per
 from evalgen.features.counts import COUNTS
 from evalgen.models.evaluator import Evaluator
-from evalgen.models.generator import Generator, observe
+from evalgen.models.generator import Generator
 from evalgen.models.hardware import one_thread
 from evalgen.ranking.decoding import decode, sampling
 from evalgen.ranking.networks import Networks, named_tables
@@ -30,7 +30,8 @@ def export_release(
     folder: Path, evaluator: Evaluator, generator: Generator, shards: Sequence[Path]
 ) -> None:
     graphs = export_graphs(evaluator, generator)
-    check_agreement(Networks(graphs, evaluator.counts, evaluator.outcomes), evaluator, generator)
+    card = generator.card
+    check_agreement(Networks(graphs, evaluator.counts, card.weights), evaluator, generator)
     files = {f"{name}.onnx": graph for name, graph in graphs.items()}
     files[ENCODER] = evaluator.encoder.model_dump_json().encode()
     files[CATALOGUE] = build_catalogue(shards, evaluator.features).model_dump_json().encode()
@@ -40,7 +41,9 @@ def export_release(
         evaluator=evaluator.card.settings.name,
         generator=generator.card.settings.name,
         features=evaluator.features,
-        outcomes=evaluator.outcomes,
+        goal=card.goal,
+        weights=card.weights,
+        trade_off=card.trade_off,
         usual_length=evaluator.encoder.surface(None).usual_length,
         usual_lengths={s.name: s.usual_length for s in evaluator.encoder.surfaces if s.name},
         search=generator.search,
@@ -57,10 +60,10 @@ def export_graphs(evaluator: Evaluator, generator: Generator) -> dict[str, bytes
     policy = generator.policy
 
     def embed(**features: Tensor) -> Tensor:
-        return evaluator.ensemble.embed(Encoded(features))
+        return evaluator.embed(Encoded(features))
 
     def plan(rows: Tensor, wanted: Tensor, **features: Tensor) -> tuple[Tensor, ...]:
-        observation = evaluator.observation(Encoded(features), rows, wanted)
+        observation = evaluator.observation(Encoded(features), rows, wanted, generator.card.weights)
         plan = policy.plan(observation)
         return (
             observation.relevance,
@@ -77,7 +80,7 @@ def export_graphs(evaluator: Evaluator, generator: Generator) -> dict[str, bytes
 
     # All sizes differ, so that the tracer cannot take one axis for another.
     requests, lengths = random_requests(evaluator, 3, 11, 5, np.random.default_rng(0))
-    observation = observe(evaluator, requests, lengths)
+    observation = generator.observe(evaluator, requests, lengths)
     tables, slots, state = policy.plan(observation)
     order = torch.arange(5).repeat(3, 4, 1)
     states = state.repeat_interleave(4, dim=1)

@@ -10,11 +10,12 @@ from evalgen.features.arrays import Array, Encoded
 from evalgen.models.cards import GeneratorCard
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.layers import real_items
-from evalgen.models.network import Observation, Plan, Policy
+from evalgen.models.network import Observation, Plan
 from evalgen.models.registry import build_policy
 from evalgen.models.saving import Model
 from evalgen.ranking.decoding import Steps
 from evalgen.ranking.search import Prepared, Search
+from evalgen.schema.outcomes import Weights
 from evalgen.settings.training import GeneratorSettings
 
 
@@ -28,12 +29,15 @@ class Generator(Model[GeneratorCard]):
 
     @classmethod
     def untrained(cls, evaluator: Evaluator, settings: GeneratorSettings) -> Self:
-        observation = observe(evaluator, evaluator.encoder.example(), np.array([1]))
+        """It goes by clicks alone."""
+        weights = dict.fromkeys(evaluator.outcomes, 0.0) | {"click": 1.0}
+        observation = observe(evaluator, evaluator.encoder.example(), np.array([1]), weights)
         card = GeneratorCard(
             data_info=evaluator.card.data_info,
             settings=settings,
             row_dim=evaluator.members * (observation.rows.shape[-1] - 1),
             relations=observation.relations.shape[-1],
+            weights=weights,
         )
         return cls(card)
 
@@ -42,26 +46,35 @@ class Generator(Model[GeneratorCard]):
         assert self.card.search, "an untrained generator has no search settings"
         return self.card.search
 
+    def revise(self, **fields: object) -> None:
+        """Change its card, in fields that do not shape the network."""
+        self.card = self.card.model_copy(update=fields)
+
+    def observe(self, evaluator: Evaluator, encoded: Encoded[Array], lengths: Array) -> Observation:
+        return observe(evaluator, encoded, lengths, self.card.weights)
+
     @torch.no_grad()
     def prepare(self, evaluator: Evaluator, encoded: Encoded[Array], lengths: Array) -> Prepared:
         """A batch of requests made ready for search, backed by torch."""
-        observation = observe(evaluator, encoded, lengths)
-        return prepared(evaluator, observation, self.policy, self.policy.plan(observation))
+        observation = self.observe(evaluator, encoded, lengths)
+        return prepared(evaluator, observation, self, self.policy.plan(observation))
 
 
 @torch.no_grad()
-def observe(evaluator: Evaluator, encoded: Encoded[Array], lengths: Array) -> Observation:
+def observe(
+    evaluator: Evaluator, encoded: Encoded[Array], lengths: Array, weights: Weights
+) -> Observation:
     features = evaluator.tensors(encoded.first_slots(lengths.max()))
     wanted = torch.as_tensor(np.arange(lengths.max()) < lengths[:, None])
-    rows = evaluator.ensemble.embed(features)
-    return evaluator.observation(features, rows, wanted.to(rows.device))
+    rows = evaluator.embed(features)
+    return evaluator.observation(features, rows, wanted.to(rows.device), weights)
 
 
 def prepared(
-    evaluator: Evaluator, observation: Observation, policy: Policy, plan: Plan
+    evaluator: Evaluator, observation: Observation, generator: Generator, plan: Plan
 ) -> Prepared:
     """Hand the networks to the NumPy search. No gradient flows through it."""
-    features = observation.features
+    features, policy = observation.features, generator.policy
 
     def tensor(array: Array) -> Tensor:
         return torch.as_tensor(array, device=plan.state.device)
@@ -81,7 +94,7 @@ def prepared(
     arrays = map(
         _array, (free, lengths, features.item_codes, features.places, observation.relevance)
     )
-    return Prepared._make((*arrays, steps, evaluate, evaluator.outcomes))
+    return Prepared._make((*arrays, steps, evaluate, generator.card.weights))
 
 
 def _array(values: Tensor) -> Array:

@@ -10,7 +10,6 @@ from torch.nn import functional
 from evalgen.features.arrays import Encoded
 from evalgen.models.data_info import DataInfo
 from evalgen.models.layers import real_items
-from evalgen.models.outcomes import OtherOutcomes
 from evalgen.models.places import PlaceEffects, first_place
 from evalgen.ranking.decoding import Meaning
 from evalgen.schema.outcomes import CLICK
@@ -22,6 +21,7 @@ class Batch(NamedTuple):
     features: Encoded[Tensor]
     labels: Tensor  # [batch, slots, outcomes]
     folds: Tensor  # [batch]
+    days: Tensor  # [batch], since 1970; 0 where the logs do not say
 
     @property
     def clicks(self) -> Tensor:
@@ -38,12 +38,12 @@ class Batch(NamedTuple):
 
 
 def list_losses(predicted: Tensor, batch: Batch, loss: str) -> Tensor:
-    """The loss of each list [..., batch], from probabilities [..., batch, slots, outcomes]."""
-    real, labels = real_items(batch.features)[..., None], batch.labels.expand_as(predicted)
+    """The loss of each list [..., batch], from click probabilities [..., batch, slots]."""
+    real, clicks = real_items(batch.features), batch.clicks.expand_as(predicted)
     if loss == "list_squared":
-        return ((predicted - labels) * real).sum(-2).square().sum(-1)
+        return ((predicted - clicks) * real).sum(-1).square()
     measure = functional.mse_loss if loss == "squared" else functional.binary_cross_entropy
-    return (measure(predicted, labels, reduction="none") * real).sum((-2, -1))
+    return (measure(predicted, clicks, reduction="none") * real).sum(-1)
 
 
 def shifted(chances: Tensor, log_odds: Tensor) -> Tensor:
@@ -79,26 +79,24 @@ class ListModel(nn.Module):
         raise NotImplementedError
 
     def losses(self, batch: Batch, displacement: Tensor, loss: str) -> Tensor:
-        """For each list of a `batch` whose only labels are clicks."""
         features = batch.features
         predicted = self.read(self.embed(features), real_items(features), features.slots)
-        return list_losses(shifted(predicted, displacement)[..., None], batch, loss)
+        return list_losses(shifted(predicted, displacement), batch, loss)
 
 
 class Ensemble(nn.Module):
     """All members of an evaluator. The methods are `ListModel`'s, with `members` as first axis.
 
-    A network predicts clicks. The ensemble adds the other outcomes, and allows for items that moved
-    from their incoming place. So each row ends in the `common_columns`.
+    It allows for items that moved from their incoming place, so each row ends in that place's code.
     """
+
+    view_dim = 1
 
     def __init__(self, data_info: DataInfo, members: Sequence[ListModel], size: int = 0) -> None:
         """A subclass that runs all members in one network gives their number as `size`."""
         super().__init__()
         self.size = size or len(members)
         self.places = PlaceEffects(data_info, self.size)
-        self.outcomes = len(data_info.outcomes)
-        self.others = OtherOutcomes(data_info, self.size) if self.outcomes > 1 else None
         self.members = list(members)
         self.registered = nn.ModuleList(members)
 
@@ -121,44 +119,33 @@ class Ensemble(nn.Module):
 
     def embed(self, features: Encoded[Tensor]) -> Tensor:
         rows = torch.stack([member.embed(features) for member in self.members])
-        return torch.cat([rows, self.common_columns(features)], dim=-1)
+        return torch.cat([rows, self.place_codes(features)], dim=-1)
 
-    def common_columns(self, features: Encoded[Tensor]) -> Tensor:
-        """An offset for each outcome but the click, and last the code of the incoming place."""
-        codes = self.places.codes(features).float()[None, ..., None].expand(self.size, -1, -1, -1)
-        return torch.cat([self.others.offsets(features), codes], dim=-1) if self.others else codes
+    def place_codes(self, features: Encoded[Tensor]) -> Tensor:
+        return self.places.codes(features).float()[None, ..., None].expand(self.size, -1, -1, -1)
 
     def read(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
-        """Probabilities [members, batch, slots, outcomes]."""
-        return self._with_others(self.read_clicks(rows, real, slots), rows)
-
-    def read_clicks(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
-        own = rows[..., : -self.outcomes]
-        read = [member.read(own[m], real, slots) for m, member in enumerate(self.members)]
+        read = [each.read(rows[m, ..., :-1], real, slots) for m, each in enumerate(self.members)]
         return shifted(torch.stack(read), self.places.displacement(rows[0, ..., -1].long(), slots))
 
     def read_alone(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
         """As `read`, with each item as a list of its own."""
         codes = rows[..., -1:]
         unmoved = torch.cat([rows[..., :-1], first_place(codes)], dim=-1).flatten(1, 2)
-        clicks = self.read_clicks(unmoved[:, :, None], real.reshape(-1, 1), slots.reshape(-1, 1))
+        clicks = self.read(unmoved[:, :, None], real.reshape(-1, 1), slots.reshape(-1, 1))
         moves = self.places.displacement(codes[0, ..., 0].long(), slots)
-        return self._with_others(shifted(clicks.view_as(moves), moves), rows)
+        return shifted(clicks.view_as(moves), moves)
 
     def losses(self, batch: Batch, loss: str) -> Tensor:
-        """[members, batch], summed over the outcomes. A member may have its own loss for clicks."""
-        features = batch.features
-        moves = self.places.displacement(self.places.codes(features), features.slots)
-        clicks, others = (
-            batch._replace(labels=part) for part in batch.labels.tensor_split([1], -1)
+        """[members, batch]"""
+        moves = self.places.displacement(self.places.codes(batch.features), batch.features.slots)
+        return torch.stack(
+            [each.losses(batch, moves[m], loss) for m, each in enumerate(self.members)]
         )
-        losses = torch.stack(
-            [each.losses(clicks, moves[m], loss) for m, each in enumerate(self.members)]
-        )
-        if self.others is None:
-            return losses
-        predicted = self.read(self.embed(features), real_items(features), features.slots)
-        return losses + list_losses(predicted[..., 1:], others, loss)
+
+    def views(self, features: Encoded[Tensor], rows: Tensor) -> Tensor:
+        """What clicks say of each candidate, for later outcomes: [batch, candidates, view_dim]."""
+        return (self.relevance(rows, features.slots) - self.place_effect(rows))[..., None]
 
     def place_effect(self, rows: Tensor) -> Tensor:
         """The log-odds that each candidate's incoming place gives it, [batch, candidates]."""
@@ -167,18 +154,12 @@ class Ensemble(nn.Module):
     def relevance(self, rows: Tensor, slots: Tensor) -> Tensor:
         """Each candidate's log-odds of a click on its own, [batch, candidates]."""
         first = slots[:, :1].expand_as(rows[0, :, :, 0]).reshape(-1, 1)
-        clicks = self.read_clicks(rows.flatten(1, 2)[:, :, None], first >= 0, first)
+        clicks = self.read(rows.flatten(1, 2)[:, :, None], first >= 0, first)
         return clicks.mean(0).view_as(rows[0, :, :, 0]).logit(1e-6)
 
     def relations(self, rows: Tensor) -> Tensor:
         """What the evaluator can state of each pair: [batch, earlier, later, dim]."""
         return (rows[0, :, :, None, :1] + rows[0, :, None, :, :1]) * 0
-
-    def _with_others(self, clicks: Tensor, rows: Tensor) -> Tensor:
-        if self.others is None:
-            return clicks[..., None]
-        others = self.others(clicks, rows[..., -self.outcomes : -1])
-        return torch.cat([clicks[..., None], others], dim=-1)
 
 
 Tables = tuple[Tensor, ...]

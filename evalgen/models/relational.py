@@ -44,7 +44,7 @@ class Row(NamedTuple):
     numbers: Tensor
     codes: Tensor
     directions: Tensor  # a unit vector for each tags or vector feature
-    common: Tensor  # the ensemble's, of which the last is the incoming place
+    place: Tensor  # the code of its incoming place
 
 
 class Relational(Ensemble):
@@ -75,8 +75,9 @@ class Relational(Ensemble):
             len(numbers),
             len(categories),
             sum(self.directions.sizes),
-            self.outcomes,
+            1,
         ]
+        self.view_dim = 1 + len(self.counts.of_values)
         self.paired = [n for n, c in enumerate(categories) if 1 < c.distinct <= MOST_PAIRED]
         self.pairs = nn.ModuleList(
             PairEffects(data_info, members, len(categories[n].vocabulary)) for n in self.paired
@@ -120,11 +121,11 @@ class Relational(Ensemble):
             traits,
             attention.expand(-1, -1, relevance.shape[2], -1),
             shared.expand(self.size, -1, -1, -1),
-            self.common_columns(features).transpose(1, 3),
+            self.place_codes(features).transpose(1, 3),
         ]
         return torch.cat(row, dim=1).transpose(1, 3)
 
-    def read_clicks(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
+    def read(self, rows: Tensor, real: Tensor, slots: Tensor) -> Tensor:
         row, filled = self._parts(rows), real.T.float().contiguous()
         weights, likeness = self.around.weights(real), self._likeness(row)
         # First how each item fares among its neighbours, then what that does to the others.
@@ -138,7 +139,7 @@ class Relational(Ensemble):
         neighbours = [itself, over_windows(weights, itself), rivalry(likeness, weights, attraction)]
         stated = self.around(likeness, weights, filled)
         described = self.first(torch.cat(neighbours, dim=1), stated[None])
-        moves = self.places.displacement(row.common[0, -1].detach().T.long(), slots)
+        moves = self.places.displacement(row.place[0, 0].detach().T.long(), slots)
         if self.training and ((slots == slots[:1]) | ~real).all() and real[0].all():
             slots = slots[:1]  # The usual case, whose gradient is much cheaper.
         by_slot = self.positions.at(slots).permute(2, 1, 0)
@@ -165,13 +166,13 @@ class Relational(Ensemble):
             for batch in batches:
                 real = real_items(batch.features)
                 rows = self.embed(batch.features)
-                predicted = self.read_clicks(rows, real, batch.features.slots)
+                predicted = self.read(rows, real, batch.features.slots)
                 counts = real * batch.shares(self.size)[..., None]
                 numbers = batch.features.item_numbers.transpose(0, 1)
                 misses += steps.misses(numbers, (batch.clicks * counts).mT, (predicted * counts).mT)
             steps.use_clear(add_up(misses))
         own = (self.context, self.item, self.from_context, self.from_item, self.to_relevance)
-        nn.ModuleList([*own, self.to_attention, *filter(None, [self.others])]).requires_grad_(False)
+        nn.ModuleList([*own, self.to_attention]).requires_grad_(False)
         self.lasso = LASSO / 5  # The relations that are left have shown their worth.
         return True
 
@@ -189,6 +190,12 @@ class Relational(Ensemble):
         own, place_effect = rows[..., 0].mean(0), self.place_effect(rows)
         lost = (1 - place_effect.exp()).clamp(min=0)
         return own + place_effect - (lost * own.clamp(max=20).exp()).log1p()
+
+    def views(self, features: Encoded[Tensor], rows: Tensor) -> Tensor:
+        """An item that is clicked more than its score would have it may be all show."""
+        counted = self.counts(features).mean(0)[self.counts.of_values]
+        counted = counted.view(-1, rows.shape[2], rows.shape[1]).transpose(0, 2)
+        return torch.cat([rows[..., :1].mean(0), counted], dim=-1)
 
     def relations(self, rows: Tensor) -> Tensor:
         row = self._parts(rows)

@@ -41,21 +41,25 @@ class Decision(NamedTuple):
         }
 
     def response(self) -> Body:
-        order, item_ids, clicks, _ = self.ranking
+        order, item_ids, expected, _ = self.ranking
         places = self.task.stated_places or order
-        items = zip_longest(item_ids, places, clicks)
-        shown = zip(self.task.positions or count(1), items, strict=False)
+        slots = zip_longest(item_ids, places, self.ranking.click_probabilities)
+        shown = zip(self.task.positions or count(1), slots, strict=False)
+        items: list[Body] = [
+            {
+                "item_id": item_id,
+                "position": position,
+                "incoming_position": index + 1,
+                "click_probability": chance,
+            }
+            for position, (item_id, index, chance) in shown
+        ]
+        for slot, item in enumerate(items if len(expected) > 1 else ()):
+            item["expected"] = {name: each[slot] for name, each in expected.items()}
         return self.summary() | {
             "expected_clicks": self.ranker and float(self.ranking.expected_clicks),
-            "items": [
-                {
-                    "item_id": item_id,
-                    "position": position,
-                    "incoming_position": index + 1,
-                    "click_probability": chance,
-                }
-                for position, (item_id, index, chance) in shown
-            ],
+            "expected": self.ranker and {name: sum(each, 0.0) for name, each in expected.items()},
+            "items": items,
         }
 
     def record(self) -> Body:
@@ -79,6 +83,11 @@ class Decision(NamedTuple):
                 if name not in context and name != "user_id"
             },
             "click_probabilities": _rounded(ranking),
+            "expected": {
+                name: [float(f"{value:.4g}") for value in values]
+                for name, values in ranking.expected.items()
+                if name != "click"
+            },
             "shadow": self.shadow and self.shadow.order,
             "shadow_probabilities": self.shadow and _rounded(self.shadow),
             "chances": ranking.chances,

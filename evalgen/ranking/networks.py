@@ -10,7 +10,7 @@ from evalgen.features.counts import CountTables
 from evalgen.ranking.decoding import EMPTY, Steps
 from evalgen.ranking.search import Prepared
 from evalgen.ranking.worth import list_worth
-from evalgen.schema.outcomes import CLICK, Outcomes
+from evalgen.schema.outcomes import Weights
 
 onnxruntime.disable_telemetry_events()
 
@@ -47,24 +47,22 @@ class Graph:
 
 
 class Networks:
-    def __init__(
-        self, models: Mapping[str, bytes], counts: CountTables, outcomes: Outcomes
-    ) -> None:
-        self.counts, self.outcomes = counts, outcomes
+    def __init__(self, models: Mapping[str, bytes], counts: CountTables, weights: Weights) -> None:
+        self.counts, self.weights = counts, weights
         self.embed, self.plan, self.step, self.evaluate = (
             Graph(name, models[name]) for name in ("embed", "plan", "step", "evaluate")
         )
 
-    def clicks(self, lists: Encoded[Array]) -> Array:
-        """Click probabilities [batch, slots] of lists in the order given."""
+    def outcomes(self, lists: Encoded[Array]) -> Array:
+        """Predictions [batch, slots, outcomes] for lists in the order given."""
         real = lists.item_codes[:, None, :, 0] != MISSING
         order = np.where(real, np.arange(real.shape[-1]), EMPTY)
-        return self._predict(self._rows(lists), order, lists.slots)[:, 0, :, CLICK]
+        return self._predict(self._rows(lists), order, lists.slots)[:, 0]
 
     def worth_alone(self, requests: Encoded[Array]) -> Array:
         """Of each candidate [batch, candidates], by itself in the first slot."""
         alone = np.indices(requests.places.shape)[1, ..., None]
-        return list_worth(self._predict(self._rows(requests), alone, requests.slots), self.outcomes)
+        return list_worth(self._predict(self._rows(requests), alone, requests.slots), self.weights)
 
     def prepare(self, requests: Encoded[Array], lengths: Array) -> Prepared:
         requests = self.counts.added_to(requests.first_slots(lengths.max()))
@@ -90,7 +88,7 @@ class Networks:
             relevance=relevance,
             steps=Steps(scores, state, step),
             evaluate=lambda order: self._predict(rows, order, requests.slots),
-            outcomes=self.outcomes,
+            weights=self.weights,
         )
 
     def _rows(self, requests: Encoded[Array]) -> Array:
@@ -99,4 +97,4 @@ class Networks:
     def _predict(self, rows: Array, order: Array, slots: Array) -> Array:
         """[batch, lists, slots, outcomes], also from a graph of format 1, which lacks the last."""
         (predicted,) = self.evaluate(rows=rows, order=order, slots=slots[:, : order.shape[-1]])
-        return predicted.reshape(*order.shape, len(self.outcomes))
+        return predicted.reshape(*order.shape, len(self.weights))

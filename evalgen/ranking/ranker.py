@@ -1,11 +1,11 @@
-"""A loaded release, which searches for lists and predicts their clicks.
+"""A loaded release, which searches for lists and predicts their outcomes.
 
 Requests reach it through a `Deployment`.
 """
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Self
 from zlib import crc32
@@ -21,9 +21,6 @@ from evalgen.ranking.release import CATALOGUE, ENCODER, GRAPHS, Catalogue, Manif
 from evalgen.ranking.search import Prepared, Search, propose, select
 from evalgen.ranking.solver import solve
 from evalgen.ranking.task import Ranking, RankingTask
-from evalgen.schema.outcomes import CLICK
-
-NOTHING = Ranking([], [], [])
 
 Propose = Callable[[Prepared, Allow | None], Array]
 
@@ -36,25 +33,28 @@ class Ranker:
         self.encoder = Encoder.model_validate_json(manifest.verified(folder, ENCODER))
         self.catalogue = Catalogue.model_validate_json(manifest.verified(folder, CATALOGUE))
         graphs = {name: manifest.verified(folder, f"{name}.onnx") for name in GRAPHS}
-        self.networks = Networks(graphs, manifest.counts(folder), manifest.outcomes)
+        self.networks = Networks(graphs, manifest.counts(folder), manifest.weights)
+        self._nothing = Ranking([], [], {name: [] for name in manifest.outcomes})
 
     @classmethod
     def load(cls, folder: Path | str) -> Self:
         return cls(Path(folder))
 
     def predict(self, task: RankingTask, chosen: Array) -> Ranking:
-        """The click probabilities of a list that something else has chosen."""
+        """The expected outcomes of a list that something else has chosen."""
         if not len(chosen):
-            return NOTHING
+            return self._nothing
         shown = task._replace(eligible=[task.eligible[i] for i in chosen], length=len(chosen))
         came_in = np.array(task.stated_places)[chosen] if task.stated_places else chosen
         encoded = shown.encoded(self.encoder).replace(places=came_in[None])
-        return task.ranking(chosen, self.networks.clicks(encoded)[0])
+        return task.ranking(
+            chosen, _by_name(self.networks.outcomes(encoded)[0], self.manifest.weights)
+        )
 
     def search(self, task: RankingTask, deadline: float = math.inf) -> Ranking:
         """Past `deadline`, a `time.monotonic()`, lists are finished without the generator."""
         if not task.length:
-            return NOTHING
+            return self._nothing
         task, encoded = self._encode(task)
         rng = np.random.default_rng(_seed(encoded))
 
@@ -111,7 +111,13 @@ def _best(
     task: RankingTask, prepared: Prepared, pool: Array, search: Search | None = None
 ) -> Ranking:
     order, predicted = select(prepared, pool, search)
-    return task.ranking(order[order != EMPTY], predicted[order != EMPTY, CLICK])
+    return task.ranking(
+        order[order != EMPTY], _by_name(predicted[order != EMPTY], prepared.weights)
+    )
+
+
+def _by_name(predicted: Array, outcomes: Iterable[str]) -> dict[str, list[float]]:
+    return dict(zip(outcomes, predicted.T.tolist(), strict=True))
 
 
 def _seed(request: Encoded[Array]) -> int:

@@ -12,7 +12,7 @@ from evalgen.errors import EvalgenError
 from evalgen.features.counts import COUNTS, CountTables
 from evalgen.ranking.search import Search
 from evalgen.schema.columns import Features, Strict
-from evalgen.schema.outcomes import CLICKS_ONLY, Outcomes
+from evalgen.schema.outcomes import Goal, TradeOff, Weights
 from evalgen.schema.spelling import spelled, spelled_category
 from evalgen.store import refuse_newer
 
@@ -26,7 +26,9 @@ class Manifest(Strict):
     evaluator: str
     generator: str
     features: Features
-    outcomes: Outcomes = CLICKS_ONLY
+    goal: Goal = Goal()
+    weights: Weights = {"click": 1}
+    trade_off: TradeOff | None = None
     usual_length: int
     usual_lengths: dict[str, int] = {}
     """Of the surfaces that have their own."""
@@ -41,6 +43,10 @@ class Manifest(Strict):
             return cls.model_validate(fields)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise _damaged(folder, MANIFEST) from error
+
+    @property
+    def outcomes(self) -> tuple[str, ...]:
+        return (*self.weights,)
 
     def length_on(self, surface: str | None) -> int:
         return self.usual_lengths.get(surface or "", self.usual_length)

@@ -20,7 +20,7 @@ from evalgen.ranking.decoding import (
 )
 from evalgen.ranking.worth import list_worth
 from evalgen.schema.columns import Strict
-from evalgen.schema.outcomes import Outcomes
+from evalgen.schema.outcomes import Weights
 
 
 class Cap(NamedTuple):
@@ -69,15 +69,15 @@ class Prepared(NamedTuple):
     lengths: Array  # [batch]
     codes: Array  # [batch, candidates, columns]
     places: Array  # [batch, candidates]
-    relevance: Array  # [batch, candidates], the evaluator's log-odds for each on its own
+    relevance: Array  # [batch, candidates], the evaluator's view of each on its own, in logarithms
     steps: Steps
     evaluate: Callable[[Array], Array]
-    """Probabilities [batch, lists, slots, outcomes] for lists; zero in empty slots."""
-    outcomes: Outcomes
+    """Predictions [batch, lists, slots, outcomes] for lists; zero in empty slots."""
+    weights: Weights
 
     def worth(self, lists: Array) -> Array:
         """[batch, lists]"""
-        return list_worth(self.evaluate(lists), self.outcomes)
+        return list_worth(self.evaluate(lists), self.weights)
 
 
 def propose(
@@ -130,9 +130,10 @@ def select(prepared: Prepared, pool: Array, search: Search | None = None) -> tup
     Given the `search` that proposed the pool, its plain lists get their margin.
     """
     predicted = prepared.evaluate(pool)
-    worth, lengths = list_worth(predicted, prepared.outcomes), (pool != EMPTY).sum(axis=-1)
+    margins = np.zeros(pool.shape[1])
     if search:
-        worth[:, : len(search.margins)] *= 1 + search.margins
+        margins[: len(search.margins)] = search.margins
+    worth, lengths = list_worth(predicted, prepared.weights, margins), (pool != EMPTY).sum(axis=-1)
     best = np.where(lengths == lengths.max(axis=1, keepdims=True), worth, -np.inf).argmax(axis=1)
     requests = np.arange(len(pool))
     return pool[requests, best], predicted[requests, best]

@@ -26,10 +26,14 @@ class Ranking(NamedTuple):
     order: list[int]
     """Indices into the request's candidates."""
     item_ids: list[str]
-    click_probabilities: list[float]
-    """Empty when there is no release to predict them."""
+    expected: Mapping[str, list[float]]
+    """By outcome, for each slot. Empty when there is no release to predict them."""
     chances: list[float] | None = None
     """Of an exploring list: the chance that each slot had of its item, given the slots before."""
+
+    @property
+    def click_probabilities(self) -> list[float]:
+        return self.expected.get("click", [])
 
     @property
     def expected_clicks(self) -> float:
@@ -60,10 +64,10 @@ class RankingTask(NamedTuple):
     def encoded(self, encoder: Encoder) -> Encoded[Array]:
         return encoder.encode(self.context, self.items, self.length, self.surface, self.positions)
 
-    def ranking(self, chosen: Array, clicks: Array | None = None) -> Ranking:
+    def ranking(self, chosen: Array, expected: Mapping[str, list[float]] = {}) -> Ranking:
         order = [self.eligible[index] for index in chosen.tolist()]
         item_ids = [self.candidates[index]["item_id"] for index in order]
-        return Ranking(order, item_ids, [] if clicks is None else clicks.tolist())
+        return Ranking(order, item_ids, expected)
 
     def arranged(self, preference: Array) -> Array:
         """The most preferred items first, as far as the rules let them be."""

@@ -3,11 +3,14 @@
 import numpy as np
 
 from evalgen.features.arrays import Array
-from evalgen.schema.outcomes import Outcomes
+from evalgen.schema.outcomes import Weights
 
 
-def list_worth(predicted: Array, outcomes: Outcomes) -> Array:
-    """[...], from predictions [..., slots, outcomes] that are zero in empty slots."""
-    weights = np.array([outcome.weight for outcome in outcomes], np.float32)
-    worth: Array = (predicted * weights).sum(axis=(-2, -1))
+def list_worth(predicted: Array, weights: Weights, margins: Array | float = 0) -> Array:
+    """[...], from predictions [..., slots, outcomes] that are zero in empty slots.
+
+    A margin is a share of all that is at stake, so that it favours a list of negative worth too.
+    """
+    parts = predicted.sum(axis=-2) * np.array([*weights.values()], np.float32)
+    worth: Array = parts.sum(axis=-1) + margins * np.abs(parts).sum(axis=-1)
     return worth

@@ -73,16 +73,16 @@ def assess_challenger(
 def train_against(
     project: Project, promoted: PromotedEvaluator, lists: ListDatasets
 ) -> TrainedGenerator:
-    training, dataset = project.settings.training, lists.dataset
+    training, goal, dataset = project.settings.training, project.settings.goal, lists.dataset
 
     def fill(folder: Path) -> None:
         from evalgen.training.generator import train_generator
 
         say("Training the generator.")
         evaluator, whole = promoted.stored.model, dataset.train_candidates
-        train_generator(evaluator, dataset.train, dataset.tune, training, whole).save(folder)
+        train_generator(evaluator, dataset.train, dataset.tune, training, whole, goal).save(folder)
 
-    inputs = (promoted.champion.name, training.generator)
+    inputs = (promoted.champion.name, training.generator, goal)
     folder = derive_latest(project.state / "generators", inputs, fill)
     return TrainedGenerator(id=folder.name, folder=folder)
 

@@ -4,20 +4,8 @@ from typing import Literal
 
 from evalgen.schema.columns import Strict
 
-
-class Outcome(Strict):
-    name: str
-    """A logged column that is true or false."""
-    weight: float
-    """What one is worth, when lists are compared."""
-
-
-Outcomes = tuple[Outcome, ...]
-
-CLICKS_ONLY: Outcomes = (Outcome(name="click", weight=1),)
-"""Those of a stored model or release that names none."""
-OUTCOMES: Outcomes = (*CLICKS_ONLY,)
-"""Those that an evaluator learns, where the logs have them."""
+Weights = dict[str, float]
+"""What one unit of each predicted outcome counts when lists are compared, in the axis's order."""
 CLICK = 0
 """The click is always the first."""
 
@@ -34,7 +22,7 @@ class Goal(Strict):
 class Choice(Strict):
     """One way to weigh the outcomes, and the lists that it gives."""
 
-    weights: dict[str, float]
+    weights: Weights
     gains: dict[str, float]
     """By outcome, the relative change from the incoming order that the evaluator predicts."""
 

@@ -12,7 +12,7 @@ from evalgen.models.generator import Generator
 from evalgen.models.hardware import one_thread
 from evalgen.ranking.decoding import EMPTY
 from evalgen.ranking.search import propose
-from evalgen.ranking.worth import list_worth
+from evalgen.schema.outcomes import CLICK
 from evalgen.study.results import Clicks, GeneratorResult, Logged, Patterns, Variety
 from evalgen.study.variety import variety_of
 from evalgen.training.batches import MOST_SLOTS, Lists, RequestBatch
@@ -43,8 +43,8 @@ class HeldOutRequests:
             best = np.stack([worth[:, :n].argmax(axis=1) for n in SAMPLES.values()], axis=1)
             chosen.append(np.take_along_axis(pool, best[..., None], axis=1))
         own, judged = (
-            _worth(selector, request_batches, chosen),
-            _worth(self.judge, self.request_batches, chosen),
+            _clicks(selector, request_batches, chosen),
+            _clicks(self.judge, self.request_batches, chosen),
         )
         return GeneratorResult(
             generator=generator.card.settings.name,
@@ -59,10 +59,10 @@ class HeldOutRequests:
         pools = [order[:, None] for order in orders]
         return Logged(
             own={
-                s.card.settings.name: _worth(s, self._request_batches(s), pools)[0]
+                s.card.settings.name: _clicks(s, self._request_batches(s), pools)[0]
                 for s in selectors
             },
-            judged=_worth(self.judge, self.request_batches, pools)[0],
+            judged=_clicks(self.judge, self.request_batches, pools)[0],
             variety=self._variety(orders),
         )
 
@@ -84,14 +84,14 @@ class HeldOutRequests:
 
 
 @torch.no_grad()
-def _worth(
+def _clicks(
     evaluator: Evaluator, request_batches: Sequence[RequestBatch], pools: Sequence[Array]
 ) -> list[float]:
-    """The mean worth of each request's first list, of its second, and so on."""
+    """The mean clicks of each request's first list, of its second, and so on."""
     totals = []
     for requests, pool in zip(request_batches, pools, strict=True):
         features = evaluator.tensors(requests.encoded)
-        rows = evaluator.ensemble.embed(features)
+        rows = evaluator.embed(features)
         predicted = evaluator.evaluate(rows, torch.as_tensor(pool), features.slots)
-        totals.append(list_worth(predicted.numpy(), evaluator.outcomes))
+        totals.append(predicted[..., CLICK].sum(-1).numpy())
     return [float(mean) for mean in np.concatenate(totals).mean(axis=0)]

@@ -29,11 +29,12 @@ class Shard(NamedTuple):
     labels: Array  # [rows, outcomes]
     shown: Array  # [lists]: how many of its rows. Any others are candidates that were not.
     folds: Array
+    days: Array
 
     def batch(self, lists: Array) -> Batch:
         rows, real = self.lists.rows_of(lists)
         features = self.lists.padded(lists, rows, real).map(torch.from_numpy)
-        parts = self.labels[rows] * real[..., None], self.folds[lists]
+        parts = self.labels[rows] * real[..., None], self.folds[lists], self.days[lists]
         return Batch(features, *map(torch.from_numpy, parts))
 
     def requests(
@@ -163,10 +164,10 @@ class Lists:
 
     def _read(self, offset: int) -> Shard:
         self.file.seek(offset)
-        lengths, starts, labels, shown, folds = (np.load(self.file) for _ in range(5))
+        lengths, starts, labels, *of_lists = (np.load(self.file) for _ in range(6))
         inputs = Encoded({name: np.load(self.file) for name in np.load(self.file).tolist()})
         lists = EncodedLists(lengths, starts, inputs)
-        return Shard(lists, labels, shown, folds)
+        return Shard(lists, labels, *of_lists)
 
     def _append(self, rows: pl.DataFrame, data_info: DataInfo) -> None:
         lists = encode_lists(rows, data_info.encoder)
@@ -174,7 +175,8 @@ class Lists:
         self.offsets.append(self.file.tell())
         shown = np.add.reduceat(rows["position"].is_not_null().to_numpy(), lists.starts)
         labels = labels_of(rows, data_info.outcomes)
-        for array in (lists.lengths, lists.starts, labels, shown, folds[lists.starts]):
+        of_lists = shown, folds[lists.starts], _days(rows[lists.starts])
+        for array in (lists.lengths, lists.starts, labels, *of_lists):
             np.save(self.file, array)
         for array in (np.array([*lists.inputs]), *lists.inputs.values()):
             np.save(self.file, array)
@@ -182,6 +184,12 @@ class Lists:
         self.rows += rows.height
         most_are_within = int(np.quantile(shown, 0.95))
         self.request_length = max(self.request_length, min(most_are_within, MOST_SLOTS))
+
+
+def _days(rows: pl.DataFrame) -> Array:
+    if "timestamp" not in rows.columns:
+        return np.zeros(rows.height, np.int32)
+    return rows["timestamp"].cast(pl.Date).cast(pl.Int32).fill_null(0).clip(0).to_numpy()
 
 
 def _with_free_places(places: Array, own: Array) -> Array:

@@ -9,18 +9,18 @@ import polars as pl
 
 from evalgen.datasets.catalogue import describes_item
 from evalgen.datasets.positions import position_rates
-from evalgen.datasets.rows import labels_of, list_lengths
+from evalgen.datasets.rows import list_lengths
 from evalgen.datasets.slots import laid_out, locate, treated
 from evalgen.errors import EvalgenError
 from evalgen.features.encoder import TREATED, Encoder, FeatureGroup
 from evalgen.features.kinds import Category
 from evalgen.models.data_info import DataInfo
 from evalgen.schema.columns import Features
-from evalgen.schema.outcomes import OUTCOMES, Outcomes
 from evalgen.settings.gate import CONTROL
 from evalgen.training.features import fit_features
 from evalgen.training.places import agreement, place_priors
 from evalgen.training.scrolling import ends_where_users_stop
+from evalgen.training.stages import fit_stages
 from evalgen.training.surfaces import by_surface, fit_surfaces, reach
 
 SAMPLE_ROWS = 1_000_000
@@ -35,14 +35,13 @@ def fit_data_info(
     features: Features,
     scrolled_only: bool | None = None,
     control: str = CONTROL,
-    outcomes: Outcomes = OUTCOMES,
+    outcomes: Sequence[str] = (),
 ) -> DataInfo:
     scan = pl.scan_parquet(list(shards), glob=False)
     total = scan.select(pl.len()).collect().item() if shards else 0
     if not total:
         raise EvalgenError("There are no lists to train on. Add logs, and run again.")
     sample = scan.head(SAMPLE_ROWS)
-    outcomes = tuple(each for each in outcomes if each.name in scan.collect_schema())
     head = sample.select(
         pl.col("^(list_id|position|click|arm|surface|incoming_position|_place)$")
     ).collect()
@@ -73,8 +72,7 @@ def fit_data_info(
     return DataInfo(
         encoder=encoder,
         rows=total,
-        outcomes=outcomes,
-        outcome_rates=labels_of(sample, outcomes).mean(axis=0).tolist(),
+        stages=fit_stages(scan, outcomes),
         click_rates=position_rates(np.bincount(slots, rows["click"]), np.bincount(slots)).tolist(),
         usual_length=usual,
         even_lengths=bool(np.abs(list_lengths(head) - usual).mean() < usual / 10),

@@ -36,9 +36,16 @@ def run_training(
     features, training, control = settings.features, settings.training, settings.gate.control
     if settings.distributed.workers:
         return train_on_workers(
-            train, tune, features, training, settings.distributed, checkpoints, control
+            train,
+            tune,
+            features,
+            training,
+            settings.distributed,
+            checkpoints,
+            control,
+            settings.outcomes,
         )
-    return train_evaluator(train, tune, features, training, control)
+    return train_evaluator(train, tune, features, training, control, settings.outcomes)
 
 
 def train_on_workers(
@@ -49,13 +56,14 @@ def train_on_workers(
     distributed: DistributedSettings,
     checkpoints: Path,
     control: str = CONTROL,
+    outcomes: Sequence[str] = (),
 ) -> Evaluator:
     """As `train_evaluator`. After a failure, the same call resumes from the last checkpoint.
 
     Every node must see the shards and `checkpoints` under the same paths.
     """
     job = Job(
-        card=untrained_evaluator(train, features, settings.evaluator, control).card,
+        card=untrained_evaluator(train, features, settings.evaluator, control, outcomes).card,
         train=[shard.resolve() for shard in train],
         tune=[shard.resolve() for shard in tune],
         seed=settings.seed,

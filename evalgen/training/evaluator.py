@@ -11,12 +11,12 @@ from evalgen.models.cards import EvaluatorCard
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.hardware import best_device
 from evalgen.schema.columns import Features
-from evalgen.schema.outcomes import OUTCOMES, Outcomes
 from evalgen.settings.gate import CONTROL
 from evalgen.settings.training import EvaluatorSettings, TrainingSettings
 from evalgen.training.batches import Lists
 from evalgen.training.counts import fill_counts, with_counts
 from evalgen.training.data_info import fit_data_info
+from evalgen.training.funnel import fit_funnel
 from evalgen.training.supervised import fit
 from evalgen.training.workers import ALONE, Workers
 
@@ -27,10 +27,11 @@ def train_evaluator(
     features: Features,
     settings: TrainingSettings,
     control: str = CONTROL,
+    outcomes: Sequence[str] = (),
 ) -> Evaluator:
     """Member `m` neither trains nor tunes on fold `m`, unless it is the only member."""
     torch.manual_seed(settings.seed)
-    evaluator = untrained_evaluator(train, features, settings.evaluator, control)
+    evaluator = untrained_evaluator(train, features, settings.evaluator, control, outcomes)
     fit_evaluator(evaluator, train, tune, settings.seed)
     return evaluator
 
@@ -40,7 +41,7 @@ def untrained_evaluator(
     features: Features,
     settings: EvaluatorSettings,
     control: str = CONTROL,
-    outcomes: Outcomes = OUTCOMES,
+    outcomes: Sequence[str] = (),
 ) -> Evaluator:
     data_info = fit_data_info(train, features, settings.scrolled_only, control, outcomes)
     return Evaluator(EvaluatorCard(data_info=data_info, settings=settings))
@@ -62,6 +63,8 @@ def fit_evaluator(
         )
     fill_counts(evaluator, training)
     tuning.transforms.append(partial(with_counts, evaluator.counts))
-    ensemble = evaluator.ensemble.to(best_device())
+    ensemble = evaluator.to(best_device()).ensemble
     evaluator.curves = fit(ensemble, training, tuning, evaluator.card.settings, seed, checkpoint)
+    if evaluator.funnel:
+        fit_funnel(evaluator, evaluator.funnel, training)
     evaluator.cpu()

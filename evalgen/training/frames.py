@@ -39,7 +39,12 @@ def train_on_frame(frame: pl.DataFrame | pd.DataFrame, settings: Settings) -> Ev
     """An evaluator trained on a log with one row per shown item."""
     with as_shards(rows_of(frame, settings)) as (train, tune):
         return train_evaluator(
-            train, tune, settings.features, settings.training, settings.gate.control
+            train,
+            tune,
+            settings.features,
+            settings.training,
+            settings.gate.control,
+            settings.outcomes,
         )
 
 

@@ -11,16 +11,19 @@ from evalgen.models.curves import Curves
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator
 from evalgen.models.hardware import best_device, one_thread
-from evalgen.models.network import Ensemble, ListModel, Policy
+from evalgen.models.network import Ensemble, ListModel
 from evalgen.models.registry import Method, method_of
+from evalgen.schema.outcomes import Goal
 from evalgen.settings.training import TrainingSettings
 from evalgen.training.batches import Lists
 from evalgen.training.policy_gradient import reinforce
 from evalgen.training.q_learning import learn_values, logged, simulated
 from evalgen.training.search import choose_search
 from evalgen.training.supervised import fit
+from evalgen.training.weighing import Weighing
 
 LEAST_CANDIDATE_SETS = 200
+CLICKS = Goal()
 
 
 @one_thread()
@@ -30,6 +33,7 @@ def train_generator(
     tune: Sequence[Path],
     settings: TrainingSettings,
     candidates: Sequence[Path] = (),
+    goal: Goal = CLICKS,
 ) -> Generator:
     """It trains on the whole sets of `candidates`, if the logs hold enough of those."""
     torch.manual_seed(settings.seed)
@@ -42,18 +46,25 @@ def train_generator(
     from_logs = method_of(settings.generator.name).learns_from_logs
     # Where the evaluator gives the rewards, a few shards hold all the requests that are needed.
     lists = lists_of(train) if from_logs else real or lists_of(train[:4])
-    generator.curves = _fit_policy(generator.policy, evaluator, lists, tuning, settings)
-    search = choose_search(generator, evaluator, real or tuning or lists)
-    generator.card = generator.card.model_copy(update={"search": search})
+    held_out = real or tuning or lists
+    weighing = Weighing(generator, evaluator, goal, held_out)
+    weighing.by_sorting()
+    generator.curves = _fit_policy(generator, evaluator, lists, tuning, settings)
+    generator.revise(search=choose_search(generator, evaluator, held_out))
+    weighing.by_searching()
     evaluator.cpu()
     return generator.cpu()
 
 
 def _fit_policy(
-    policy: Policy, evaluator: Evaluator, train: Lists, tune: Lists, settings: TrainingSettings
+    generator: Generator,
+    evaluator: Evaluator,
+    train: Lists,
+    tune: Lists,
+    settings: TrainingSettings,
 ) -> Curves:
     name, steps = settings.generator.name, settings.generator.steps
-    rng = np.random.default_rng(settings.seed)
+    policy, rng = generator.policy, np.random.default_rng(settings.seed)
     match method_of(name):
         case Method.SUPERVISED:
             assert isinstance(policy, ListModel)
@@ -61,8 +72,8 @@ def _fit_policy(
             alike = settings.evaluator.model_copy(update={"name": name})
             return fit(ensemble, train, tune, alike, settings.seed)
         case Method.POLICY_GRADIENT:
-            return reinforce(policy, evaluator, train, steps, rng)
+            return reinforce(generator, evaluator, train, steps, rng)
         case Method.Q_LEARNING:
-            return learn_values(policy, simulated(policy, evaluator, train, rng), steps)
+            return learn_values(policy, simulated(generator, evaluator, train, rng), steps)
         case Method.Q_LEARNING_ON_LOGS:
-            return learn_values(policy, logged(evaluator, train, rng), steps)
+            return learn_values(policy, logged(generator, evaluator, train, rng), steps)

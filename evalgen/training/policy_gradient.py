@@ -6,9 +6,9 @@ from torch import Tensor
 
 from evalgen.models.curves import Curves, curves_of
 from evalgen.models.evaluator import Evaluator
-from evalgen.models.generator import observe, prepared
+from evalgen.models.generator import Generator, prepared
 from evalgen.models.layers import real_items
-from evalgen.models.network import Learning, Policy
+from evalgen.models.network import Learning
 from evalgen.progress import progress
 from evalgen.ranking.decoding import EMPTY, decode, sampling
 from evalgen.training.batches import Lists
@@ -22,21 +22,22 @@ ENTROPY = 0.02
 
 
 def reinforce(
-    policy: Policy, evaluator: Evaluator, train: Lists, steps: int, rng: np.random.Generator
+    generator: Generator, evaluator: Evaluator, train: Lists, steps: int, rng: np.random.Generator
 ) -> Curves:
     """Sample several lists for each request, and favour those that beat their siblings."""
+    policy = generator.policy
     optimiser = Optimiser(policy, Learning(RATE))
     request_batches = train.request_batches(SLOTS, rng)
     measures = []
     for step in progress(range(steps), "Training the generator"):
         requests = next(request_batches)
-        observation = observe(evaluator, requests.encoded, requests.lengths)
+        observation = generator.observe(evaluator, requests.encoded, requests.lengths)
         plan = policy.plan(observation)
-        ready = prepared(evaluator, observation, policy, plan)
+        ready = prepared(evaluator, observation, generator, plan)
         free = ready.free[:, None].repeat(SAMPLES, axis=1)
         lists = decode(ready.steps, sampling("logits", 1, rng), free, ready.lengths)
         worth = ready.worth(lists)
-        ahead = (worth - worth.mean(axis=1, keepdims=True)) / worth.mean()
+        ahead = (worth - worth.mean(axis=1, keepdims=True)) / np.abs(worth).mean()
         order, advantage = (torch.as_tensor(a, device=plan.state.device) for a in (lists, ahead))
         free_then = still_free(order, real_items(observation.features))
         log_chances = policy.replay(plan, order).masked_fill(~free_then, -1e4).log_softmax(-1)

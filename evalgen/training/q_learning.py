@@ -12,13 +12,13 @@ from torch import Tensor
 from evalgen.features.arrays import Array
 from evalgen.models.curves import Curves, curves_of
 from evalgen.models.evaluator import Evaluator
-from evalgen.models.generator import observe, prepared
+from evalgen.models.generator import Generator, prepared
 from evalgen.models.layers import real_items
 from evalgen.models.network import Learning, Observation, Policy
 from evalgen.progress import progress
 from evalgen.ranking.decoding import EMPTY, decode, epsilon_greedy
 from evalgen.ranking.worth import list_worth
-from evalgen.schema.outcomes import Outcomes
+from evalgen.schema.outcomes import Weights
 from evalgen.training.batches import Lists, RequestBatch
 from evalgen.training.optimiser import Optimiser
 from evalgen.training.policy_gradient import still_free
@@ -70,26 +70,28 @@ def best_next(target: Policy, episodes: Episodes) -> Tensor:
 
 
 def simulated(
-    policy: Policy, evaluator: Evaluator, train: Lists, rng: np.random.Generator
+    generator: Generator, evaluator: Evaluator, train: Lists, rng: np.random.Generator
 ) -> Iterator[Episodes]:
     """The policy's own lists, rewarded by the evaluator and drawn from a replay memory."""
     memory: deque[Episodes] = deque(maxlen=MEMORY)
     for requests in train.request_batches(SLOTS, rng):
-        observation = observe(evaluator, requests.encoded, requests.lengths)
+        observation = generator.observe(evaluator, requests.encoded, requests.lengths)
         with torch.no_grad():
-            ready = prepared(evaluator, observation, policy, policy.plan(observation))
+            ready = prepared(evaluator, observation, generator, generator.policy.plan(observation))
         explore = epsilon_greedy(EPSILON, rng)
         order = decode(ready.steps, explore, ready.free[:, None], ready.lengths)
-        memory.append(_episodes(observation, order, ready.evaluate(order), evaluator.outcomes))
+        memory.append(_episodes(observation, order, ready.evaluate(order), generator.card.weights))
         yield memory[rng.integers(len(memory))]
 
 
-def logged(evaluator: Evaluator, train: Lists, rng: np.random.Generator) -> Iterator[Episodes]:
+def logged(
+    generator: Generator, evaluator: Evaluator, train: Lists, rng: np.random.Generator
+) -> Iterator[Episodes]:
     """The logged lists with their real outcomes. The log itself is the replay memory."""
     for requests in train.request_batches(SLOTS, rng):
-        observation = observe(evaluator, requests.encoded, requests.lengths)
+        observation = generator.observe(evaluator, requests.encoded, requests.lengths)
         order, labels = logged_order(requests)[:, None], requests.labels[:, None]
-        yield _episodes(observation, order, labels, evaluator.outcomes)
+        yield _episodes(observation, order, labels, generator.card.weights)
 
 
 def logged_order(requests: RequestBatch) -> Array:
@@ -97,11 +99,9 @@ def logged_order(requests: RequestBatch) -> Array:
     return np.where(slots < requests.lengths[:, None], slots, EMPTY)
 
 
-def _episodes(
-    observation: Observation, order: Array, by_slot: Array, outcomes: Outcomes
-) -> Episodes:
+def _episodes(observation: Observation, order: Array, by_slot: Array, weights: Weights) -> Episodes:
     """The evaluator's view of the candidates is large and unread here, so it is not kept."""
-    rewards = list_worth(by_slot[..., None, :], outcomes)  # each slot as a list of its own
+    rewards = list_worth(by_slot[..., None, :], weights)  # each slot as a list of its own
     unread = torch.empty(0)
     return Episodes(
         observation._replace(rows=unread, relevance=unread, relations=unread),

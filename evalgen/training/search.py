@@ -130,4 +130,4 @@ def _caps(data_info: DataInfo) -> list[Cap]:
 
 def _best_worth(requests: list[Prepared], search: Search) -> Array:
     rng = np.random.default_rng(0)
-    return np.concatenate([list_worth(best_lists(r, search, rng)[1], r.outcomes) for r in requests])
+    return np.concatenate([list_worth(best_lists(r, search, rng)[1], r.weights) for r in requests])

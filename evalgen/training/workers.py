@@ -41,9 +41,14 @@ class Workers:
 
     def join(self, values: Array) -> Array:
         """Every worker's `values`, end to end."""
+        if self.size == 1:
+            return values
         sizes = torch.zeros(self.size, dtype=torch.int64)
         sizes[self.rank] = len(values)
-        parts = [np.zeros(size, values.dtype) for size in self.add_up(sizes).tolist()]
+        parts = [
+            np.zeros((size, *values.shape[1:]), values.dtype)
+            for size in self.add_up(sizes).tolist()
+        ]
         parts[self.rank] = values
         return self.add_up(torch.from_numpy(np.concatenate(parts))).numpy()
 

@@ -49,10 +49,12 @@ def test_an_evaluator_predicts_as_it_did_also_when_saved_again(folder, tmp_path)
 def test_an_evaluator_can_be_released_again(folder, tmp_path):
     evaluator = Evaluator.load(folder / "evaluator")
     generator = Generator.untrained(evaluator, GeneratorSettings())
-    networks = Networks(export_graphs(evaluator, generator), evaluator.counts, evaluator.outcomes)
+    networks = Networks(
+        export_graphs(evaluator, generator), evaluator.counts, generator.card.weights
+    )
     for case in cases(folder):
         request = case["request"]
         by_id = {candidate["item_id"]: candidate for candidate in request["candidates"]}
         shown = [by_id[item_id] for item_id in case["item_ids"]]
-        predicted = networks.clicks(evaluator.encoder.encode(request, shown, len(shown)))
+        predicted = networks.outcomes(evaluator.encoder.encode(request, shown, len(shown)))[..., 0]
         assert_allclose(predicted[0], case["click_probabilities"], atol=1e-5)

@@ -117,8 +117,8 @@ def test_the_dpp_is_exact_on_the_longest_list_of_one_likely_item(bare):
 def test_the_whole_list_loss_minds_only_the_total(rich):
     evaluator = rich.evaluator("mlp")
     features = evaluator.tensors(encoded(rich.list_of(2), evaluator))
-    batch = Batch(features, torch.tensor([[[1.0], [0.0]]]), torch.tensor([-1]))
-    predicted = torch.tensor([[[0.25], [0.75]]])
+    batch = Batch(features, torch.tensor([[[1.0], [0.0]]]), torch.tensor([-1]), torch.tensor([0]))
+    predicted = torch.tensor([[0.25, 0.75]])
     assert list_losses(predicted, batch, "list_squared").item() == 0
     assert list_losses(predicted, batch, "squared").item() == 2 * 0.75**2
     assert list_losses(predicted, batch, "cross_entropy").item() == pytest.approx(2 * np.log(4))

@@ -1,102 +1,152 @@
-"""Every evaluator learns a second outcome, and a release ranks by their joint worth."""
+"""The outcomes that follow a click are learnt, and a release ranks by the goal."""
 
+from datetime import datetime, timedelta
 from functools import cache
-from typing import get_args
 
 import numpy as np
 import polars as pl
 import pytest
-import torch
 from numpy.testing import assert_allclose
 
-from evalgen.datasets.rows import predict
+from evalgen.datasets.rows import predict_outcomes
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.export import export_release
 from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
 from evalgen.ranking.worth import list_worth
 from evalgen.schema.columns import Features
-from evalgen.schema.outcomes import Outcome
-from evalgen.settings.training import EvaluatorName, GeneratorName, TrainingSettings
-from evalgen.training.evaluator import fit_evaluator, untrained_evaluator
+from evalgen.schema.outcomes import Goal
+from evalgen.settings.training import TrainingSettings
+from evalgen.training import weighing
+from evalgen.training.evaluator import train_evaluator
 from evalgen.training.generator import train_generator
 
-OUTCOMES = (Outcome(name="click", weight=1), Outcome(name="purchase", weight=10))
-LISTS, SLOTS = 1500, 4
+LISTS, SLOTS, DAYS = 4000, 4, 20
 ITEMS = [f"{kind}{number}" for kind in ("flashy", "solid") for number in range(4)]
+OUTCOMES = ["purchase", "revenue", "seconds", "margin", "seldom", "absent"]
+FEATURES = Features(item={"price": "number"})
+TRUTH = {
+    "solid": {"click": 0.2, "purchase": 0.1, "revenue": 5, "seconds": 2.6, "margin": 0.1},
+    "flashy": {"click": 0.4, "purchase": 0.02, "revenue": 1, "seconds": 3.2, "margin": -0.4},
+}
 
 
-@pytest.fixture(scope="module")
-def shards(tmp_path_factory):
-    """Flashy items get twice the clicks of solid ones, and only solid ones are bought."""
-    rng = np.random.default_rng(0)
+def shop(rng):
+    """Flashy items get twice the clicks, and solid ones are bought, up to eight days later."""
     items = rng.random((LISTS, len(ITEMS))).argsort()[:, :SLOTS].ravel()
-    solid = items >= 4
+    solid, day = items >= 4, np.linspace(0, DAYS, len(items), endpoint=False)
     clicks = rng.random(len(items)) < np.where(solid, 0.2, 0.4)
-    file = tmp_path_factory.mktemp("shop") / "lists.parquet"
-    pl.DataFrame(
+    bought = clicks & (rng.random(len(items)) < np.where(solid, 0.5, 0.05))
+    bought &= (day + rng.uniform(0, 8, len(items)) < DAYS) & (day.astype(int) != 3)  # a lost file
+    price = 50 * rng.lognormal(-0.125, 0.5, len(items))
+    return pl.DataFrame(
         {
             "list_id": np.arange(LISTS).repeat(SLOTS).astype(str),
             "position": np.tile(np.arange(SLOTS), LISTS),
             "item_id": np.take(ITEMS, items),
-            "timestamp": np.zeros(len(items), "datetime64[us]"),
+            "timestamp": [datetime(2026, 1, 1) + timedelta(int(each)) for each in day],
+            "price": price,
             "click": clicks,
-            "purchase": clicks & solid & (rng.random(len(items)) < 0.5),
+            "purchase": bought,
+            "revenue": np.where(bought.cumsum() == 9, 1e9, price) * bought,  # a slip of the finger
+            "seconds": rng.exponential(2 + 3 * clicks),  # It needs no click.
+            "margin": clicks * np.where(solid, 0.5, -1),
+            "seldom": np.arange(len(items)) < 5,
         }
-    ).write_parquet(file)
+    )
+
+
+@pytest.fixture(scope="module")
+def shards(tmp_path_factory):
+    file = tmp_path_factory.mktemp("shop") / "lists.parquet"
+    shop(np.random.default_rng(0)).write_parquet(file)
     return [file]
 
 
-def settings(evaluator="default", generator="default", steps=8):
+@pytest.fixture(autouse=True)
+def few_requests(monkeypatch):
+    monkeypatch.setattr(weighing, "BATCHES", 1)
+
+
+def settings(evaluator="default", generator="default"):
     return TrainingSettings(
-        evaluator={"name": evaluator, "members": 2, "width": 16, "epochs": 15},
-        generator={"name": generator, "width": 16, "steps": steps},
+        evaluator={"name": evaluator, "members": 2, "width": 16, "epochs": 3},
+        generator={"name": generator, "width": 16, "steps": 10, "lists": 3},
     )
 
 
 @pytest.fixture(scope="module")
 def trained(shards):
-    @cache
-    def train(name):
-        torch.manual_seed(0)
-        model = untrained_evaluator(shards, Features(), settings(name).evaluator, outcomes=OUTCOMES)
-        fit_evaluator(model, shards, shards, seed=0)
-        return model
+    return cache(
+        lambda name, outcomes=(*OUTCOMES,): train_evaluator(
+            shards, [], FEATURES, settings(name), outcomes=outcomes
+        )
+    )
 
-    return train
+
+def predictions(evaluator, rows):
+    predicted = evaluator.predict_outcomes(rows).mean(axis=1)
+    return pl.DataFrame(predicted, evaluator.outcomes, orient="row")
 
 
 def test_worth_weighs_the_outcomes_of_every_slot():
-    assert list_worth(np.array([[[0.5, 0.1], [0.25, 0]]]), OUTCOMES).tolist() == [1.75]
+    predicted = np.array([[[0.5, 0.1], [0.25, 0]]])
+    assert list_worth(predicted, {"click": 1, "purchase": 10}).tolist() == [1.75]
+    assert list_worth(predicted, {"click": 1, "complaint": -10}, margins=0.2) == pytest.approx(0.1)
 
 
-@pytest.mark.parametrize("name", get_args(EvaluatorName))
-def test_an_evaluator_predicts_each_outcome(shards, trained, name, tmp_path):
+@pytest.mark.parametrize("name", ["default", "mlp"])
+def test_each_outcome_is_predicted_as_it_will_stand(shards, trained, name, tmp_path):
     trained(name).save(tmp_path)
     evaluator, rows = Evaluator.load(tmp_path), pl.read_parquet(shards)
-    assert evaluator.outcomes == OUTCOMES
-    predicted = evaluator.predict_outcomes(rows).mean(axis=1)
-    assert_allclose(evaluator.predict(rows), predicted[:, 0], atol=1e-6)
-    solid = rows["item_id"].str.starts_with("solid").to_numpy()
-    assert_allclose(predicted[solid].mean(axis=0), [0.2, 0.1], atol=0.03)
-    assert_allclose(predicted[~solid].mean(axis=0), [0.4, 0], atol=0.04)
+    assert set(evaluator.outcomes) == set(TRUTH["solid"])
+    predicted = predictions(evaluator, rows)
+    for kind, truth in TRUTH.items():
+        means = predicted.filter(rows["item_id"].str.starts_with(kind)).mean().row(0, named=True)
+        assert means == pytest.approx(truth, rel=0.12 if kind == "solid" else 0.3)
+    assert_allclose(predicted["revenue"] / predicted["purchase"], rows["price"], rtol=0.25)
 
 
-def test_a_release_ranks_by_worth_and_answers_with_clicks(shards, trained, tmp_path):
-    evaluator, rows = trained("default"), pl.read_parquet(shards).head(40)
-    generator = train_generator(evaluator, shards, [], settings(steps=100))
+def test_other_outcomes_do_not_change_what_is_learnt_of_clicks(shards, trained):
+    rows = pl.read_parquet(shards).head(400)
+    assert_allclose(trained("mlp").predict(rows), trained("mlp", ()).predict(rows), atol=1e-6)
+
+
+def test_a_release_ranks_by_its_objective_and_answers_with_every_outcome(shards, trained, tmp_path):
+    evaluator, rows = trained("default", ("revenue",)), pl.read_parquet(shards).head(40)
+    goal = Goal(objective={"revenue": 1})
+    generator = train_generator(evaluator, shards, [], settings(), goal=goal)
     export_release(tmp_path, evaluator, generator, shards)
     ranker = Ranker.load(tmp_path)
-    assert ranker.manifest.outcomes == OUTCOMES
-    assert_allclose(predict(rows, ranker), evaluator.predict(rows), atol=1e-4)
-    request = {"candidates": [{"item_id": item} for item in ITEMS], "k": SLOTS}
-    ranking = Deployment.of(ranker).ranking(request)
-    assert sorted(ranking.item_ids) == ITEMS[4:]
-    assert max(ranking.click_probabilities) < 0.3
+    assert_allclose(predict_outcomes(rows, ranker), predictions(evaluator, rows), rtol=1e-3)
+    request = {"candidates": [{"item_id": item, "price": 50} for item in ITEMS], "k": SLOTS}
+    response = Deployment.of(ranker).rank(request)
+    assert sorted(item["item_id"] for item in response["items"]) == ITEMS[4:]
+    assert response["expected"] == pytest.approx({"click": 0.8, "revenue": 20}, rel=0.2)
+    assert response["items"][0]["expected"]["revenue"] == pytest.approx(5, rel=0.25)
+    clicks, revenue = (ranker.manifest.trade_off.curves["revenue"][end].gains for end in (0, -1))
+    assert clicks["revenue"] < 0 < clicks["click"]
+    assert revenue["click"] < 0 < revenue["revenue"]
 
 
-@pytest.mark.parametrize("name", get_args(GeneratorName))
-def test_every_generator_trains_on_two_outcomes(shards, trained, name):
-    generator = train_generator(trained("mlp"), shards, [], settings("mlp", name))
+def test_by_default_clicks_are_gained_only_while_no_guardrail_falls(shards, trained):
+    goal = Goal(guardrails={"revenue": 1, "absent": 1})
+    card = train_generator(trained("default", ("revenue",)), shards, [], settings(), goal=goal).card
+    gains, margins = card.trade_off.chosen.gains, card.trade_off.margins
+    assert gains["click"] > 0
+    assert margins["revenue"] + 0.1 > gains["revenue"] >= margins["revenue"] > 0
+
+
+def test_a_guardrail_that_every_gain_would_harm_leaves_the_incoming_order(shards, trained):
+    evaluator, goal = trained("default", ("seconds",)), Goal(guardrails={"seconds": -1})
+    card = train_generator(evaluator, shards, [], settings(), goal=goal).card
+    assert card.trade_off.unmet == ["seconds"]
+    assert card.search.incoming_margin == weighing.NEVER
+
+
+@pytest.mark.parametrize("name", ["mlp_sl", "grnn_rl", "set2seq_rl_logged"])
+def test_every_kind_of_generator_trains_for_an_objective(shards, trained, name):
+    evaluator, goal = trained("default", ("revenue",)), Goal(objective={"revenue": 1})
+    generator = train_generator(evaluator, shards, [], settings("mlp", name), goal=goal)
     assert all(np.isfinite(points).all() for points in generator.curves.values())
-    assert generator.search.incoming_margin > 0
+    assert generator.card.trade_off.chosen.gains["revenue"] > 0

@@ -117,7 +117,9 @@ def test_on_scrolled_logs_a_slot_ignores_what_follows_it():
 def test_an_export_that_differs_from_torch_is_refused():
     evaluator = train(simulate_logs(FEED, 200))
     generator = Generator.untrained(evaluator, GeneratorSettings())
-    networks = Networks(export_graphs(evaluator, generator), evaluator.counts, evaluator.outcomes)
+    networks = Networks(
+        export_graphs(evaluator, generator), evaluator.counts, generator.card.weights
+    )
     check_agreement(networks, evaluator, generator)
     for changed in (generator.policy.from_taken.weight, evaluator.ensemble.last.bias):
         with torch.no_grad():

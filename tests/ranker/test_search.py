@@ -5,7 +5,6 @@ from evalgen.datasets.catalogue import build_catalogue
 from evalgen.ranking.decoding import EMPTY, Steps, beam, decode, fixed, greedy
 from evalgen.ranking.search import Cap, Prepared, Search, best_lists, plain_lists
 from evalgen.schema.columns import Features
-from evalgen.schema.outcomes import OUTCOMES
 
 RELEVANCE = np.array([[5.0, 4, 3, 2, 1]])
 PLACES = np.array([[2, 0, 4, 1, 3]])
@@ -19,7 +18,14 @@ def request(categories, worth=lambda order: 1.0, length=3):
 
     free = np.ones((1, 5), bool)
     return Prepared(
-        free, np.array([length]), codes, PLACES, RELEVANCE, fixed(-RELEVANCE), evaluate, OUTCOMES
+        free,
+        np.array([length]),
+        codes,
+        PLACES,
+        RELEVANCE,
+        fixed(-RELEVANCE),
+        evaluate,
+        {"click": 1},
     )
 
 

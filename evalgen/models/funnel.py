@@ -1,0 +1,108 @@
+"""What follows a click: the other outcomes, on top of any evaluator network.
+
+Each stage is predicted given the event before it, so a rare outcome takes over all that is known
+of the common ones, and learns only how it differs. It has three regressions: its log-odds after
+that event, its log-odds without it, and the logarithm of its size.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from evalgen.features.arrays import Encoded
+from evalgen.features.kinds import Number
+from evalgen.models.data_info import DataInfo
+from evalgen.models.effects import Design, Effects
+
+AFTER, WITHOUT, SIZE = REGRESSIONS = range(3)
+MOST_RELATED = 3
+"""Of the item's numbers and of its categories, the first so many are related across the list."""
+POSITION, MOVED = range(2)
+"""The first of the `surroundings`."""
+
+
+class Funnel(nn.Module):
+    biases: Tensor  # [members, 1, 1, stages, regressions]
+    centres: Tensor  # [stages, surroundings]
+    around: Tensor  # [members, 1, 1, stages, regressions, surroundings]
+    signs: Tensor  # [stages, outcomes but the click]
+
+    def __init__(self, data_info: DataInfo, members: int, views: int) -> None:
+        super().__init__()
+        side, self.stages = data_info.encoder.item, data_info.stages
+        stages = len(self.stages)
+        self.effects = Effects(data_info.encoder, views, (members, stages * len(REGRESSIONS)))
+        numbers = [column for column in side.numeric if isinstance(column, Number)]
+        self.numbers, self.codes = (
+            [side.span(column).start for column in columns[:MOST_RELATED]]
+            for columns in (numbers, side.categories[1:])
+        )
+        self.sizes = [stages * len(REGRESSIONS), 1, len(self.numbers), len(self.codes)]
+        self.dim = sum(self.sizes)
+        self.rates = [stage.rate * data_info.usual_length for stage in self.stages]
+        surroundings = 4 + len(self.numbers) + 2 * len(self.codes)
+        shape = (members, 1, 1, stages, len(REGRESSIONS))
+        self.register_buffer("biases", torch.zeros(shape))
+        self.register_buffer("centres", torch.zeros(stages, surroundings))
+        self.register_buffer("around", torch.zeros(*shape, surroundings))
+        signs = [[s.sign * (s.outcome == o) for o in data_info.outcomes[1:]] for s in self.stages]
+        self.register_buffer("signs", torch.tensor(signs).float(), persistent=False)
+
+    def embed(self, features: Encoded[Tensor], design: Design) -> Tensor:
+        """Rows [members, batch, candidates, dim]."""
+        own = self.effects(design).permute(2, 0, 1, 3)
+        places = (features.places.float() + 1).log()[..., None]
+        stated = [places]
+        stated += [features.item_numbers[..., self.numbers]] if self.numbers else []
+        stated += [features.item_codes[..., self.codes].float()] if self.codes else []
+        return torch.cat([own, torch.cat(stated, dim=-1).expand(len(self.biases), -1, -1, -1)], -1)
+
+    def read(self, rows: Tensor, clicks: Tensor, real: Tensor) -> Tensor:
+        """[members, batch, slots, outcomes] for lists, from the chances of their `clicks`."""
+        surroundings = self.surroundings(rows, clicks, real) - self.centres
+        linear = self._own(rows) + (surroundings[..., None, :] * self.around).sum(-1)
+        return self._outcomes(linear, clicks)
+
+    def read_alone(self, rows: Tensor, clicks: Tensor) -> Tensor:
+        """The same for each item by itself, in the usual surroundings."""
+        return self._outcomes(self._own(rows), clicks)
+
+    def surroundings(self, rows: Tensor, clicks: Tensor, real: Tensor) -> Tensor:
+        """What the list may do to each stage: [members, batch, slots, stages, surroundings].
+
+        Items compete, so most of it is how much of the same stage the others would draw.
+        """
+        _, places, numbers, codes = rows[0].split(self.sizes, dim=-1)
+        filled = real.float()[..., None]
+        chances = self._chances(self._own(rows), clicks) * filled
+        draw = chances / chances.new_tensor(self.rates)
+        position = torch.ones_like(places).cumsum(1).log()
+        stated = [position, places - position]
+        rivals = [draw.cumsum(2) - draw, draw.sum(2, keepdim=True) - draw.cumsum(2)]
+        for number in numbers.unbind(-1):
+            own = number[..., None] * filled
+            stated.append((own.sum(1, keepdim=True) - own) / filled.sum(1, keepdim=True).clamp(1))
+        for code in codes.unbind(-1):
+            alike = (code[:, :, None] == code[:, None]).float()
+            stated.append((alike @ filled).clamp(min=1).log())
+            rivals.append(alike @ draw - draw)
+        each = [part.expand_as(draw) for part in stated] + [r.relu().log1p() for r in rivals]
+        return torch.stack(each, dim=-1)
+
+    def _own(self, rows: Tensor) -> Tensor:
+        own = rows[..., : self.sizes[0]]
+        return own.view(*own.shape[:3], len(self.stages), len(REGRESSIONS)) + self.biases
+
+    def _chances(self, linear: Tensor, clicks: Tensor) -> Tensor:
+        """[..., stages]. Even without a click, more comes of a slot that is clicked more."""
+        after = linear[..., AFTER].sigmoid()
+        without = (linear[..., WITHOUT] + clicks.logit(1e-6)[..., None]).sigmoid()
+        chances = [clicks]
+        for number, stage in enumerate(self.stages):
+            before = chances[stage.after]
+            chances.append(before * after[..., number] + (1 - before) * without[..., number])
+        return torch.stack(chances[1:], dim=-1)
+
+    def _outcomes(self, linear: Tensor, clicks: Tensor) -> Tensor:
+        sizes = linear[..., SIZE].clamp(max=60).exp()
+        others = (self._chances(linear, clicks) * sizes) @ self.signs
+        return torch.cat([clicks[..., None], others], dim=-1)
