@@ -1,8 +1,8 @@
-"""Adds a prediction to each row of a log, a piece at a time."""
+"""Adds predictions to each row of a log, a piece at a time."""
 
 import os
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -25,30 +25,47 @@ PredictRows = Callable[[pl.DataFrame], ArrayLike]
 
 
 def score_log(
-    path: Path, settings: Settings, project: Project | None, predict: PredictRows
+    path: Path,
+    settings: Settings,
+    project: Project | None,
+    predict: PredictRows,
+    outcomes: Sequence[str] = ("click",),
 ) -> Iterator[pl.DataFrame]:
-    """The log's own rows with `click_probability`, which is null in broken lists and unshown rows.
+    """The log's own rows with each outcome's prediction: null in broken lists and unshown rows.
 
+    `predict` gives [rows, outcomes].
     A log whose lines are events or whole lists comes back as one row per shown item.
     """
+    names = [_column_for(outcome, settings) for outcome in outcomes]
     with load_log(path, settings, project, need_click=False) as log:
-        scored = _scored(log.whole_lists("traced"), predict)
+        scored = _scored(log.whole_lists("traced"), predict, names)
         if log.projection.source == log.table.copy.rows:
-            yield from _own_rows(log, _by_line(log, scored))
+            yield from _own_rows(log, _by_line(log, scored, names), names)
         else:
             counts = log.db.sql("SELECT count(COLUMNS(* EXCLUDE (_place))) FROM impressions").pl()
             filled = [column.name for column in counts if column.item()]
             as_logged = [pl.col("position") - pl.col("_shift")]
             if "incoming_position" in log.schema.optional:
                 as_logged.append(pl.col("incoming_position") - pl.col("_incoming_shift"))
-            yield from (rows.with_columns(as_logged)[[*filled, PROBABILITY]] for rows in scored)
+            yield from (rows.with_columns(as_logged)[[*filled, *names]] for rows in scored)
 
 
-def _scored(pieces: Iterator[pl.DataFrame], predict: PredictRows) -> Iterator[pl.DataFrame]:
+def _column_for(outcome: str, settings: Settings) -> str:
+    """It replaces a column of that name, as from an earlier scoring, but never a feature."""
+    name = f"expected_{outcome}"
+    while name in (*settings.features.kinds, *settings.outcomes):
+        name += "_2"
+    return PROBABILITY if outcome == "click" else name
+
+
+def _scored(
+    pieces: Iterator[pl.DataFrame], predict: PredictRows, names: list[str]
+) -> Iterator[pl.DataFrame]:
     """The pieces in order. A few are predicted at once, as the model releases Python's lock."""
 
     def score(rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.with_columns(pl.Series(PROBABILITY, np.asarray(predict(rows), np.float32)))
+        predicted = np.asarray(predict(rows), np.float32).reshape(len(rows), len(names))
+        return rows.with_columns(map(pl.Series, names, predicted.T, strict=True))
 
     with ThreadPoolExecutor(_THREADS) as pool:
         running: deque[Future[pl.DataFrame]] = deque()
@@ -59,18 +76,23 @@ def _scored(pieces: Iterator[pl.DataFrame], predict: PredictRows) -> Iterator[pl
         yield from (future.result() for future in running)
 
 
-def _by_line(log: LoadedLog, scored: Iterator[pl.DataFrame]) -> NDArray[np.float32]:
-    """The probability of each line of the file, or NaN."""
-    found = np.full(1 + sql.one(log.db, "SELECT max(_line) FROM logged"), np.nan, np.float32)
+def _by_line(
+    log: LoadedLog, scored: Iterator[pl.DataFrame], names: list[str]
+) -> NDArray[np.float32]:
+    """The predictions for each line of the file, or NaN."""
+    lines = 1 + sql.one(log.db, "SELECT max(_line) FROM logged")
+    found = np.full((lines, len(names)), np.nan, np.float32)
     for rows in scored:
-        found[rows["_line"].to_numpy()] = rows[PROBABILITY].to_numpy()
+        found[rows["_line"].to_numpy()] = rows[names].to_numpy()
     repeats = "SELECT logged._line, merged._line FROM logged JOIN merged USING (list_id, position)"
     for batch in log.db.sql(repeats).to_arrow_reader():
         found[batch[0].to_numpy()] = found[batch[1].to_numpy()]
     return found
 
 
-def _own_rows(log: LoadedLog, by_line: NDArray[np.float32]) -> Iterator[pl.DataFrame]:
+def _own_rows(
+    log: LoadedLog, by_line: NDArray[np.float32], names: list[str]
+) -> Iterator[pl.DataFrame]:
     """The copy under its own header. Text that was read as numbers becomes numbers again."""
     types = {name: COLUMN_TYPES[kind].parsed for name, kind in log.schema.rows.items()}
     parsed = {raw.sql: types[name] for name, raw in log.projection.columns.items()}
@@ -81,7 +103,8 @@ def _own_rows(log: LoadedLog, by_line: NDArray[np.float32]) -> Iterator[pl.DataF
         uses[name] += 1
         columns.append(column.alias(name if uses[name] == 1 else f"{name}_{uses[name]}"))
     for rows in map(pl.DataFrame, batches_of(pq.ParquetFile(file))):
-        scores = pl.Series(PROBABILITY, by_line[rows["_line"].to_numpy()], nan_to_null=True)
+        predicted = zip(names, by_line[rows["_line"].to_numpy()].T, strict=True)
+        scores = (pl.Series(name, values, nan_to_null=True) for name, values in predicted)
         yield rows.select(columns).with_columns(scores)
 
 

@@ -1,4 +1,4 @@
-"""`evalgen score`: a click probability for each row of a log."""
+"""`evalgen score`: each outcome's prediction for each row of a log."""
 
 from pathlib import Path
 from typing import Annotated
@@ -19,8 +19,8 @@ def score(
     out: Annotated[Path, typer.Option(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet.")],
     project: ProjectOption = None,
 ) -> None:
-    """Write a log's rows with the live release's click_probability added."""
-    from evalgen.datasets.rows import predict
+    """Write a log's rows with the live release's click_probability and expected outcomes."""
+    from evalgen.datasets.rows import predict_outcomes
     from evalgen.logs.export import check_output, write_table
     from evalgen.logs.files import forgetting
     from evalgen.logs.scoring import score_log
@@ -39,6 +39,12 @@ def score(
         )
     ranker = Ranker.load(found.root / live)
     settings = found.settings.model_copy(update={"features": ranker.features})
-    scored = score_log(log, settings, found, lambda rows: predict(forgetting(rows, found), ranker))
+    scored = score_log(
+        log,
+        settings,
+        found,
+        lambda rows: predict_outcomes(forgetting(rows, found), ranker),
+        ranker.manifest.outcomes,
+    )
     write_table(scored, out)
     say(f"Wrote {out}, scored by release {ranker.release}.")

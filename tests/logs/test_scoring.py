@@ -29,6 +29,18 @@ def test_rows_keep_their_order_and_columns(shop):
     assert found.equals(log.with_columns(click_probability=stand_in(log)))
 
 
+@pytest.mark.parametrize("log", ["clean/log.csv", "events/events.jsonl"])
+def test_each_outcome_gets_a_column(shop, log):
+    def predict(rows):
+        return rows.select(stand_in(rows).alias("click"), "price").to_numpy()
+
+    project, outcomes = Project(shop.root), ("click", "^net sales$")
+    found = pl.concat(score_log(INPUTS / log, project.settings, project, predict, outcomes))
+    assert found.columns[-2:] == ["click_probability", "expected_^net sales$"]
+    assert found["expected_^net sales$"].equals(found["price"].cast(pl.Float32))
+    assert found["click_probability"].equals(stand_in(found))
+
+
 def test_a_broken_list_gets_no_probability(shop):
     found = scored(shop, INPUTS / "ragged" / "log.csv")
     assert found.filter(pl.col("click_probability").is_null())["list_id"].to_list() == ["r16"] * 3
