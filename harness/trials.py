@@ -1,6 +1,6 @@
 """Simulated trials, ruled on by the product's own comparisons and policy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from functools import cache
 from typing import NamedTuple
@@ -14,10 +14,12 @@ from evalgen.logs.live.tally import HABIT_CLICKS
 from evalgen.releases import trials
 from evalgen.releases.record import Record
 from evalgen.schema.live import CONTROL, TREATMENT, Trial
+from evalgen.schema.outcomes import TradeOff
 from evalgen.settings import Settings
 from evalgen.simulation import POPULATIONS, World
 
 START, SETTINGS = datetime(2026, 3, 2), Settings()
+FOR_REVENUE = Settings(objective={"revenue": 1})
 DAYS, MOST_LISTS = 9, 130_000
 """A trial is followed no further."""
 TRIAL = Trial(name="trial", started=START, against="old", releases=["new"])
@@ -63,14 +65,53 @@ def run_trial(users: Users, gain: float, per_day: int, history: int, seed: int) 
     rng = np.random.default_rng(seed)
     count = min(per_day * DAYS, MOST_LISTS)
     lists = _traffic(*users(history + count, rng), gain, per_day, history, rng)
+    return _follow(lambda seen: lists[:seen], count, per_day, SETTINGS, {})
+
+
+def run_revenue_trial(
+    clicks: float,
+    revenue: float,
+    per_day: int,
+    seed: int,
+    settings: Settings = FOR_REVENUE,
+    trade_offs: Mapping[str, TradeOff] = {},
+) -> Ending:
+    """A release with these true gains, in a shop where one click in ten brings an order.
+
+    Amounts are log-normal, and one in 300 is a hundred times that. An order comes a day after its
+    list on average. The release's users buy more or less often, and for as much, as its gains need.
+    """
+    rng, count = np.random.default_rng(seed), per_day * DAYS
+    lists = _traffic(*shop(count, rng), clicks, per_day, 0, rng)
+    clicked, treated = lists["outcomes"].arr.first().to_numpy(), lists["release"] == "new"
+    per_click = ((1 + revenue) / (1 + clicks)) ** (treated.to_numpy() / 2)
+    amounts = rng.lognormal(3, 1, count) * np.where(rng.random(count) < 1 / 300, 100, 1)
+    spent = rng.binomial(clicked.astype(int), 0.1 * per_click) * amounts * per_click
+    arrival = np.arange(count) + rng.exponential(per_day, count)
+    lists = lists.with_columns(expected=np.tile([clicked.mean(), clicked.mean() * 3.3], (count, 1)))
+
+    def known(seen: int) -> pl.DataFrame:
+        outcomes = np.column_stack([clicked, spent * (arrival < seen)])
+        return lists[:seen].with_columns(outcomes=outcomes[:seen])
+
+    return _follow(known, count, per_day, settings, trade_offs)
+
+
+def _follow(
+    known: Callable[[int], pl.DataFrame],
+    count: int,
+    per_day: int,
+    settings: Settings,
+    trade_offs: Mapping[str, TradeOff],
+) -> Ending:
     record, seen, look = Record(name="shop", trial=TRIAL), 0, None
     while seen < count:
         seen = min(count, max(seen + 100, int(seen * LOOKS)))
         now = START + timedelta(seen / per_day)
-        look = look_at(lists[:seen], SETTINGS, now, "new", TRIAL)
+        look = look_at(known(seen), settings, now, "new", TRIAL, trade_offs=trade_offs)
         if trials.loss_in_trial(TRIAL, look) or trials.loss_to_holdout(record, look):
             return Ending("withdrawn", look.trial.lists, seen / per_day)
-        if trials.grounds_to_promote(look, SETTINGS):
+        if trials.grounds_to_promote(look, settings):
             return Ending("promoted", look.trial.lists, seen / per_day)
     return Ending("open", look.trial.lists, seen / per_day)
 
@@ -94,6 +135,7 @@ def _traffic(
         habit=pl.Series(habits[users]),
         outcomes=pl.Series(rng.binomial(clicks, kept)[:, None].astype(float)),
         predicted=clicks.mean(),
+        expected=pl.Series(np.full((len(users), 1), clicks.mean())),
         release=pl.Series(["old", "new"]).gather(treated.astype(int)),
         traffic=pl.Series(["ranked", "holdout"]).gather(held_out.astype(int)),
         experiment=pl.lit(None, pl.String),

@@ -1,19 +1,18 @@
 """The groups of live traffic that are compared: a trial's arms, and releases with the holdout."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime, timedelta
 
 import polars as pl
 
-from evalgen.evaluation.sequential import Sample, estimate
+from evalgen.evaluation.allowances import INCOMING_ORDER, Allowance, allowance
+from evalgen.evaluation.judging import judge
 from evalgen.schema.live import CONTROL, TREATMENT, Comparison, Look, Trial
+from evalgen.schema.outcomes import TradeOff
 from evalgen.settings import Settings
 
 TRIAL_RISK, OTHER_RISK = 0.014, 0.002
 """The chance of ever finding a loss that is not there. One trial and three others make 2%."""
-GUARDRAILS_PART = 0.15
-"""Of each risk. A loss of clicks is the likelier, so they get the rest."""
-HARMLESS_CLICKS, HARMLESS_GUARDRAIL = 0.02, 0.05
 SERVING = timedelta(days=2)
 """A release is still watched for this long after its last list."""
 LONGEST_LULL, USUAL_LULLS = timedelta(hours=6), 100
@@ -21,7 +20,7 @@ LONGEST_LULL, USUAL_LULLS = timedelta(hours=6), 100
 MISSED_CLICKS = 10
 """A lull in which more lists than this were due a click is dead tracking, and does not count."""
 TRACKED_EVENTS, TRACKED_WITHIN = 10, timedelta(days=4)
-"""A guardrail with so many events of late is arriving, and a trial waits for its next delivery."""
+"""An outcome with so many events of late is arriving, and a trial waits for its next delivery."""
 
 
 def look_at(
@@ -32,9 +31,19 @@ def look_at(
     trial: Trial | None,
     withdrawn: Collection[str] = (),
     since: datetime = datetime.min,
+    trade_offs: Mapping[str, TradeOff] = {},
 ) -> Look:
-    """Every comparison of `lists`, as `Tally.lists` gives them. The holdout's begin `since`."""
-    lists = lists.with_columns(delivered=_delivered(len(settings.logs.guardrails), now))
+    """Every comparison of `lists`, as `Tally.lists` gives them. The holdout's begin `since`.
+
+    `trade_offs` are those of the releases that have one.
+    """
+
+    def allowed(releases: Iterable[str], rival: str | None = None) -> Allowance:
+        other = trade_offs[rival].chosen if rival and rival in trade_offs else None
+        own = map(trade_offs.get, releases)
+        return allowance(settings.goal, own, other if rival else INCOMING_ORDER)
+
+    lists = lists.with_columns(delivered=_delivered(settings, now))
     release, held_out = pl.col("release"), pl.col("traffic") == "holdout"
     own = ranked_by_release(settings) & ~release.is_in([*withdrawn])
     lately = lists.filter(pl.col("time") > now - SERVING)
@@ -46,10 +55,12 @@ def look_at(
         release=live,
         serving=sorted(lately["release"].drop_nulls().unique()),
         holdout={
-            name: compare(as_new, own & (release == name), held_out, settings, OTHER_RISK)
+            name: compare(
+                as_new, own & (release == name), held_out, settings, OTHER_RISK, allowed([name])
+            )
             for name in sorted({*latest, *filter(None, [live])})
         },
-        over_time=compare(as_new, own, held_out, settings, OTHER_RISK),
+        over_time=compare(as_new, own, held_out, settings, OTHER_RISK, allowed(trade_offs)),
     )
     if trial is None or live is None:
         return found
@@ -57,10 +68,13 @@ def look_at(
         (pl.col("trial") == trial.name) & (pl.col("trial_arm") == arm)
         for arm in (TREATMENT, CONTROL)
     )
-    alone = whole = compare(lists, treated & (release == live), control, settings, TRIAL_RISK)
+    its_own, of_all = (allowed(each, trial.against) for each in ([live], trial.releases))
+    alone = whole = compare(
+        lists, treated & (release == live), control, settings, TRIAL_RISK, its_own
+    )
     if len(trial.releases) > 1:
         treated &= release.is_in(trial.releases)
-        whole = compare(lists, treated, control, settings, OTHER_RISK)
+        whole = compare(lists, treated, control, settings, OTHER_RISK, of_all)
     return found.model_copy(update={"trial": alone, "whole_trial": whole})
 
 
@@ -78,47 +92,35 @@ def ranked_by_release(settings: Settings) -> pl.Expr:
 
 
 def compare(
-    lists: pl.DataFrame, treated: pl.Expr, control: pl.Expr, settings: Settings, risk: float
+    lists: pl.DataFrame,
+    treated: pl.Expr,
+    control: pl.Expr,
+    settings: Settings,
+    risk: float,
+    allowed: Allowance,
 ) -> Comparison:
     """Over the time in which the treated lists were served. No list is left out for its outcome."""
-    columns = ("time", "unit", "surface", "habit", "outcomes", "predicted", "delivered")
+    columns = ("time", "unit", "surface", "habit", "outcomes", "predicted", "expected", "delivered")
     both = lists.lazy().filter(treated | control).select(*columns, treated=treated.fill_null(False))
     times = pl.col("time").filter("treated")
     rows = both.filter(pl.col("time").is_between(times.min(), times.max())).collect()
     if rows.is_empty():
         return Comparison()
-    sample = Sample(*(rows[name].to_numpy() for name in ("treated", "unit", "surface", "habit")))
-    guardrails = settings.logs.guardrails
-    risks = {"click": risk * (1 - GUARDRAILS_PART * bool(guardrails))}
-    risks |= {name: risk * GUARDRAILS_PART / len(guardrails) for name in guardrails}
-    gains, losses, doubts, harmless = {}, [], [], 0
-    for name, outcome in zip(risks, rows["outcomes"].to_numpy().T, strict=True):
-        if found := estimate(sample, outcome):
-            gains[name] = gain = found.interval(risks[name])
-            if name == "click":
-                gains[name] = gain.model_copy(update={"low": max(gain.low, -1)})
-            good = -1 if name in settings.gate.lower_is_better else 1
-            worst, best = sorted([good * gain.low, good * gain.high])
-            margin = HARMLESS_CLICKS if name == "click" else HARMLESS_GUARDRAIL
-            losses += [name] * (best < 0)
-            doubts += [name] * (good * found.gain < -max(found.error, margin / 2))
-            harmless += worst > -margin
-    return Comparison(
-        lists=sample.treated.sum(),
-        other_lists=(~sample.treated).sum(),
-        clicks=rows["outcomes"].arr.first().sum(),
-        days=_days_of_evidence(rows),
-        gains=gains,
-        losses=losses,
-        doubts=doubts,
-        harmless=harmless == len(risks),
-    )
+    counts = {
+        "lists": rows["treated"].sum(),
+        "other_lists": (~rows["treated"]).sum(),
+        "clicks": int(rows["outcomes"].arr.first().sum()),
+        "days": _days_of_evidence(rows),
+    }
+    return judge(rows, settings, risk, allowed).model_copy(update=counts)
 
 
-def _delivered(guardrails: int, now: datetime) -> pl.Expr:
-    """Whether a list is no later than the last event of each guardrail that is arriving."""
-    time, known = pl.col("time"), [pl.lit(True)]
-    for number in range(1, guardrails + 1):
+def _delivered(settings: Settings, now: datetime) -> pl.Expr:
+    """Whether a list is no later than the last event of each judged outcome that is arriving."""
+    time, known, goal = pl.col("time"), [pl.lit(True)], settings.goal
+    for number, name in enumerate(settings.outcomes, 1):
+        if name not in goal.objective | goal.guardrails:
+            continue
         events = time.filter(pl.col("outcomes").arr.get(number) != 0, time > now - TRACKED_WITHIN)
         known.append((events.len() < TRACKED_EVENTS) | (time <= events.max()))
     return pl.all_horizontal(known)

@@ -4,12 +4,14 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 
 from evalgen.evaluation.arms import ArmStats, Difference, compare, summarise, with_guardrails
-from evalgen.evaluation.sequential import STRATUM
+from evalgen.evaluation.sequential import LARGEST, STRATUM
 from evalgen.logs import sql
 from evalgen.logs.sql import Database
 from evalgen.schema.evidence import LiveGain
-from evalgen.schema.live import TRIAL_NAME
+from evalgen.schema.live import TRIAL_NAME, objective_name, spoken
+from evalgen.schema.outcomes import Goal
 from evalgen.settings import Settings
+from evalgen.settings.gate import GateSettings
 
 DAYS = 14
 MIN_USERS = 30
@@ -29,7 +31,7 @@ def live_gain(
 ) -> LiveGain | None:
     """Over the last two weeks of serving, but not before `since`. None with too little traffic.
 
-    Clicks per list are those of the releases' own lists. Outcomes per user take in every list,
+    The objective per list is that of the releases' own lists. Outcomes per user take in every list,
     those of A/B tests too: a user who joins a test would otherwise seem to have stayed away.
     So would one who changes sides, so these begin when the holdout was last `drawn`.
     Broken days count too, as a harmful release may be what broke them.
@@ -49,26 +51,76 @@ def live_gain(
         BETWEEN (SELECT min("timestamp") {holdout}) AND (SELECT max("timestamp") {holdout})
         AND "timestamp"::DATE IN (SELECT "timestamp"::DATE AS day {recent}
             GROUP BY day HAVING avg({tested}::INT) <= {MOST_TESTED})"""
-    guardrails = settings.logs.guardrails
-    if not (by_list := _sides(db, _levelled(own_lists), [])):
+    weights = _weights(db, settings, own_lists)
+    if not (by_list := _sides(db, _levelled(_worth(own_lists, weights)), [])):
         return None
-    per_list = compare(*by_list, settings.gate, []).per_list
-    outcomes, per_user, guarded = {"clicks per list": per_list}, None, dict[str, Difference]()
-    if by_user := _sides(db, all_lists, guardrails):
-        _, per_user, guarded = compare(*by_user, settings.gate, guardrails)
-        outcomes |= {f"{name} per user": d for name, d in ({"clicks": per_user} | guarded).items()}
+    name, goal = spoken(objective_name(Goal(objective=weights))), settings.goal
+    per_list, per_user = compare(*by_list, settings.gate, []).per_list, None
+    others = dict[str, Difference]()
+    outcomes = [each for each in ("click", *settings.outcomes) if [each] != [*weights]]
+    if by_user := _sides(db, _worth(all_lists, weights), outcomes):
+        _, per_user, others = compare(*by_user, settings.gate, outcomes)
+    judged = {f"{name} per list": per_list} | ({f"{name} per user": per_user} if per_user else {})
+    if weights != goal.objective or _may_catch_up(db, own_lists, weights):
+        judged = {}
+    judged |= {f"{each} per user": d for each, d in others.items() if each in goal.guardrails}
+    gains = {each: found.gain_if_any for each, found in others.items()}
     return LiveGain(
+        objective=name,
         per_list=per_list.gain,
         per_user=per_user and per_user.gain,
-        guardrails={name: found.gain_if_any for name, found in guarded.items()},
+        guardrails={each: gain for each, gain in gains.items() if each in goal.guardrails},
+        outcomes={spoken(each): g for each, g in gains.items() if each not in goal.guardrails},
         lists=by_list[1].lists,
         holdout_lists=by_list[0].lists,
         clear_losses=[
-            f"{name} {found.gain_if_any or 'moved from zero'}"
-            for name, found in outcomes.items()
-            if found.is_loss(CLEAR_P_VALUE / len(outcomes))
+            f"{what} {found.gain_if_any or 'moved from zero'}"
+            for what, found in judged.items()
+            if found.is_loss(CLEAR_P_VALUE / len(judged))
         ],
     )
+
+
+def _weights(db: Database, settings: Settings, lists: str) -> dict[str, float]:
+    """The objective's. Clicks stand in, and hold nothing, until the holdout has some of it."""
+    weights = settings.goal.objective
+    held_out = f"impressions SEMI JOIN ({lists} AND traffic = 'holdout') USING (list_id)"
+    wanted = [sql.name(name) for name, weight in weights.items() if weight > 0 and name != "click"]
+    arrived = (sql.one(db, f"SELECT sum({name}) FROM {held_out}") for name in wanted)
+    return weights if all(arrived) else Goal().objective
+
+
+def _worth(lists: str, weights: dict[str, float]) -> str:
+    """With each list's worth in place of its clicks. No order or refund outweighs the rest."""
+    names = [name for name in weights if name != "click"]
+    if not names:
+        return lists
+    scale = min(map(abs, weights.values()))
+    terms = [f"{weights.get('click', 0) / scale!r}::DOUBLE * clicks"]
+    for number, name in enumerate(names):
+        total = f"coalesce(total_{number}, 0)"
+        most = f"""(SELECT list_sort(list(abs({total})))[
+            1 + floor({LARGEST} * (count(*) - 1))::BIGINT] FROM totals WHERE {total} <> 0)"""
+        capped = f"sign({total}) * least(abs({total}), {most})"
+        terms.append(f"{weights[name] / scale!r}::DOUBLE * {capped}")
+    totals = ", ".join(f"sum({sql.name(name)}) AS total_{n}" for n, name in enumerate(names))
+    return f"""FROM (
+        WITH totals AS MATERIALIZED (SELECT list_id, {totals}
+            FROM impressions SEMI JOIN ({lists}) USING (list_id) GROUP BY list_id)
+        SELECT * REPLACE ({" + ".join(terms)} AS clicks)
+        FROM ({lists}) JOIN totals USING (list_id))"""
+
+
+def _may_catch_up(db: Database, lists: str, weights: dict[str, float]) -> bool:
+    """Clicks come at once and the rest late, so the rest's lead may yet outweigh lost clicks.
+
+    The watch knows how much is still to come, and withdraws such a release if it does lose.
+    """
+    late = {name: weight for name, weight in weights.items() if name != "click"}
+    if len(late) in (0, len(weights)) or max(late.values()) < 0:
+        return False
+    sides = _sides(db, _levelled(_worth(lists, late)), [])
+    return bool(sides and compare(*sides, GateSettings(), []).per_list.result.effect_size > 0)
 
 
 def _tested(settings: Settings, withdrawn: Collection[str]) -> str:
@@ -104,4 +156,4 @@ def _sides(db: Database, lists: str, guardrails: list[str]) -> tuple[ArmStats, A
     arms = summarise(db, with_guardrails(labelled, guardrails), len(guardrails)).get("live", {})
     if len(arms) < 2 or min(arm.users.count() for arm in arms.values()) < MIN_USERS:
         return None
-    return (arms["holdout"], arms["others"]) if arms["holdout"].clicks else None
+    return (arms["holdout"], arms["others"]) if arms["holdout"].users.mean("clicks") else None

@@ -5,6 +5,7 @@ Ramdas (2024), from a half-normal mixture. docs/trials.md explains the rest.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ USER_EVENTS = 8
 KEENEST = 3
 """Outcomes beyond so many times the usual cost a user weight, as further lists would."""
 LEAST_USERS, LEAST_EVENTS = 10, 10
+LARGEST = 0.99
+"""An amount counts for no more than this quantile of those that are not 0."""
 
 
 class Sample(NamedTuple):
@@ -47,12 +50,60 @@ class Estimate(NamedTuple):
         return Gain(value=self.gain, low=self.gain - margin, high=self.gain + margin)
 
 
+class _Totals(NamedTuple):
+    """One outcome. Each field is [users]."""
+
+    treated: Array
+    observed: Array
+    expected: Array
+
+
 def estimate(sample: Sample, outcome: Array) -> Estimate | None:
     """The treated group's gain in an outcome per list. None while there is too little to tell.
 
     Each group's total is divided by what its lists would have brought at the rate of their strata.
     Hours, outages and clicks still on their way then weigh on both groups alike.
     """
+    return estimate_sum(sample, [outcome], [1])
+
+
+def estimate_sum(
+    sample: Sample, outcomes: Sequence[Array], sizes: Sequence[float]
+) -> Estimate | None:
+    """The gain in a sum of outcomes, each of which adds its size to the worth of a usual list."""
+    parts = [found for outcome in outcomes if (found := _totals(sample, outcome))]
+    if len(parts) < len(outcomes):
+        return None
+
+    def worth(users: Array) -> tuple[float, float]:
+        """With its variance, by the delta method."""
+        value, residuals = 0.0, np.zeros(users.sum())
+        for part, size in zip(parts, sizes, strict=True):
+            observed, expected = part.observed[users], part.expected[users]
+            ratio = float(observed.sum() / expected.sum())
+            value += size * ratio
+            residuals += size * (observed - ratio * expected) / expected.sum()
+        return value, float(np.square(residuals).sum())
+
+    treated, smaller = parts[0].treated, min(map(_smaller_share, parts))
+    (control, its_variance), (treatment, variance) = worth(~treated), worth(treated)
+    pooled, pooled_variance = worth(np.ones_like(treated))
+    # A small group that has yet to see a rare event seems to vary less than it does.
+    error = math.sqrt(max(its_variance + variance, pooled_variance / (smaller * (1 - smaller))))
+    scale = abs(control) or abs(pooled) or 1
+    return Estimate((treatment - control) / scale, max(error / scale, 1e-9))
+
+
+def winsorised(amounts: Array) -> Array:
+    """The largest order or refund counts as the next largest does, however few there are."""
+    if not amounts.any():
+        return amounts
+    most = np.quantile(np.abs(amounts[amounts != 0]), LARGEST, method="lower")
+    clipped: Array = amounts.clip(-most, most)
+    return clipped
+
+
+def _totals(sample: Sample, outcome: Array) -> _Totals | None:
     stratum = _strata(sample.surface)
     treated_share = _mean(stratum, sample.treated)[stratum]
     mixed = (treated_share > 0) & (treated_share < 1)
@@ -64,19 +115,15 @@ def estimate(sample: Sample, outcome: Array) -> Estimate | None:
     weight = user_weights(unit, outcome)
     rate = _mean(stratum, weight * np.abs(outcome)) / _mean(stratum, weight * habit).clip(1e-12)
     observed = np.bincount(unit, weight * outcome)
-    expected = np.bincount(unit, weight * habit * rate[stratum])
-    sides = [units % 2 == side for side in (0, 1)]
-    smaller = min(expected[side].sum() for side in sides) / expected.sum()
-    if min(map(np.sum, sides)) < LEAST_USERS or smaller * np.count_nonzero(outcome) < LEAST_EVENTS:
-        return None
-    (control, its_variance), (treatment, variance) = (
-        ratio_of(observed[side], expected[side]) for side in sides
-    )
-    pooled, pooled_variance = ratio_of(observed, expected)
-    # A small group that has yet to see a rare event seems to vary less than it does.
-    error = math.sqrt(max(its_variance + variance, pooled_variance / (smaller * (1 - smaller))))
-    scale = abs(control) or abs(pooled) or 1
-    return Estimate((treatment - control) / scale, max(error / scale, 1e-9))
+    totals = _Totals(units % 2 == 1, observed, np.bincount(unit, weight * habit * rate[stratum]))
+    users = min(totals.treated.sum(), (~totals.treated).sum())
+    events = _smaller_share(totals) * np.count_nonzero(outcome)
+    return totals if users >= LEAST_USERS and events >= LEAST_EVENTS else None
+
+
+def _smaller_share(totals: _Totals) -> float:
+    share = float(totals.expected[totals.treated].sum() / totals.expected.sum())
+    return min(share, 1 - share)
 
 
 def user_weights(user: Array, outcome: Array) -> Array:

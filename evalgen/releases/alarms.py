@@ -16,8 +16,9 @@ from evalgen.logs.live.served import latest_records
 from evalgen.project import Project
 from evalgen.ranking.release import ENCODER, Manifest
 from evalgen.releases.record import Record
-from evalgen.releases.trials import what_to_deploy
+from evalgen.releases.trials import LONGEST_WAIT, what_to_deploy
 from evalgen.schema.live import Look
+from evalgen.settings import Settings
 from evalgen.settings.serving import ServingSettings, today
 
 Alarms = Iterator[tuple[str, str]]
@@ -34,10 +35,23 @@ def alarms_of(project: Project, record: Record, look: Look, lists: pl.DataFrame)
     others = lists.remove(pl.col("release").is_in(losers), traffic="ranked")
     if sentence := drift.outcome_drift(others, look.time) or drift.no_clicks(lists, look.time):
         alarms["drift of clicks"] = sentence
+    alarms.update(_missing_objective(look, project.settings))
     if look.release:
         with suppress(EvalgenError):  # `status --check` tells of a damaged release.
             alarms.update(_feature_drifts(project, look.release, look.time))
     return alarms
+
+
+def _missing_objective(look: Look, settings: Settings) -> Alarms:
+    trial, days = look.whole_trial, settings.serving.trial_days
+    if trial and trial.days >= days and "click" in trial.gains and not trial.gain:
+        names = ", ".join(name for name in settings.goal.objective if name not in trial.gains)
+        yield (
+            "warning of the objective",
+            f"After {trial.days:.1f} days, the trial has too few events of {names} to be judged by "
+            "its objective. Check that they reach /feedback or the logs. If they stay away, clicks "
+            f"alone decide the trial after {LONGEST_WAIT * days:g} days.",
+        )
 
 
 def _feature_drifts(project: Project, release: str, time: datetime) -> Alarms:

@@ -12,7 +12,6 @@ from evalgen.project import SETTINGS_FILE, Project
 from evalgen.releases.record import Record
 from evalgen.schema.live import INCOMING, Comparison, Look, described
 from evalgen.settings import Settings
-from evalgen.settings.serving import ServingSettings
 from evalgen.store import read_checked, write_checked
 
 LOOK, SETTINGS = "look.json", "settings.json"
@@ -62,10 +61,10 @@ def keep_look(project: Project, look: Look) -> None:
 
 
 def watch_fields(project: Project, record: Record) -> dict[str, object]:
-    look, serving = last_look(project), _serving(project)
+    look, settings = last_look(project), _settings(project)
     return {
-        "trial": _trial_fields(record, look, serving.trial),
-        "shadow": serving.shadow,
+        "trial": _trial_fields(record, look, settings),
+        "shadow": settings.serving.shadow,
         "watched": look and look.time,
         "alarms": [*look.alarms.values()] if look else [],
         "rulings": record.rulings[::-1],
@@ -82,7 +81,7 @@ def watch_lines(project: Project, record: Record) -> Iterator[str]:
 
 def standing(project: Project, record: Record, look: Look | None) -> Iterator[str]:
     """Sentences on how the live release is doing."""
-    serving, live = _serving(project), record.live_release
+    serving, live = _settings(project).serving, record.live_release
     if serving.shadow:
         yield "serving.shadow is set, so the service gives every caller its own order."
     if not live:
@@ -100,11 +99,11 @@ def standing(project: Project, record: Record, look: Look | None) -> Iterator[st
             yield f"All recent releases against the holdout: {look.over_time}."
 
 
-def _serving(project: Project) -> ServingSettings:
+def _settings(project: Project) -> Settings:
     """As a running service has them, whatever is wrong with the file now."""
     with suppress(EvalgenError):
-        return Project(project.root).settings.serving
-    return (_last_settings(project) or Settings()).serving
+        return Project(project.root).settings
+    return _last_settings(project) or Settings()
 
 
 def _last_settings(project: Project) -> Settings | None:
@@ -113,7 +112,10 @@ def _last_settings(project: Project) -> Settings | None:
     return None
 
 
-def _trial_fields(record: Record, look: Look | None, share: float) -> dict[str, object] | None:
+def _trial_fields(
+    record: Record, look: Look | None, settings: Settings
+) -> dict[str, object] | None:
+    share = settings.serving.trial
     if record.trial is None or share == 1:
         return None
     found = _in_trial(record, look)
@@ -123,8 +125,9 @@ def _trial_fields(record: Record, look: Look | None, share: float) -> dict[str, 
         "against": record.trial.against or INCOMING,
         "share": share,
         "lists": found.lists,
-        "gain": found.gains.get("click"),
-        "guardrails": {name: gain for name, gain in found.gains.items() if name != "click"},
+        "gain": found.gain,
+        "guardrails": {n: found.gains[n] for n in settings.logs.guardrails if n in found.gains},
+        "outcomes": {name: found.gains.get(name) for name in ("click", *settings.outcomes)},
     }
 
 

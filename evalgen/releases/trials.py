@@ -15,6 +15,8 @@ LONGEST_TRIAL = 3
 """Times `trial_days`. One still open then drew unlike users, or began with releases long gone."""
 LEAST_DAYS = 0.25
 """How long a release must have been on a trial itself, to be promoted for want of traffic."""
+LONGEST_WAIT = 2
+"""Times `trial_days`. For an objective rarer than clicks that is behind, or has too few events."""
 MOST_RULINGS = 100
 
 
@@ -86,12 +88,12 @@ def loss_in_trial(trial: Trial, look: Look) -> tuple[list[str], str] | None:
     against = described(trial.against)
     alone, whole = look.trial or Comparison(), look.whole_trial or Comparison()
     if alone.losses:
-        return [str(look.release)], f"Against {against} it lost: {alone}."
+        return [str(look.release)], f"Against {against} it lost: {_loss(alone)}."
     if whole.losses:
-        clicks = alone.gains.get("click")
-        is_cleared = clicks and clicks.value > 0 and not alone.doubts
+        gain = alone.gain or alone.gains.get("click")
+        is_cleared = gain and gain.value > alone.allowed and not alone.doubts
         losers = [name for name in trial.releases if not (is_cleared and name == look.release)]
-        return losers, f"Against {against}, the trial's releases lost: {whole}."
+        return losers, f"Against {against}, the trial's releases lost: {_loss(whole)}."
     return None
 
 
@@ -99,14 +101,14 @@ def loss_to_holdout(record: Record, look: Look) -> tuple[list[str], str] | None:
     """The same. No one release is to blame for a slow slide, so then all go."""
     live, trial = str(look.release), record.trial
     if trial and trial.against and (found := look.holdout.get(trial.against)) and found.losses:
-        why = f"Release {trial.against}, which the trial was against, lost to the holdout: {found}."
-        return [trial.against, *trial.releases], why
+        rival = f"Release {trial.against}, which the trial was against,"
+        return [trial.against, *trial.releases], f"{rival} lost to the holdout: {_loss(found)}."
     for name in (live, *look.holdout):
         if (found := look.holdout[name]).losses:
-            return [name], f"Against the holdout it lost: {found}."
+            return [name], f"Against the holdout it lost: {_loss(found)}."
     if look.over_time.losses:
-        why = f"Against the holdout, the releases of late have lost together: {look.over_time}."
-        return record.names, why
+        why = "Against the holdout, the releases of late have lost together"
+        return record.names, f"{why}: {_loss(look.over_time)}."
     return None
 
 
@@ -118,12 +120,20 @@ def grounds_to_promote(look: Look, settings: Settings) -> str | None:
         return None
     if alone.harmless:
         return f"it did no harm: {alone}"
-    tried = whole.days >= serving.trial_days and alone.days >= min(LEAST_DAYS, serving.trial_days)
+    is_ahead = whole.gain and whole.gain.value >= whole.allowed
+    days = serving.trial_days * (1 if is_ahead or whole.objective == "click" else LONGEST_WAIT)
+    tried = whole.days >= days and alone.days >= min(LEAST_DAYS, serving.trial_days)
     if tried and "click" in whole.gains and not (alone.doubts or whole.doubts):
-        unseen = ", ".join(name for name in settings.logs.guardrails if name not in whole.gains)
+        judged = settings.goal.objective | settings.goal.guardrails
+        unseen = ", ".join(name for name in judged if name not in whole.gains)
         caveat = unseen and f". There were too few events to check {unseen}"
         return f"{whole.days:.1f} days of its trial showed no sign of harm: {whole}{caveat}"
     return None
+
+
+def _loss(found: Comparison) -> str:
+    is_broken = "click" in found.losses and found.objective != "click"
+    return f"{found}{'. Its clicks are far below what it predicted' * is_broken}"
 
 
 def promote(record: Record, reason: str) -> Ruling:

@@ -7,17 +7,20 @@ from typing import NamedTuple
 import duckdb
 import polars as pl
 
+from evalgen.errors import EvalgenError
 from evalgen.evaluation.groups import look_at
 from evalgen.logs import sql
 from evalgen.logs.live.folder import discard_tally, tally_lock
 from evalgen.logs.live.tally import open_tally
 from evalgen.project import Project
+from evalgen.ranking.release import Manifest
 from evalgen.releases import trials
 from evalgen.releases.alarms import alarms_of
 from evalgen.releases.looks import keep_look, last_look
 from evalgen.releases.notify import notify
 from evalgen.releases.record import Record, now
 from evalgen.schema.live import Look, Ruling
+from evalgen.schema.outcomes import TradeOff
 
 QUIET = timedelta(days=1)
 """An alarm is sent again only after it has been gone for this long."""
@@ -59,15 +62,15 @@ def watch(project: Project, warehouse: sql.Database | None = None) -> Watched:
 def _tallied(
     project: Project, record: Record, time: datetime, warehouse: sql.Database | None
 ) -> pl.DataFrame:
-    logs = project.settings.logs
+    logs, outcomes = project.settings.logs, project.settings.outcomes
 
     def read(*, in_memory: bool) -> pl.DataFrame:
         with open_tally(project, time, in_memory=in_memory) as tally:
             if warehouse:
-                tally.take_outcomes(warehouse, logs.guardrails)
+                tally.take_outcomes(warehouse, outcomes)
                 tally.take_habits(warehouse, record.trial.started if record.trial else time)
             tally.catch_up()
-            return tally.lists(logs.guardrails, timedelta(minutes=logs.click_wait_minutes))
+            return tally.lists(outcomes, timedelta(minutes=logs.click_wait_minutes))
 
     try:
         return read(in_memory=False)
@@ -79,10 +82,20 @@ def _tallied(
 
 def _look(project: Project, record: Record, lists: pl.DataFrame, time: datetime) -> Look:
     live = record.live_release.name if record.live_release else None
+    since, trade_offs = record.watched_since, _trade_offs(project, record)
     look = look_at(
-        lists, project.settings, time, live, record.trial, record.withdrawn, record.watched_since
+        lists, project.settings, time, live, record.trial, record.withdrawn, since, trade_offs
     )
     return look.model_copy(update={"alarms": alarms_of(project, record, look, lists)})
+
+
+def _trade_offs(project: Project, record: Record) -> dict[str, TradeOff]:
+    found = {}
+    for name in record.names:
+        with suppress(EvalgenError):  # `status --check` tells of a damaged release.
+            if trade_off := Manifest.read(project.releases / name).trade_off:
+                found[name] = trade_off
+    return found
 
 
 def _rule(project: Project, seen: Record, look: Look) -> Ruling | None:

@@ -214,20 +214,24 @@ class ReleaseCheck(Strict):
 class LiveGain(Strict):
     """Served users against the standing holdout."""
 
+    objective: str = "clicks"
+    """What `per_list` and `per_user` measure, in words."""
     per_list: Gain
     per_user: Gain | None
     """None if on every day, tests chose too many of the lists."""
     guardrails: dict[str, Gain | None]
+    outcomes: dict[str, Gain | None] = {}
+    """Per user too: those that are neither guardrails nor the whole objective."""
     lists: int
     holdout_lists: int
     clear_losses: list[str]
     """Each outcome that is clearly worse, in words."""
 
     def __str__(self) -> str:
-        per_user = {"per user": self.per_user}
-        per_user |= {f"{name} per user": gain for name, gain in self.guardrails.items()}
+        per_user, others = {"per user": self.per_user}, self.outcomes | self.guardrails
+        per_user |= {f"{name} per user": gain for name, gain in others.items()}
         said = (f"{name} {gain}" for name, gain in per_user.items() if gain)
-        return "; ".join([f"clicks per list {self.per_list}", *said])
+        return "; ".join([f"{self.objective} per list {self.per_list}", *said])
 
 
 class Evidence(Strict):

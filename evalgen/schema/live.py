@@ -6,10 +6,21 @@ from typing import Literal
 
 from evalgen.schema.columns import Strict
 from evalgen.schema.evidence import Gain
+from evalgen.schema.outcomes import Goal
 
 CONTROL, TREATMENT, INCOMING = "control", "treatment", "incoming"
 """The arms of a trial. The last is also the name of the caller's order among releases."""
 TRIAL_NAME = re.compile(r"trial-\d{8}-\w+")
+OBJECTIVE = "the objective"
+"""Stands beside the outcomes' names, for an objective that weighs several of them."""
+
+
+def objective_name(goal: Goal) -> str:
+    return next(iter(goal.objective)) if len(goal.objective) == 1 else OBJECTIVE
+
+
+def spoken(outcome: str) -> str:
+    return "clicks" if outcome == "click" else outcome
 
 
 def trial_name(started: datetime, release: str) -> str:
@@ -42,6 +53,8 @@ class Comparison(Strict):
     """Of both groups."""
     days: float = 0
     """For how long there were lists whose outcomes are known."""
+    objective: str = "click"
+    """Its name among the `gains`."""
     gains: dict[str, Gain] = {}
     """Per list, by outcome. One is left out while there is too little to tell."""
     losses: list[str] = []
@@ -49,15 +62,27 @@ class Comparison(Strict):
     doubts: list[str] = []
     """Those that lean to a loss."""
     harmless: bool = False
-    """Whether every outcome is shown to be no more than a little worse."""
+    """Whether the objective and each guardrail are shown to be no more than a little worse."""
+    allowed: float = 0
+    """The change in the objective that is no loss, as it pays for protecting a guardrail."""
+
+    @property
+    def gain(self) -> Gain | None:
+        """In the objective."""
+        return self.gains.get(self.objective)
 
     def __str__(self) -> str:
         if not self.lists:
             return "no lists yet"
         if not (self.clicks or self.gains):
             return f"no clicks are known yet for {self.lists:,} lists"
-        said = (f"{'clicks' if name == 'click' else name} {g}" for name, g in self.gains.items())
-        return f"{', '.join(said) or 'too little to tell'} on {self.lists:,} lists"
+        said = (f"{spoken(name)} {gain}" for name, gain in self.gains.items())
+        found = f"{', '.join(said) or 'too little to tell'} on {self.lists:,} lists"
+        if self.gains and not self.gain:
+            found += f", with too few events to tell {spoken(self.objective)}"
+        if self.allowed:
+            found += f" (for its guardrails, it may give up {-self.allowed:.1%})"
+        return found
 
 
 class Ruling(Strict):

@@ -32,10 +32,13 @@ def served(traffic, visits=4, rate=1.0, sales=1.0, seed=0):
     )
 
 
-def gain(ranked, holdout=None, tests=(), withdrawn=(), **gate):
+def gain(ranked, holdout=None, tests=(), withdrawn=(), objective=(), **gate):
     lists = pl.concat([served("holdout") if holdout is None else holdout, ranked]).to_arrow()
-    db = duckdb.connect().register("lists", lists).register("impressions", lists)
+    db = duckdb.connect().register("lists", lists)
+    db.execute("CREATE VIEW impressions AS SELECT list_id, clicks AS click, sales FROM lists")
     tables = {"logs": {"guardrails": ["sales"]}, "gate": gate, "serving": {"tests": dict(tests)}}
+    if objective:
+        tables |= {"objective": objective, "logs": {}}
     return live_gain(db, Settings.model_validate(tables), None, withdrawn)
 
 
@@ -53,6 +56,30 @@ def gain(ranked, holdout=None, tests=(), withdrawn=(), **gate):
 def test_a_clear_loss_on_any_outcome_is_named(ranked, gate, lost):
     found = gain(served("ranked", **ranked), **gate).clear_losses
     assert [" ".join(loss.split()[:3]) for loss in found] == lost
+
+
+@pytest.mark.parametrize(
+    ("ranked", "objective", "lost"),
+    [
+        ({"rate": 0.8, "sales": 1.2}, {"sales": 1e-9}, False),
+        ({"rate": 1.2, "sales": 0.8}, {"sales": 1e-9}, True),
+        ({"rate": 1.2, "sales": 0.8}, {"sales": 1, "click": 0.05}, True),
+        ({"rate": 1.3, "sales": 0.8}, {"sales": 1, "click": 2}, False),
+        ({"rate": 0.8, "sales": 1.1}, {"sales": 1, "click": 2}, False),  # More sales are to come.
+        ({"sales": 1.4}, {"sales": -0.5, "click": 1}, True),
+    ],
+)
+def test_the_objective_decides_and_one_order_does_not(ranked, objective, lost):
+    whale = pl.when(pl.int_range(pl.len()) == 0).then(10**6).otherwise("sales")
+    found = gain(served("ranked", **ranked).with_columns(sales=whale), objective=objective)
+    assert bool(found.clear_losses) == lost
+    assert found.outcomes["clicks"].value == pytest.approx(ranked.get("rate", 1) - 1, abs=0.08)
+
+
+def test_lost_clicks_hold_nothing_while_none_of_the_objective_has_arrived():
+    ranked, holdout = served("ranked", rate=0.8, sales=0), served("holdout", sales=0)
+    found = gain(ranked, holdout, objective={"sales": 1, "click": 0.05})
+    assert (found.objective, found.clear_losses) == ("clicks", [])
 
 
 def test_users_who_join_a_test_have_not_stayed_away():

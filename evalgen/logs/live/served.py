@@ -36,6 +36,7 @@ class Served(BaseModel):
     trial: str | None = None
     trial_arm: str | None = None
     click_probabilities: list[float] = []
+    expected: dict[str, list[float]] = {}
 
     @property
     def unit(self) -> str:

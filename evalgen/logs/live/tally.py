@@ -30,18 +30,20 @@ _TABLES = """
     CREATE TABLE served (
         list UBIGINT, time TIMESTAMP, unit UBIGINT, surface UBIGINT, release VARCHAR,
         traffic VARCHAR, experiment VARCHAR, arm VARCHAR, trial VARCHAR, trial_arm VARCHAR,
-        file UBIGINT, page BIGINT, items UBIGINT[], predicted FLOAT);
+        file UBIGINT, page BIGINT, items UBIGINT[], predicted FLOAT,
+        expected MAP(VARCHAR, FLOAT));
     CREATE TABLE clicks (list UBIGINT, item UBIGINT, time TIMESTAMP, file UBIGINT);
     CREATE TABLE withdrawn (file UBIGINT);
     CREATE TABLE ingested AS
-        SELECT * EXCLUDE (surface, file, page, items, predicted), false AS waiting,
-            false AS sampled, 0 AS clicks, MAP {}::MAP(VARCHAR, DOUBLE) AS guardrails
+        SELECT * EXCLUDE (surface, file, page, items, predicted, expected), false AS waiting,
+            false AS sampled, 0 AS clicks, MAP {}::MAP(VARCHAR, DOUBLE) AS totals
         FROM served;
     CREATE TABLE habits (unit UBIGINT, habit FLOAT)"""
 _MARKS = ("release", "traffic", "experiment", "arm", "trial", "trial_arm")
 _TIME = pl.Datetime("us", "UTC")
 _SERVED = pl.Schema(
     {"time": _TIME, "page": pl.Int64(), "predicted": pl.Float64(), "items": pl.List(pl.String)}
+    | {"expected": pl.List(pl.Struct({"key": pl.String, "value": pl.Float64}))}
     | dict.fromkeys(["list", "unit", "surface", *_MARKS], pl.String())
 )
 _CLICKS = pl.Schema({"time": _TIME, "list": pl.String(), "item": pl.String()})
@@ -81,16 +83,16 @@ class Tally:
                 DELETE FROM clicks WHERE time + INTERVAL 1 DAY
                     < (SELECT coalesce(min(time), '{self.now}') FROM served)""")
 
-    def take_outcomes(self, warehouse: sql.Database, guardrails: Sequence[str]) -> None:
+    def take_outcomes(self, warehouse: sql.Database, outcomes: Sequence[str]) -> None:
         """From the warehouse, which also knows the team's own logs, and other hosts' lists."""
         recent = f"""(FROM ledger
             WHERE traffic NOT NULL AND state <> 'broken' AND timestamp {self._recent})"""
         step = 1 + sql.one(warehouse, f"SELECT count(*) FROM {recent}") // MOST_LISTS
-        totals = ", ".join(f"{sql.text(g)}: sum({sql.name(g)})" for g in guardrails)
+        totals = ", ".join(f"{sql.text(g)}: sum({sql.name(g)})" for g in outcomes)
         in_trial = f"regexp_full_match(experiment, {sql.text(TRIAL_NAME.pattern)})"
-        guarded = "SELECT NULL AS list_id, NULL AS guardrails"
-        if guardrails:
-            guarded = f"""SELECT list_id, MAP {{{totals}}} AS guardrails
+        by_list = "SELECT NULL AS list_id, NULL AS totals"
+        if outcomes:
+            by_list = f"""SELECT list_id, MAP {{{totals}}} AS totals
                 FROM impressions SEMI JOIN kept_lists USING (list_id) GROUP BY list_id"""
         query = f"""
             WITH latest AS (FROM {recent} ORDER BY waiting, timestamp DESC LIMIT {MOST_LISTS}),
@@ -100,8 +102,8 @@ class Tally:
             SELECT hash(list_id) AS list, timestamp AS time, _unit AS unit, release, traffic,
                 if({in_trial}, NULL, experiment) AS experiment, if({in_trial}, NULL, arm) AS arm,
                 if({in_trial}, experiment, NULL) AS trial, if({in_trial}, arm, NULL) AS trial_arm,
-                waiting, {step > 1} AS sampled, clicks, guardrails
-            FROM kept_lists LEFT JOIN ({guarded}) USING (list_id)"""
+                waiting, {step > 1} AS sampled, clicks, totals
+            FROM kept_lists LEFT JOIN ({by_list}) USING (list_id)"""
         self._replace("ingested", warehouse, query)
 
     def take_habits(self, warehouse: sql.Database, before: datetime) -> None:
@@ -114,31 +116,34 @@ class Tally:
             ORDER BY seen DESC LIMIT {MOST_LISTS}"""
         self._replace("habits", warehouse, query)
 
-    def lists(self, guardrails: Sequence[str], click_wait: timedelta) -> pl.DataFrame:
+    def lists(self, outcomes: Sequence[str], click_wait: timedelta) -> pl.DataFrame:
         """In order of surface and time. A list is `settled` once its clicks should all be in.
 
-        `outcomes` has the clicks and then the guardrails. Of a retry, the last answer counts, and
-        the pages of one list add up.
+        `outcomes` has the clicks and then the others, and `expected` what the release predicted of
+        them. Of a retry, the last answer counts, and the pages of one list add up.
         """
         names = ("time", "unit", *_MARKS)
         marks = ", ".join(f"if(s.time IS NULL, i.{name}, s.{name}) AS {name}" for name in names)
-        guarded = (f"coalesce(guardrails[{sql.text(name)}], 0)" for name in guardrails)
-        outcomes = ", ".join(["greatest(i.clicks, c.clicks, 0)", *guarded])
+        keys, array = [*map(sql.text, outcomes)], f"DOUBLE[{1 + len(outcomes)}]"
+        totals = "".join(f", coalesce(totals[{key}], 0)" for key in keys)
+        expected = "".join(f", sum(expected[{key}]) OVER pages" for key in keys)
         lists: pl.DataFrame = self.db.sql(f"""
             WITH answers AS (FROM served ANTI JOIN withdrawn USING (file)),
             s AS (
                 SELECT DISTINCT ON (list) * REPLACE (
-                    sum(predicted) OVER (PARTITION BY list) AS predicted)
+                    sum(predicted) OVER pages AS predicted,
+                    [sum(predicted) OVER pages {expected}] AS expected)
                 FROM (SELECT DISTINCT ON (list, page) * EXCLUDE (items)
                     FROM answers ORDER BY time DESC)
-                ORDER BY time),
+                WINDOW pages AS (PARTITION BY list) ORDER BY time),
             c AS (
                 SELECT list, count(DISTINCT item) AS clicks
                 FROM (FROM clicks ANTI JOIN withdrawn USING (file)) JOIN answers USING (list)
                 WHERE list_contains(items, item) GROUP BY list),
             joined AS (
                 SELECT {marks}, list, coalesce(surface, hash(NULL)) AS surface, predicted,
-                    [{outcomes}]::DOUBLE[{1 + len(guardrails)}] AS outcomes,
+                    [greatest(i.clicks, c.clicks, 0) {totals}]::{array} AS outcomes,
+                    expected::{array} AS expected,
                     coalesce(NOT waiting OR NULL,
                         s.time < '{self.now - click_wait}' AND {_FED_BACK}) AS settled
                 FROM s FULL JOIN ingested i USING (list) LEFT JOIN c USING (list)
@@ -169,6 +174,7 @@ class Tally:
             self.db.execute(f"""
                 INSERT INTO served BY NAME SELECT {source} AS file, * REPLACE (
                     hash(list) AS list, hash(unit) AS unit, hash(surface) AS surface,
+                    map_from_entries(expected) AS expected,
                     list_transform(items, lambda item: hash(item)) AS items) FROM new_lists;
                 INSERT INTO clicks SELECT hash(list), hash(item), time, {source} FROM new_clicks""")
             self._note(file, end)
@@ -204,6 +210,7 @@ def _row(event: Served) -> tuple[object, ...]:
         event.positions[0] if event.positions else 1,
         sum(event.click_probabilities) if event.click_probabilities else None,
         [event.candidates[index]["item_id"] for index in event.shown],
+        [{"key": name, "value": sum(values)} for name, values in event.expected.items()],
         event.list_id,
         event.unit,
         event.surface,
