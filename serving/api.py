@@ -100,13 +100,16 @@ class Api:
 
     def _feedback(self, body: bytes) -> Body:
         source = self.source()
-        click = source.deployment.parser.feedback(body)
+        events = source.deployment.feedback.events(body)
         if not source.journal:
             raise HTTPException(
                 409, "This service logs nothing. Start it with EVALGEN_LOG_DIR set to a folder."
             )
-        if not source.journal.clicked(click):
-            raise HTTPException(503, "The click could not be written. Send it again later.")
+        if not source.journal.feedback(*events):
+            raise HTTPException(503, "The feedback could not be written. Send it again later.")
+        if warning := source.deployment.feedback.warning(events):
+            metrics.faults.labels("undeclared_outcome").inc()
+            return {"recorded": True, "warning": warning}
         return {"recorded": True}
 
     def _page(self, request: Request) -> Response:

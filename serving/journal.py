@@ -1,4 +1,4 @@
-"""The log of served lists and clicks, which the next ingest reads."""
+"""The log of served lists and feedback, which the next ingest reads."""
 
 import errno
 import logging
@@ -48,10 +48,15 @@ class Journal:
         """Why lines are waiting, while they are."""
 
     def served(self, decision: Decision) -> bool:
-        return self._append("served", decision.record())
+        lines = _line("served", decision.record())
+        return self._append(lines, lines, BACKLOG_BYTES["served"])
 
-    def clicked(self, feedback: Body) -> bool:
-        return self._append("feedback", feedback)
+    def feedback(self, *events: Body) -> bool:
+        """All are written, or none. The caller then resends, so only what counts once may wait."""
+        lines = [(_feedback_line(e), "outcome" not in e or "event_id" in e) for e in events]
+        repeatable = b"".join(line for line, counts_once in lines if counts_once)
+        whole = b"".join(line for line, _ in lines)
+        return self._append(whole, repeatable, BACKLOG_BYTES["feedback"])
 
     def flush(self) -> None:
         """Write the lines that wait, if there is room now, and put all that is new on the disk."""
@@ -72,19 +77,18 @@ class Journal:
             self.backlog_bytes -= len(self.backlog.popleft())
             return True
 
-    def _append(self, event: str, fields: Body) -> bool:
-        """Whether it is written. A full disk stops the log, but not the ranking."""
-        if fields["list_id"] == EXAMPLE_LIST:
+    def _append(self, lines: bytes, to_keep: bytes, room: int) -> bool:
+        """Whether they are written. A full disk stops the log, but not the ranking."""
+        if not lines:
             return True
-        line = to_json({"event": event, "timestamp": int(time.time() * 1000)} | fields) + b"\n"
         with self.lock:
             try:
-                self._write(line)
+                self._write(lines)
             except OSError as error:
                 self._report(error)
-                if self.backlog_bytes + len(line) <= BACKLOG_BYTES[event]:
-                    self.backlog.append(line)
-                    self.backlog_bytes += len(line)
+                if to_keep and self.backlog_bytes + len(to_keep) <= room:
+                    self.backlog.append(to_keep)
+                    self.backlog_bytes += len(to_keep)
                 return False
         return True
 
@@ -104,3 +108,20 @@ class Journal:
         if not self.fault:
             self.fault = f"Lists and clicks cannot be written to {self.folder}: {error.strerror}."
             logger.error(self.fault)
+
+
+def _feedback_line(event: Body) -> bytes:
+    """Other outcomes are another kind of event, so that no reader can take one for a click.
+
+    A `receipt` tells equal events apart, and lets ingest know a line that it has read before.
+    """
+    if "outcome" not in event:
+        return _line("feedback", event)
+    receipt = {} if "event_id" in event else {"receipt": secrets.token_hex(8)}
+    return _line("outcome", event | receipt)
+
+
+def _line(event: str, fields: Body) -> bytes:
+    if fields.get("list_id") == EXAMPLE_LIST:
+        return b""
+    return to_json({"event": event, "timestamp": int(time.time() * 1000)} | fields) + b"\n"

@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from pydantic.json_schema import GenerateJsonSchema
 
 from evalgen.features.kinds import KINDS
@@ -26,7 +26,7 @@ PAGE = """<!DOCTYPE html>
 SUMMARIES = {
     "rank": "Choose and order k of the candidates, within the rules.",
     "score": "Predict the clicks of all the candidates in the order given.",
-    "feedback": "Record a click on an item of a served list.",
+    "feedback": "Record clicks and other outcomes: one event, or an array that is taken whole.",
 }
 MEANINGS = {
     "list_id": "Your own id for this list, which no other list has. A retry with it counts once. "
@@ -35,15 +35,23 @@ MEANINGS = {
     "session_id": "One visit. It stands in for an empty user_id.",
     "deadline_ms": "Shortens serving.deadline_ms for this request.",
 }
+EVENT_MEANINGS = {
+    "list_id": "The list that showed the item. A click needs it.",
+    "user_id": "Without a list_id, the event goes to this user's last click on the item.",
+    "session_id": "The same, for a visit.",
+    "outcome": "Default: click. One that evalgen.toml does not declare is kept, with a warning.",
+    "value": "Default: 1. The values of one outcome add up, and a refund is negative.",
+    "event_id": "Such as the order's id. With it, a resent event counts once.",
+}
 REFUSALS = {
     400: "A field is unknown, wrong or past its limit, or the rules contradict each other.",
     401: "The token is missing or wrong.",
     403: "The caller is on another host, and the service has no token.",
     408: "The body did not arrive in time.",
-    409: "The service has no log folder to record a click in.",
+    409: "The service has no log folder to record feedback in.",
     413: "The body is too large.",
     429: "Too many requests are waiting.",
-    503: "The request waited too long, or the click could not be written.",
+    503: "The request waited too long, or the feedback could not be written.",
 }
 
 
@@ -52,6 +60,7 @@ class Item(BaseModel):
     position: int
     incoming_position: int
     click_probability: float | None
+    expected: dict[str, float] = Field({}, description="If the release predicts more than clicks.")
 
 
 class RankedList(BaseModel):
@@ -61,11 +70,13 @@ class RankedList(BaseModel):
     arm: str | None
     traffic: Traffic
     expected_clicks: float | None
+    expected: dict[str, float] | None = Field(description="By outcome. Null without a release.")
     items: list[Item]
 
 
 class Receipt(BaseModel):
     recorded: bool
+    warning: str | None = Field(None, description="Only if an outcome is not declared.")
 
 
 class Refusal(BaseModel):
@@ -79,6 +90,11 @@ def specification(deployment: Deployment) -> Body:
     examples = dict.fromkeys(SUMMARIES, example_request(deployment))
     [first, *_] = examples["rank"]["candidates"]
     examples["feedback"] = {"list_id": EXAMPLE_LIST, "item_id": first["item_id"]}
+    inputs, most = _inputs(deployment), deployment.settings.limits.events
+    event = inputs["feedback"]
+    inputs["feedback"] = {
+        "oneOf": [event, {"type": "array", "items": event, "minItems": 1, "maxItems": most}]
+    }
     return {
         "openapi": "3.1.0",
         "info": {"title": "evalgen", "version": deployment.release or "no release"},
@@ -86,7 +102,7 @@ def specification(deployment: Deployment) -> Body:
         "security": [{}, {"token": []}],
         "paths": {
             f"/{name}": {"post": _operation(name, schema, examples[name])}
-            for name, schema in _inputs(deployment).items()
+            for name, schema in inputs.items()
         },
         "components": {
             "schemas": schemas,
@@ -123,14 +139,14 @@ def example_request(deployment: Deployment) -> Body:
 
 
 def _inputs(deployment: Deployment) -> dict[str, Body]:
-    parser = deployment.parser
-    request, click = (
+    request, event = (
         GenerateJsonSchema().generate(schema)
-        for schema in (parser.request_schema, parser.feedback_schema)
+        for schema in (deployment.parser.request_schema, deployment.feedback.event_schema)
     )
-    for name, meaning in MEANINGS.items():
-        request["properties"][name]["description"] = meaning
-    return {"rank": request, "score": request, "feedback": click}
+    for schema, meanings in ((request, MEANINGS), (event, EVENT_MEANINGS)):
+        for name, meaning in meanings.items():
+            schema["properties"][name]["description"] = meaning
+    return {"rank": request, "score": request, "feedback": event}
 
 
 def _operation(name: str, schema: Body, example: Body) -> Body:

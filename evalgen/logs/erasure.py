@@ -26,7 +26,12 @@ _MENTIONS = "SELECT _file, part FROM mentions WHERE user_hash IN (SELECT hash(un
 _HOLDERS = f"""
     SELECT _file FROM ({_MENTIONS})
     UNION SELECT _file FROM logged WHERE list_id IN (FROM kept.erased_lists)
-    UNION SELECT _file FROM clicks WHERE list_id IN (FROM kept.erased_lists)"""
+    UNION SELECT _file FROM clicks WHERE list_id IN (FROM kept.erased_lists)
+    UNION SELECT _file FROM events WHERE list_id IN (FROM kept.erased_lists)"""
+NAMED = """(
+    SELECT list_id, user_id, _session FROM logged
+    UNION ALL SELECT list_id, user_id, session_id FROM events)"""
+"""The rows that say whose a list or a session is."""
 _SUCCESSORS = f"""
     SELECT new.id FROM kept.files old JOIN kept.files new ON new.id > old.id
         AND (new.path = old.path OR list_contains(new.header, '{REASON_COLUMN}'))
@@ -43,11 +48,11 @@ def sessions_of(db: sql.Database, ids: list[str]) -> list[str]:
     """
     return sql.column(
         db,
-        """WITH asked AS (SELECT unnest(?::VARCHAR[]) AS id)
-        SELECT visitor_of(NULL, _session) FROM logged
-        WHERE _session IN (SELECT _session FROM logged WHERE user_id IN (FROM asked))
+        f"""WITH asked AS (SELECT unnest(?::VARCHAR[]) AS id)
+        SELECT visitor_of(NULL, _session) FROM {NAMED}
+        WHERE _session IN (SELECT _session FROM {NAMED} WHERE user_id IN (FROM asked))
         GROUP BY _session HAVING bool_and(user_id IN (FROM asked)) FILTER (user_id IS NOT NULL)
-        UNION SELECT visitor_of(NULL, id) FROM asked ANTI JOIN logged ON id = user_id
+        UNION SELECT visitor_of(NULL, id) FROM asked ANTI JOIN {NAMED} ON id = user_id
         WHERE sha256(id) NOT IN (FROM kept.erased_users)""",
         ids,
     )

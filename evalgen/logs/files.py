@@ -11,13 +11,12 @@ import polars as pl
 from evalgen.errors import EvalgenError
 from evalgen.features.facts import FACTS, ITEMS, USERS
 from evalgen.logs import sql
-from evalgen.logs.parsing.layouts import Projection
 from evalgen.logs.parsing.schema import Schema
-from evalgen.logs.parsing.table import RawTable
+from evalgen.logs.parsing.table import Projection, RawTable
 from evalgen.logs.select import query_for, selected
 from evalgen.logs.sources import LogFile
 from evalgen.logs.storage import ledger, loading
-from evalgen.logs.storage.database import create_tables, define_impressions
+from evalgen.logs.storage.database import add_up_outcomes, create_tables
 from evalgen.logs.warehouse import Warehouse
 from evalgen.progress import say
 from evalgen.project import Project
@@ -89,7 +88,7 @@ def load_log(
         db.execute("UPDATE ledger SET waiting = false WHERE waiting")
         if project and any((project.state / FACTS / name).exists() for name in (ITEMS, USERS)):
             _borrow_facts(db, schema, project)
-        define_impressions(db, schema)
+        add_up_outcomes(db, schema)
         yield LoadedLog(db, schema, table, projections[0])
 
 

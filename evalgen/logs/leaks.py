@@ -18,7 +18,7 @@ _BY_CHANCE = 1e-6
 _PERFECT_AUC = 0.99
 _HINDSIGHT = "it was computed from these very clicks, and follows even their random ups and downs"
 _DATE_IT = ", or give its table a timestamp column and compute each row from earlier clicks only"
-_GUARDRAIL = "; logs.guardrails reports it in A/B results instead"
+_GUARDRAIL = ", and name it in logs.guardrails if it is an outcome"
 
 
 def refuse_leaks(warehouse: Warehouse, features: Features) -> None:

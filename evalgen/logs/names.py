@@ -5,6 +5,7 @@ import unicodedata
 
 from evalgen.settings.logs import LogColumn
 
+_words = str.split
 _USUAL: dict[LogColumn, str] = {
     "list_id": "list_id request_id ranking_id slate_id search_id srch_id serp_id req_id "
     "recommendation_id page_view_id impression_id query_id qid ranking request slate list",
@@ -42,6 +43,19 @@ _TABLE_TIMES = (
 )
 TABLE_TIMES = [*_TABLE_TIMES.split(), FILE_DATE]
 """What dates a row in a table of items or users, best first."""
+
+# What exports of orders call their columns, best first.
+ORDER_IDS = _words(
+    "order_id transaction_id purchase_id order_number order_no invoice_id invoice_no booking_id"
+)
+ORDER_LINES = _words("order_item_id order_line_id line_item_id line_id line_number line variant_id")
+ORDER_TIMES = _words(
+    "ordered_at order_time order_timestamp purchased_at purchase_time event_time created_at "
+    "order_date purchase_date invoice_date date"
+)
+AMOUNTS = _words("revenue item_revenue line_total line_amount item_total amount net_sales total")
+PRICES = _words("unit_price item_price price")
+QUANTITIES = _words("quantity qty units")
 
 
 def plain(name: str) -> str:

@@ -10,6 +10,7 @@ from evalgen.logs.warehouse import Warehouse
 _FAULTS = """(
     SELECT _file, _line, list_id, reason FROM faults
     UNION SELECT _file, _line, list_id, _fault FROM clicks WHERE _fault IS NOT NULL
+    UNION SELECT _file, _line, list_id, _fault FROM events WHERE _fault IS NOT NULL
     UNION SELECT _file, _line, NULL, _fault FROM item_facts WHERE _fault IS NOT NULL
     UNION SELECT _file, _line, NULL, _fault FROM user_facts WHERE _fault IS NOT NULL)"""
 

@@ -13,6 +13,7 @@ from evalgen.features.spelling import spelled
 from evalgen.logs import sql
 from evalgen.logs.accounts import Accounts
 from evalgen.logs.erasure import (
+    NAMED,
     blank_served_lists,
     delete_derived_rows,
     erase_from_copies,
@@ -25,7 +26,14 @@ from evalgen.logs.storage import ledger
 from evalgen.logs.storage.archive import Archive
 from evalgen.logs.storage.columns import publish_columns
 from evalgen.logs.storage.copy_store import CopyStore
-from evalgen.logs.storage.database import COPIES, DATABASE_FILE, UNLISTED, compact, open_database
+from evalgen.logs.storage.database import (
+    COPIES,
+    DATABASE_FILE,
+    UNLISTED,
+    add_up_outcomes,
+    compact,
+    open_database,
+)
 from evalgen.logs.storage.facts import publish_facts
 from evalgen.logs.storage.intake import IngestReport, changed_files, take_in
 from evalgen.logs.storage.waiting import WAITING, admit_lists
@@ -69,6 +77,7 @@ class Warehouse:
             try:
                 if warehouse._reload():
                     warehouse._finish(_now())
+                add_up_outcomes(warehouse.db, warehouse.schema)  # An ingest may have been killed.
                 yield warehouse
             finally:
                 warehouse.db.close()
@@ -130,16 +139,20 @@ class Warehouse:
         if file:
             with file.on_disk() as content:
                 digests.append(file.digest(content))
-        alike = f"{not self.archive.is_table(name)} AND list_contains(?::VARCHAR[], digest)"
-        own = f"FROM kept.files WHERE path = ? OR {alike}"
-        stored = sql.column(db, f"SELECT (id, part) {own}", name, digests)
+        found = db.execute(
+            """SELECT id, part, digest, path FROM kept.files
+            WHERE path = ? OR list_contains(?::VARCHAR[], digest)""",
+            [name, digests],
+        ).fetchall()
+        own = [row for row in found if self.archive.read_alike(name, row[3])]
+        stored = [(number, part) for number, part, _, _ in own]
         if not stored and file not in self._listing().files:
             raise EvalgenError(f"{name} is not a log file of this project.")
         spared = refused and bool(stored)
         if spared:
             digests, stored = digests[-1:], []
         else:
-            digests += sql.column(db, f"SELECT digest {own}", name, digests)
+            digests += [digest for _, _, digest, _ in own]
         with sql.transaction(db):
             entries = "INSERT INTO kept.withdrawn SELECT ?, unnest(?::VARCHAR[]), NULL"
             db.execute(entries, [name, digests])
@@ -171,8 +184,8 @@ class Warehouse:
         take_in(self.archive, changed_files(self.archive, served), IngestReport())
         ids += sessions_of(db, ids)
         delete_derived_rows(self.project)
-        theirs = """SELECT DISTINCT list_id FROM logged
-            WHERE visitor_of(user_id, _session) IN (SELECT unnest(?))"""
+        theirs = f"""SELECT DISTINCT list_id FROM {NAMED}
+            WHERE list_id IS NOT NULL AND visitor_of(user_id, _session) IN (SELECT unnest(?))"""
         with sql.transaction(db):
             lists: int = sql.one(db, f"INSERT INTO kept.erased_lists {theirs}", ids)
             db.execute("INSERT INTO kept.erased_users SELECT sha256(unnest(?))", [ids])
@@ -240,6 +253,7 @@ class Warehouse:
         with sql.transaction(self.db):
             wait = timedelta(minutes=self.schema.logs.click_wait_minutes)
             admit_lists(self.db, now, wait)
+        add_up_outcomes(self.db, self.schema)
         self.copies.sweep()
         publish_facts(self.db, self.schema, self.project.state / "facts")
         publish_columns(self.db, self.schema, self.project.state)
@@ -252,11 +266,16 @@ class Warehouse:
     def _mention_empty_columns(self) -> None:
         logs, stored = self.schema.logs, self.schema.optional
         mapped = [name for name in logs.columns if name in self.schema.rows | stored]
-        for name in (*mapped, *self.project.settings.features.kinds, *self.schema.outcomes):
+        sent = sql.column(self.db, "SELECT outcome FROM event_counts")
+        unsent = [name for name in self.schema.outcomes if spelled(name) not in sent]
+        for name in (*mapped, *self.project.settings.features.kinds, *unsent):
             column = stored.get(name, name)
-            tables = (table for table, kinds in self.schema.tables.items() if column in kinds)
+            tables = (
+                t for t, kinds in self.schema.tables.items() if column in kinds and t != "events"
+            )
             if not any(sql.has_values(self.db, table, sql.name(column)) for table in tables):
-                say(f"No log has a value for {name!r}. Check its spelling in evalgen.toml.")
+                unless = ", unless /feedback is yet to bring it" * (name in unsent)
+                say(f"No log has a value for {name!r}. Check its spelling in evalgen.toml{unless}.")
 
 
 def _now() -> datetime:

@@ -13,6 +13,7 @@ import numpy as np
 from evalgen.errors import EvalgenError
 from evalgen.features.arrays import Array
 from evalgen.ranking.decision import Decision
+from evalgen.ranking.feedback import FeedbackParser
 from evalgen.ranking.ranker import Ranker
 from evalgen.ranking.release import CATALOGUE, Catalogue, Manifest
 from evalgen.ranking.request import Body, Fields, Parser
@@ -46,6 +47,7 @@ class Deployment:
         at_hand = {ranker.release: ranker for ranker in loaded}
         self.spec, self.settings = spec, spec.settings
         self.parser = Parser(spec.fields, spec.settings.limits)
+        self.feedback = FeedbackParser(spec.outcomes, spec.settings.limits)
         self.rankers: dict[str, Ranker] = {
             name: at_hand.get(name) or Ranker(releases / name) for name in spec.releases
         }

@@ -76,7 +76,7 @@ class Fields(Strict):
 
 
 class Parser:
-    """Checks the bodies of `/rank`, `/score` and `/feedback`."""
+    """Checks the bodies of `/rank` and `/score`."""
 
     def __init__(self, fields: Fields, limits: Limits) -> None:
         self.fields, self.limits = fields, limits
@@ -86,9 +86,7 @@ class Parser:
         }
         self._ignored = {*fields.ignored}
         self.request_schema = self._request(fields.ignored)
-        self.feedback_schema = _record({"list_id": self._id(), "item_id": self._id()}, {})
         self._requests = SchemaValidator(self._request([], "allow" if fields.ignored else "forbid"))
-        self._clicks = SchemaValidator(self.feedback_schema)
         self._changed = {
             (group, name): {each.kind: SchemaValidator(self._value(each)) for each in types}
             for group, features in (("context", fields.context), ("item", fields.item))
@@ -97,7 +95,7 @@ class Parser:
         }
 
     def request(self, body: bytes | Mapping[str, Any]) -> Body:
-        request = _checked(self._requests, body)
+        request: Body = checked(self._requests, body, _UNKNOWN)
         if self._ignored:
             for name in _OF_THE_LIST & (request.get("context") or {}).keys():
                 if request["context"][name] and not (
@@ -110,9 +108,6 @@ class Parser:
             stated = [each.pop("incoming_position", None) for each in request["candidates"]]
             request["incoming_positions"] = stated if any(stated) else None
         return request
-
-    def feedback(self, body: bytes | Mapping[str, Any]) -> Body:
-        return _checked(self._clicks, body)
 
     def narrow(self, request: Body, features: Features) -> None:
         """Where a feature's kind has changed, keep what fits the kind that one release knows."""
@@ -143,28 +138,28 @@ class Parser:
             {name: any_of([*map(self._value, types)]) for name, types in group.items()}
             for group in (self.fields.context, self.fields.item)
         )
-        candidate = _record(
+        candidate = record(
             {"item_id": self._id()}, anything | {"incoming_position": _count(1)} | item, others
         )
         comparable = self.fields.comparable
         rules = {
             "pin": cs.dict_schema(self._id(), _count(1), max_length=MAX_PINS),
             "exclude": cs.list_schema(self._id(), fail_fast=True),
-            "max_per": _record({}, dict.fromkeys(comparable, _count(1))),
-            "min_gap": _record({}, dict.fromkeys(comparable, _count(0))),
+            "max_per": record({}, dict.fromkeys(comparable, _count(1))),
+            "min_gap": record({}, dict.fromkeys(comparable, _count(0))),
         }
         most = self.limits.candidates
         positions = cs.list_schema(_count(1), min_length=1, max_length=MAX_SLOTS, fail_fast=True)
         optional_id = identifier(self.limits.text, needed=False)
-        return _record(
+        return record(
             {"candidates": cs.list_schema(candidate, max_length=most, fail_fast=True)},
             {
                 **dict.fromkeys(("list_id", "user_id", "session_id"), optional_id),
-                "context": _record({}, anything | context, others),
+                "context": record({}, anything | context, others),
                 "surface": self._value(FieldType("category")),
                 "k": _count(1, MAX_SLOTS),
                 "positions": then(_rising, positions),
-                "rules": _record({}, rules),
+                "rules": record({}, rules),
                 "deadline_ms": cs.float_schema(gt=0, strict=True, allow_inf_nan=False),
             },
         )
@@ -194,7 +189,7 @@ def _rising(positions: list[int]) -> list[int]:
     return positions
 
 
-def _record(
+def record(
     needed: dict[str, CoreSchema],
     optional: dict[str, CoreSchema],
     others: cs.ExtraBehavior = "forbid",
@@ -205,14 +200,14 @@ def _record(
     return cs.typed_dict_schema(fields, extra_behavior=others)
 
 
-def _checked(validator: SchemaValidator, body: bytes | Mapping[str, Any]) -> Body:
+def checked(validator: SchemaValidator, body: bytes | Mapping[str, Any], unknown: str) -> Any:
+    """`unknown` is said of a field that the schema lacks."""
     read = validator.validate_json if isinstance(body, bytes) else validator.validate_python
     try:
-        checked: Body = read(body)  # type: ignore[arg-type]
+        return read(body)  # type: ignore[arg-type]
     except ValidationError as error:
-        message = explain(error).replace("Extra inputs are not permitted", _UNKNOWN)
+        message = explain(error).replace("Extra inputs are not permitted", unknown)
         raise RequestError(message[:1000]) from None
-    return checked
 
 
 def _merged(ours: FieldTypes, theirs: FieldTypes) -> FieldTypes:

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Self
 
+from pydantic import Field
+
 from evalgen.ranking.request import Fields
 from evalgen.schema.columns import Strict
 from evalgen.schema.live import Trial
@@ -16,6 +18,8 @@ class DeploymentSpec(Strict):
 
     settings: ServingSettings = ServingSettings()
     fields: Fields = Fields()
+    outcomes: list[str] = Field([])
+    """Those besides the click that the project declares."""
     live: str | None = None
     previous: str | None = None
     """With nothing live, the release whose catalogue and list length still apply."""

@@ -23,7 +23,8 @@ def spec_of(project: Project) -> DeploymentSpec:
     fields = reduce(or_, _kept_fields(project.releases), Fields.of(settings.features))
     fields = fields.with_columns(project.state)
     _check(project, fields)
-    return with_live_release(DeploymentSpec(settings=settings.serving, fields=fields), project)
+    spec = DeploymentSpec(settings=settings.serving, fields=fields, outcomes=settings.outcomes)
+    return with_live_release(spec, project)
 
 
 def with_live_release(spec: DeploymentSpec, project: Project) -> DeploymentSpec:

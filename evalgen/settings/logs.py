@@ -11,6 +11,7 @@ from evalgen.schema.columns import Strict
 LogColumn = Literal[
     "list_id", "position", "item_id", "click", "clicked_item",
     "timestamp", "user_id", "session_id", "experiment", "arm", "incoming_position", "surface",
+    "event_id",
 ]  # fmt: skip
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 FilePattern = Annotated[Text, Field(pattern=r"^[^\x00]*[^\x00./][^\x00]*$")]

@@ -108,6 +108,7 @@ class Limits(Strict):
     candidates: PositiveInt = Field(2000, description="The most candidates in a request.")
     text: PositiveInt = Field(2048, description="The most characters in an id, category or tag.")
     tags: PositiveInt = Field(200, description="The most tags in one value.")
+    events: PositiveInt = Field(1000, description="The most events in one call of `/feedback`.")
     queue: PositiveInt = Field(
         128, description="The most requests that wait in one of a worker's queues."
     )

@@ -66,7 +66,7 @@ def test_served_lists_come_back_with_the_values_that_were_sent(shop):
     decision = evalgen.load(shop.root).serve({"candidates": CANDIDATES}, logged=False)
     journal = Journal(shop.root / "logs")
     journal.served(decision)
-    journal.clicked({"list_id": decision.list_id, "item_id": "i1"})
+    journal.feedback({"list_id": decision.list_id, "item_id": "i1"})
     rows = shop.ingest().rows.filter(list_id=decision.list_id).sort("item_id")
     assert rows.select("item_id", "incoming_position", "surface").to_dicts() == CANDIDATES
     assert rows["_place"].to_list() == [0, 1, 2]

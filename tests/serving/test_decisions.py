@@ -128,7 +128,7 @@ def test_the_warehouse_reads_the_record_as_it_was_meant(make_project, body, own_
     request = body | {"surface": "home", "positions": SECOND_PAGE, "rules": {"exclude": [first]}}
     decision, journal = decide(evalgen.load(project.root), request), Journal(project.logs)
     journal.served(decision)
-    journal.clicked({"list_id": "list", "item_id": decision.ranking.item_ids[0]})
+    journal.feedback({"list_id": "list", "item_id": decision.ranking.item_ids[0]})
     items = pl.DataFrame(decision.response()["items"]).drop("click_probability")
     if own_log:
         items.with_columns(list_id=pl.lit("list"), click=0).write_csv(project.logs / "own.csv")

@@ -48,7 +48,7 @@ class Shop:
         decision = evalgen.load(self.project.root).serve(body, logged=True)
         journal = Journal(self.project.logs)
         journal.served(decision)
-        journal.clicked({"list_id": decision.list_id, "item_id": decision.ranking.item_ids[0]})
+        journal.feedback({"list_id": decision.list_id, "item_id": decision.ranking.item_ids[0]})
         return decision
 
 

@@ -319,6 +319,25 @@ def test_the_examples_of_the_page_are_not_logged(project, client):
     assert events(project / "logs") == before
 
 
+def test_feedback_is_taken_whole_or_not_at_all(project, client):
+    click, before = {"list_id": "a", "item_id": "b"}, len(events(project / "logs"))
+    order = {"user_id": 7, "item_id": "b", "outcome": "clik", "value": -5, "event_id": "o1"}
+    for events_sent, fault in [
+        ([click, order | {"value": "5"}], "1.value: "),
+        ([order, order, order | {"user_id": None}], "2: list_id: needed, unless"),
+        ({"user_id": "u", "item_id": "b"}, "list_id: needed for a click"),
+        (click | {"value": 0}, "value: a click's"),
+        (click | {"amount": 1}, "amount: not a known field"),
+        ([click] * 1001, "List should have at most 1000"),
+    ]:
+        assert client.post("/feedback", json=events_sent).json()["error"].startswith(fault)
+    receipt = client.post("/feedback", json=[click | {"outcome": "click"}, order]).json()
+    assert receipt["recorded"] and "Did you mean 'click'?" in receipt["warning"]
+    logged = [event | {"timestamp": 0} for event in events(project / "logs")]
+    assert len(logged) == before + 2 and click | {"event": "feedback", "timestamp": 0} in logged
+    assert order | {"event": "outcome", "timestamp": 0, "user_id": "7"} in logged
+
+
 def test_a_log_that_cannot_be_written_stops_clicks_but_not_ranking(project, client):
     folder, click = project / "logs" / "served", {"list_id": "a", "item_id": "b"}
     shutil.rmtree(folder)

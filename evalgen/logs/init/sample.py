@@ -112,7 +112,10 @@ def _columns(file: LogFile, table: RawTable, logs: LogSettings) -> list[tuple[st
         return list(event_fields(table, dialect).items())
     role, separator = role_of(file.name, logs), logs.separators.get("item_id", "|")
     if role != "lists":
-        scope = {"items": "item", "users": "context", "clicks": "clicks"}[role]
+        scope = {
+            "items": "item",
+            "users": "context",
+        }.get(role, "clicks")
         return [(name, scope) for name, _ in table.columns if plain(name) != "id"]
     columns = [(name, raw) for name, raw in table.columns if raw != table.click_event]
     if is_packed(table, separator):

@@ -6,10 +6,11 @@ from typing import Literal
 from evalgen.logs import sql
 from evalgen.logs.formats.source import check_width
 from evalgen.logs.names import plain
-from evalgen.logs.parsing.layouts import TOO_LONG, Projection
+from evalgen.logs.parsing.layouts import TOO_LONG
+from evalgen.logs.parsing.outcomes import for_each
 from evalgen.logs.parsing.schema import COLUMN_TYPES, Schema
 from evalgen.logs.parsing.skips import NO_ITEMS
-from evalgen.logs.parsing.table import RawColumn, RawTable
+from evalgen.logs.parsing.table import Projection, RawColumn, RawTable
 from evalgen.schema.columns import MAX_SLOTS
 
 Dialect = Literal["metarank", "served"]
@@ -18,7 +19,8 @@ _METARANK_EVENTS = ("item", "metadata", "user", "ranking", "interaction")
 _KEYS: dict[Dialect, str] = {
     "metarank": "event id timestamp user session item ranking type fields items",
     "served": "event list_id timestamp user_id session_id item_id release experiment arm traffic "
-    "context candidates shown surface positions eligible filled trial trial_arm",
+    "context candidates shown surface positions eligible filled trial trial_arm "
+    "outcome value event_id receipt",
 }
 _ITEMS = '[{"id": "JSON", "relevancy": "JSON", "fields": [{"name": "VARCHAR", "value": "JSON"}]}]'
 _ITEM_FIELDS = """if(json_text(entry.relevancy) IS NULL, entry.fields,
@@ -31,8 +33,8 @@ def dialect_of(table: RawTable) -> Dialect | None:
     if "event" not in header or "position" in header:
         return None
     events = set(table.sample(f"c{header.index('event')}::VARCHAR"))
-    if "list_id" in header:
-        return "served" if events <= {"served", "feedback"} else None
+    if "list_id" in header or events == {"outcome"}:
+        return "served" if events <= {"served", "feedback", "outcome"} else None
     is_metarank = events.intersection(_METARANK_EVENTS) and {"items", "item", "fields"} & {*header}
     return "metarank" if is_metarank else None
 
@@ -48,7 +50,10 @@ def events_of(table: RawTable, dialect: Dialect) -> str:
 
 
 def event_projections(table: RawTable, schema: Schema, dialect: Dialect) -> list[Projection]:
-    return (_served if dialect == "served" else _metarank)(events_of(table, dialect), schema)
+    events = events_of(table, dialect)
+    if dialect == "metarank":
+        return _metarank(events, schema)
+    return _served(events, schema) + [_served_outcomes(events)] * ("outcome" in table.copy.header)
 
 
 def event_fields(table: RawTable, dialect: Dialect) -> dict[str, str]:
@@ -118,21 +123,41 @@ def _metarank(events: str, schema: Schema) -> list[Projection]:
     shown |= {stored: optional[name] for name, stored in schema.optional.items()}
     as_field = shown.get("_session", RawColumn("NULL"))
     shown |= _texts(_session=f"coalesce(session, {as_field.sql})")
-    outcomes = ", ".join(map(sql.text, ["click", *schema.outcomes]))
-    clicks = _texts(list_id="ranking", item_id="item", click="(type = 'click')::VARCHAR")
-    clicks |= {
-        name: RawColumn(f"if(type = {sql.text(name)}, '1', NULL)") for name in schema.outcomes
-    }
+    clicks = _texts(list_id="ranking", item_id="item", click="'1'")
     item = _texts(item_id="item", timestamp="timestamp") | fields("own", *schema.item)
     user = _texts(user_id='"user"', timestamp="timestamp") | fields("own", *schema.context)
-    in_lists = f"(FROM {about('interaction')} WHERE type IN ({outcomes}))"
+    in_lists = f"(FROM {about('interaction')} WHERE type = 'click')"
     slots = f"(SELECT *, {_ITEM_FIELDS} AS item_fields FROM {_slots(rankings)})"
     return [
         Projection("logged", slots, shown, "fault"),
         Projection("clicks", in_lists, clicks),
         Projection("item_facts", about("item", "metadata"), item),
         Projection("user_facts", about("user"), user),
+        *([_interactions(about("interaction"), schema)] if schema.outcomes else []),
     ]
+
+
+def _interactions(rows: str, schema: Schema) -> Projection:
+    """An interaction is an event of each outcome that its type or one of its fields names."""
+    own = "field_value(own, _outcome)"
+    columns = _texts(list_id="ranking", item_id="item", user_id='"user"', session_id="session")
+    columns |= _texts(timestamp="timestamp", is_timed="'1'", event_id="id", outcome="_outcome")
+    columns |= _texts(value=f"coalesce({own}, field_value(own, 'value'), '1')")
+    source = for_each(rows, [*schema.outcomes], f"type = _outcome OR {own} IS NOT NULL")
+    return Projection("events", source, columns)
+
+
+def _served_outcomes(events: str) -> Projection:
+    """Undeclared ones too, which are only counted."""
+    names = ("list_id", "item_id", "user_id", "session_id", "outcome")
+    columns = {name: RawColumn(name) for name in names} | {
+        "event_id": RawColumn("coalesce(event_id, receipt)"),
+        "value": RawColumn("try_cast(value AS DOUBLE)", "DOUBLE"),
+        "timestamp": RawColumn("plain_time(timestamp)", "TIMESTAMP"),
+        "is_timed": RawColumn("true", "BOOLEAN"),
+    }
+    own = "_fault IS NULL AND event = 'outcome' AND outcome IS NOT NULL"
+    return Projection("events", f"(FROM {events} WHERE {own})", columns)
 
 
 def served_candidates(events: str, schema: Schema) -> Projection:

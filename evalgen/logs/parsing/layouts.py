@@ -1,7 +1,7 @@
 """The shapes that a log comes in, each turned into rows for the warehouse's tables."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Literal
 
@@ -9,29 +9,20 @@ from evalgen.errors import EvalgenError
 from evalgen.logs import sql
 from evalgen.logs.names import FILE_DATE, TABLE_TIMES, plain
 from evalgen.logs.parsing.advice import lacks
+from evalgen.logs.parsing.outcomes import carried_events, listed_events, order_id, outcomes_in
 from evalgen.logs.parsing.schema import Schema, Target
 from evalgen.logs.parsing.skips import NO_ITEMS
-from evalgen.logs.parsing.table import RawColumn, RawTable
+from evalgen.logs.parsing.table import REASON_COLUMN, Projection, RawColumn, RawTable
 from evalgen.progress import say
 from evalgen.schema.columns import MAX_SLOTS
 from evalgen.settings.logs import LogSettings
 
-Role = Literal["lists", "clicks", "items", "users"]
+Role = Literal["lists", "clicks", "items", "users", "outcomes"]
 TOO_LONG = f"the list is longer than the limit of {MAX_SLOTS} items"
+_OTHER_FILES = (
+    " A table of items or users goes in logs.items or logs.users, and orders go in logs.outcomes."
+)
 _DATE = re.compile(r"(?<!\d)(20\d\d)[-_./]?(0[1-9]|1[0-2])[-_./]?(0[1-9]|[12]\d|3[01])(?!\d)")
-
-
-@dataclass(frozen=True)
-class Projection:
-    """Rows for one table, with their values still as the file has them."""
-
-    target: Target
-    source: str
-    """A relation with `_line`, over which `columns` and `fault` are expressions."""
-    columns: dict[str, RawColumn]
-    fault: str = "_fault"
-    skips: str | None = None
-    """The query for its lines that hold no data."""
 
 
 def role_of(path: PurePath | str, settings: LogSettings) -> Role:
@@ -39,7 +30,8 @@ def role_of(path: PurePath | str, settings: LogSettings) -> Role:
         "clicks": settings.clicks, "items": settings.items, "users": settings.users,
     }  # fmt: skip
     matches = PurePath(path).match
-    return next((role for role in patterns if any(map(matches, patterns[role]))), "lists")
+    rest: Role = "outcomes" if outcomes_in(path, settings) else "lists"
+    return next((role for role in patterns if any(map(matches, patterns[role]))), rest)
 
 
 def table_projections(
@@ -50,16 +42,50 @@ def table_projections(
         return [_facts(table, schema, path, "item_facts")]
     if role == "users":
         return [_facts(table, schema, path, "user_facts")]
-    if table.click_event:
-        is_click = f"coalesce(plain_number({table.click_event.text}) > 0, false)"
-        shown, clicks = (replace(table, condition=c) for c in (f"NOT {is_click}", is_click))
-        return [
-            *([_shown(shown, schema, need_click=False)] if shown.has("_line") else []),
-            *([_clicks(clicks, schema)] if clicks.has("_line") else []),
-        ]
+    if role == "outcomes":
+        return [listed_events(table, schema, path)]
+    table, mended = _mended_events(table, schema)
+    if table.click_event or table.outcome_event:
+        return _stream(table, schema) + mended
     if role == "clicks":
-        return [_clicks(table, schema)]
-    return [_shown(table, schema, need_click and not schema.logs.clicks)]
+        if outcomes_in(path, schema.logs):
+            return [_clicks(table, schema), listed_events(table, schema, path)]
+        return [_clicks(table, schema), *carried_events(table, schema, on_click=True)]
+    if mended and not table.has("_line"):
+        return mended
+    shown = _shown(table, schema, need_click and not schema.logs.clicks)
+    # A join with orders repeats a slot's row for each of them.
+    order = order_id(table) if schema.outcomes and shown.source == table.rows else None
+    orders = carried_events(table.where(f"{order.text} NOT NULL"), schema) if order else []
+    return [shown, *orders, *mended]
+
+
+def _stream(table: RawTable, schema: Schema) -> list[Projection]:
+    is_click, is_outcome = (
+        f"coalesce(plain_number({raw.text}) > 0, false)" if raw else "false"
+        for raw in (table.click_event, table.outcome_event)
+    )
+    shown, clicks = table.where(f"NOT {is_click} AND NOT {is_outcome}"), table.where(is_click)
+    return [
+        *([_shown(shown, schema, need_click=False)] if shown.has("_line") else []),
+        *([_clicks(clicks, schema)] if clicks.has("_line") else []),
+        *carried_events(table.where(f"{is_click} AND NOT {is_outcome}"), schema, on_click=True),
+        *(carried_events(table.where(is_outcome), schema) if table.outcome_event else []),
+    ]
+
+
+def _mended_events(table: RawTable, schema: Schema) -> tuple[RawTable, list[Projection]]:
+    """Of an export of the quarantine: its other rows, and those from files of outcomes."""
+    origin = REASON_COLUMN in table.copy.header and table.named("quarantine_file")
+    if not origin:
+        return table, []
+    rest, events = table, []
+    for path in sql.column(table.db, f"SELECT DISTINCT {origin.text} FROM {table.rows} ORDER BY 1"):
+        if path and role_of(path, schema.logs) == "outcomes":
+            own = f"{origin.text} IS NOT DISTINCT FROM {sql.text(path)}"
+            events.append(listed_events(replace(table.where(own), is_sparse=True), schema, path))
+            rest = rest.where(f"NOT ({own})")
+    return rest, events
 
 
 def is_packed(table: RawTable, separator: str) -> bool:
@@ -69,7 +95,7 @@ def is_packed(table: RawTable, separator: str) -> bool:
         return False
     several = f"len({raw.split(separator).sql}) > 1 OR is_array({raw.text})"
     own_id = f"count(DISTINCT {list_id.text if list_id else '_line'}) > 0.4 * count(*)"
-    filled = replace(table, condition=f"{table.condition or 'true'} AND {raw.text} IS NOT NULL")
+    filled = table.where(f"{raw.text} IS NOT NULL")
     return bool(filled.sample(f"avg(({several})::INT) > 0.2 AND {own_id}")[0])
 
 
@@ -104,7 +130,7 @@ def _shown(table: RawTable, schema: Schema, need_click: bool) -> Projection:
     needs_id = not packed or schema.logs.clicks or "list_id" in schema.logs.columns
     for name in ("list_id", "item_id") if needs_id else ("item_id",):
         if name not in columns:
-            raise lacks(table, name, " A table of items or users goes in logs.items or logs.users.")
+            raise lacks(table, name, _OTHER_FILES)
     clicked = table.find("clicked_item")
     if "click" in columns:
         overruled = clicked and "clicked_item" in schema.logs.columns
@@ -121,7 +147,11 @@ def _shown(table: RawTable, schema: Schema, need_click: bool) -> Projection:
     if packed:
         return _unpacked(projection, schema, clicked)
     if "position" not in columns:
-        raise lacks(table, "position", " Files with one row per click go in logs.clicks.")
+        raise lacks(
+            table,
+            "position",
+            " Files of clicks go in logs.clicks, and those of orders in logs.outcomes.",
+        )
     if clicked:
         ids = clicked.each(separator, "spelled")
         is_clicked = f"list_contains({ids}, {columns['item_id'].spelled})"

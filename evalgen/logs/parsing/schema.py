@@ -12,8 +12,8 @@ from evalgen.logs.names import plain
 from evalgen.settings import Settings
 from evalgen.settings.logs import LogSettings
 
-Target = Literal["logged", "clicks", "item_facts", "user_facts"]
-"""The tables of parsed rows: items of lists, clicks logged apart, and what is known of an id."""
+Target = Literal["logged", "clicks", "events", "item_facts", "user_facts"]
+"""The tables of parsed rows: items of lists, clicks and outcomes logged apart, and facts of ids."""
 
 _WHOLE = "@ = trunc(@) AND @ BETWEEN 0 AND 9e15"
 COLUMN_TYPES = {
@@ -23,6 +23,7 @@ COLUMN_TYPES = {
     "click": ColumnType(
         "DOUBLE", "0/1, true/false, yes/no or a count", "@ >= 0 AND isfinite(@)", "@ > 0", "BOOLEAN"
     ),
+    "amount": ColumnType("DOUBLE", "a number below 10^15", "abs(@) < 1e15"),
     "timestamp": ColumnType(
         "TIMESTAMP",
         "a time in ISO 8601, Unix time or logs.timestamp_format",
@@ -37,6 +38,15 @@ _OPTIONAL = {"incoming_position": "_incoming", "surface": "_surface", "session_i
 """Columns whose names a feature or outcome may take, and the names that they are stored under."""
 _SERVED = {"_release": "id", "_traffic": "id", "_offered": "place"}
 """What only the service knows of a list. `_offered` counts its eligible candidates."""
+_EVENT = {
+    "list_id": "id", "position": "position", "item_id": "id", "user_id": "id", "session_id": "id",
+    "timestamp": "timestamp", "event_id": "id", "outcome": "id", "value": "amount",
+    "quantity": "amount",  # multiplies the value
+    "is_counted": "click",  # the value gives only the sign of a 1
+    "is_timed": "click",  # the timestamp is more than a date
+    "on_click": "click",  # it came on the row of a click, with no id
+    "variant": "id",  # tells apart a file's rows that are otherwise one event
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -59,8 +69,8 @@ class Schema:
                 )
             if not name or name.startswith("_") or "\0" in name:
                 raise EvalgenError(f"Declare {name!r} under a name that starts with a letter.")
-        context, item = dict(settings.features.context), dict(settings.features.item)
-        return cls(settings.logs, context, item, dict.fromkeys(settings.outcomes, "number"))
+        features, outcomes = settings.features, dict.fromkeys(settings.outcomes, "number")
+        return cls(settings.logs, dict(features.context), dict(features.item), outcomes)
 
     @property
     def labels(self) -> list[str]:
@@ -98,7 +108,8 @@ class Schema:
     def tables(self) -> dict[Target, dict[str, str]]:
         return {
             "logged": self.rows | _SERVED,
-            "clicks": _SLOT | self.outcomes | {"_time": "timestamp"},  # of the service's feedback
+            "clicks": _SLOT | {"_time": "timestamp"},  # of the service's feedback
+            "events": _EVENT,
             "item_facts": {"item_id": "id", "timestamp": "timestamp"} | self.item,
             "user_facts": {"user_id": "id", "timestamp": "timestamp"} | self.context,
         }

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from evalgen.logs import sql
 from evalgen.logs.formats.copies import SELECTED, ArchivedLog
 from evalgen.logs.formats.json_lines import pointer
 from evalgen.logs.names import USUAL_NAMES, plain
+from evalgen.logs.parsing.schema import Target
 from evalgen.settings.logs import LogSettings
 
 _MAX_KEYS = 200
@@ -86,12 +87,27 @@ class RawColumn:
 
 
 @dataclass(frozen=True)
+class Projection:
+    """Rows for one table, with their values still as the file has them."""
+
+    target: Target
+    source: str
+    """A relation with `_line`, over which `columns` and `fault` are expressions."""
+    columns: dict[str, RawColumn]
+    fault: str = "_fault"
+    skips: str | None = None
+    """The query for its lines that hold no data."""
+
+
+@dataclass(frozen=True)
 class RawTable:
     db: sql.Database
     copy: ArchivedLog
     settings: LogSettings
     condition: str | None = None
     """Narrows the table to some of the copy's rows."""
+    is_sparse: bool = False
+    """Whether a column that is empty in those rows is another file's."""
 
     @property
     def rows(self) -> str:
@@ -101,8 +117,19 @@ class RawTable:
     @property
     def click_event(self) -> RawColumn | None:
         """Of a query's result: whether a row is a click, and not a shown item."""
+        return self._of_query("click_event")
+
+    @property
+    def outcome_event(self) -> RawColumn | None:
+        """Of a query's result: whether a row only brings values of outcomes."""
+        return self._of_query("outcome_event")
+
+    def _of_query(self, name: str) -> RawColumn | None:
         from_query = self.copy.selected or REASON_COLUMN in self.copy.header
-        return self.named("click_event") if from_query else None
+        return self.named(name) if from_query else None
+
+    def where(self, condition: str) -> RawTable:
+        return replace(self, condition=f"({self.condition or 'true'}) AND ({condition})")
 
     @cached_property
     def own(self) -> list[tuple[str, RawColumn]]:
@@ -178,7 +205,7 @@ class RawTable:
             if len(found) > 1:
                 both = " and ".join(repr(own) for own, _ in found)
                 raise EvalgenError(f"it has {len(found)} columns called {both}. Keep one.")
-            if found:
+            if found and not (self.is_sparse and not self.has(found[0][1].text)):
                 return found[0][1]
         return None
 

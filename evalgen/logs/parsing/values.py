@@ -1,14 +1,14 @@
 """From a projection's raw columns to typed columns, and the reason why a row is broken if it is."""
 
 from evalgen.logs import sql
-from evalgen.logs.parsing.layouts import Projection
 from evalgen.logs.parsing.notation import read_notation
 from evalgen.logs.parsing.schema import COLUMN_TYPES, Schema, Target
-from evalgen.logs.parsing.table import CLEAN_TEXT, RawColumn
+from evalgen.logs.parsing.table import CLEAN_TEXT, Projection, RawColumn
 
 _NEEDED: dict[Target, tuple[str, ...]] = {
     "logged": ("list_id", "position", "item_id", "click"),
     "clicks": ("list_id", "position", "item_id", "click"),
+    "events": (),
     "item_facts": ("item_id",),
     "user_facts": ("user_id",),
 }

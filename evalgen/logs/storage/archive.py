@@ -10,9 +10,10 @@ from evalgen.logs import sql
 from evalgen.logs.formats.copies import ArchivedLog
 from evalgen.logs.formats.json_lines import PART
 from evalgen.logs.parsing.events import dialect_of
-from evalgen.logs.parsing.layouts import Projection, role_of
+from evalgen.logs.parsing.layouts import role_of
+from evalgen.logs.parsing.outcomes import outcomes_in
 from evalgen.logs.parsing.schema import Schema
-from evalgen.logs.parsing.table import REASON_COLUMN, RawTable
+from evalgen.logs.parsing.table import REASON_COLUMN, Projection, RawTable
 from evalgen.logs.storage import ledger, loading
 from evalgen.logs.storage.columns import note_columns
 from evalgen.logs.storage.copy_store import CopyStore, DamagedCopy
@@ -25,6 +26,12 @@ _NO_ROWS = "files of which logs.select gives no rows"
 _KEYS = {
     "logged": "if(_traffic IS NULL, list_id, list_id || hash(timestamp))",
     "clicks": "hash(list_id, item_id, position)",
+    "events": """md5_number(CASE
+        WHEN event_id NOT NULL
+            THEN to_json((outcome, event_id, coalesce(item_id, list_id || ' ' || position),
+                least(value * coalesce(quantity, 1), 0)))
+        ELSE to_json((outcome, list_id, position, item_id, user_id, session_id, timestamp,
+            if(is_timed, sign(value), value))) END)""",
     "item_facts": "hash(item_id, timestamp)",
     "user_facts": "hash(user_id, timestamp)",
 }
@@ -32,6 +39,12 @@ _KEYS = {
 
 The service may answer one list id several times, and each answer is a line of its own.
 """
+_MENDED_EVENTS = """
+    SELECT _file, _line FROM events old WHERE _file < {file} AND _fault NOT NULL AND EXISTS (
+        FROM events new WHERE new._file = {file} AND new.outcome = old.outcome AND list_bool_and([
+            old.list_id = new.list_id, old.item_id = new.item_id, old.user_id = new.user_id,
+            old.event_id = new.event_id, old.timestamp = new.timestamp]))"""
+"""The broken events that agree with one of a later file in all that could be read of them."""
 
 
 @dataclass(frozen=True)
@@ -58,12 +71,17 @@ class Archive:
             UNION SELECT versions.path, files.path
             FROM versions JOIN kept.files USING (digest, encoding)
             WHERE id NOT IN (SELECT _file FROM tried WHERE damaged)""").fetchall()
-        paths = {path for path, stored_as in known if path == stored_as or not self.is_table(path)}
+        paths = {path for path, stored_as in known if self.read_alike(path, stored_as)}
         return [version for version in versions if version.path not in paths]
 
     def is_table(self, path: str) -> bool:
         """A table's name may be what dates it, so under another name it is another table."""
         return role_of(path, self.schema.logs) in ("items", "users")
+
+    def read_alike(self, path: str, other: str) -> bool:
+        """Whether the same content means the same under both names."""
+        same_outcomes = outcomes_in(path, self.schema.logs) == outcomes_in(other, self.schema.logs)
+        return path == other or (same_outcomes and not self.is_table(path))
 
     def note(self, versions: list[Version]) -> None:
         """Remember what the files hold, and leave that in the view `versions`."""
@@ -206,12 +224,16 @@ class Archive:
             ]
             ids_in = "SELECT list_id FROM logged WHERE _traffic IS NULL AND {}".format
             again = f"list_id IN ({ids_in(old)} INTERSECT {ids_in(f'_file = {file}')})"
-            replaced.append(f"SELECT _file, _line FROM clicks WHERE {old} AND {again}")
+            replaced += [
+                f"SELECT _file, _line FROM {table} WHERE {old} AND {again}"
+                for table in ("clicks", "events")
+            ]
             broken = f"_traffic IS NULL AND list_id IN (SELECT list_id FROM faults WHERE {old})"
             replaced.append(f"SELECT _file, _line FROM logged WHERE {old} AND {broken}")
         if REASON_COLUMN in self.copies.entry(file, "header"):
             mended = "list_id IN (SELECT list_id FROM faults INTERSECT FROM touched)"
             replaced.append(f"SELECT _file, _line FROM logged WHERE _file < {file} AND {mended}")
+            replaced.append(_MENDED_EVENTS.format(file=file))
         if replaced:
             self._drop_lines(replaced, file if for_good else None)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from evalgen.errors import EvalgenError
 from evalgen.logs import sql
 from evalgen.logs.parsing.schema import COLUMN_TYPES, Schema
+from evalgen.logs.storage.credits import credit_events, with_clicks, with_credits
 from evalgen.logs.storage.facts import with_facts
 from evalgen.logs.storage.index import INDEX_FILE, Index
 from evalgen.progress import say
@@ -58,6 +59,7 @@ def create_tables(db: sql.Database, schema: Schema) -> None:
         columns = ", ".join(f"{sql.name(name)} {COLUMN_TYPES[kinds[name]].sql}" for name in kinds)
         db.execute(f"CREATE TABLE {table} (_file INTEGER, _line BIGINT, _fault VARCHAR, {columns})")
     rows = ", ".join(["_file, _line, _shift, _incoming_shift", *map(sql.name, schema.rows)])
+    sums = "".join(f", _gain{n} DOUBLE, _loss{n} DOUBLE" for n in range(len(schema.outcomes)))
     db.execute(f"""
         CREATE VIEW with_shifts AS
             SELECT logged.*, coalesce(_shift, 0) AS _shift,
@@ -65,34 +67,36 @@ def create_tables(db: sql.Database, schema: Schema) -> None:
             FROM logged LEFT JOIN shifts ON logged._file = shifts._file
                 AND logged._surface IS NOT DISTINCT FROM shifts._surface;
         CREATE TABLE merged AS SELECT {rows} FROM with_shifts;
-        CREATE TABLE outcomes AS SELECT list_id, position, {", ".join(schema.labels)} FROM clicks;
+        CREATE TABLE credits (list_id VARCHAR, position BIGINT {sums});
         CREATE VIEW sound AS
             SELECT {rows}
             FROM with_shifts ANTI JOIN (FROM ledger WHERE state <> 'plain') USING (list_id)
             WHERE position IS NOT NULL
             UNION ALL FROM merged;
         CREATE VIEW shown AS FROM sound ANTI JOIN (FROM ledger WHERE waiting) USING (list_id);
-        INSERT INTO meta VALUES ({FORMAT}, NULL, NULL, 0, 0)""")
+        INSERT INTO meta VALUES ({FORMAT}, NULL, NULL, 0, 0, NULL)""")
     define_impressions(db, schema)
 
 
 def define_impressions(db: sql.Database, schema: Schema) -> None:
-    """Shown rows, with the clicks logged apart and the features that only tables hold.
+    """Shown rows, with what was logged apart and the features that only tables hold.
 
     Only the tables that have rows are joined. `traced` has each row's line and shifts too.
     """
-    rows = "(SELECT * EXCLUDE (_file) REPLACE (coalesce(click, false) AS click) FROM shown)"
-    if sql.has_values(db, "outcomes", "list_id"):
-        joined = ", ".join(f"greatest(r.{name}, o.{name}) AS {name}" for name in schema.labels)
-        rows = f"""(
-            SELECT r.* REPLACE ({joined})
-            FROM {rows} r LEFT JOIN outcomes o USING (list_id, position))"""
+    rows = with_credits(db, with_clicks(db, "(SELECT * EXCLUDE (_file) FROM shown)"), schema)
     db.execute(f"""
         CREATE OR REPLACE VIEW traced AS
             SELECT _line, _shift, _incoming_shift, {schema.impressions}
             FROM {with_facts(db, rows, schema)};
         CREATE OR REPLACE VIEW impressions AS
             SELECT * EXCLUDE (_line, _shift, _incoming_shift) FROM traced""")
+
+
+def add_up_outcomes(db: sql.Database, schema: Schema) -> None:
+    """Give `impressions` the events' values, if anything has changed since the last time."""
+    with sql.transaction(db):
+        if credit_events(db, schema):
+            define_impressions(db, schema)
 
 
 def compact(db: sql.Database, folder: Path, schema: Schema) -> None:

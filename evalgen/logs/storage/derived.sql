@@ -5,7 +5,8 @@ CREATE TABLE meta (
     derived_from VARCHAR,
     version VARCHAR,            -- NULL until someone asks for it
     items_known_below INTEGER,  -- first_shown is right for the files below this id
-    saves INTEGER               -- of index.json
+    saves INTEGER,              -- of index.json
+    credited_within DOUBLE      -- the attribution_days of `credits`; NULL while that is out of date
 );
 
 -- The files that have been tried under the present settings.
@@ -40,6 +41,12 @@ CREATE TABLE faults (
 
 -- How many rows of each file are neither loaded nor broken, such as clicks that name no list.
 CREATE TABLE skipped (_file INTEGER, reason VARCHAR, count BIGINT);
+
+-- The slots that clicks logged apart have gone to.
+CREATE TABLE clicked (list_id VARCHAR, position BIGINT, click BOOLEAN);
+
+-- How many events of each outcome are 'credited', and how many are not for each reason.
+CREATE TABLE event_counts (outcome VARCHAR, state VARCHAR, count BIGINT);
 
 -- The ledger names one test of each list. These are the others, of lists in several at once.
 CREATE TABLE further_tests (list_id VARCHAR, experiment VARCHAR, arm VARCHAR);

@@ -20,7 +20,7 @@ from evalgen.progress import progress, say
 
 _SHARED_BYTES = 32 << 20
 """The service's files share a copy of up to this size, as each copy has a fixed cost."""
-_SERVED = re.compile(rb'\s*{"event": ?"(served|feedback)"')
+_SERVED = re.compile(rb'\s*{"event": ?"(served|feedback|outcome)"')
 
 
 @dataclass
@@ -53,8 +53,9 @@ def changed_files(archive: Archive, files: list[LogFile]) -> list[LogFile]:
 
 
 def take_in(archive: Archive, files: list[LogFile], report: IngestReport) -> None:
-    """Store the files whose content is not known. Clicks go last, to be judged by their lists."""
-    files = sorted(files, key=lambda f: role_of(f.name, archive.schema.logs) == "clicks")
+    """Store the files whose content is not known. Events go last, to be judged by their lists."""
+    apart = ("clicks", "outcomes")
+    files = sorted(files, key=lambda f: role_of(f.name, archive.schema.logs) in apart)
     for batch in progress(_batches(files), "Reading logs"):
         with ExitStack() as downloads:
             opened = []

@@ -24,14 +24,14 @@ def settle(db: sql.Database, schema: Schema, changed_file: int) -> None:
         db.execute(f"""
             DELETE FROM ledger WHERE first_file >= {first} AND {ids};
             DELETE FROM merged WHERE _file >= {first} AND {ids};
-            DELETE FROM outcomes WHERE {ids};
+            DELETE FROM clicked WHERE {ids};
             DELETE FROM further_tests WHERE {ids};
             DELETE FROM faults WHERE {ids}""")
     recent = f"(FROM with_shifts WHERE _file >= {first})"
     _enter_plain_lists(db, schema, recent)
     _merge_irregular_lists(db, schema, recent)
     if sql.has_values(db, "clicks", "list_id"):
-        _match_clicks(db, schema, first)
+        _match_clicks(db, first)
     db.execute("DROP TABLE touched; DROP TABLE irregular")
     outdate(db, first)
 
@@ -86,24 +86,23 @@ def _enter_plain_lists(db: sql.Database, schema: Schema, rows: str) -> None:
         DROP TABLE summary""")
 
 
-def _match_clicks(db: sql.Database, schema: Schema, first_file: int) -> None:
+def _match_clicks(db: sql.Database, first_file: int) -> None:
     """A click names an item or a position. Of an item shown twice, it goes to the first."""
-    own = ", ".join(f"c.{name}" for name in schema.labels)
     best = "if(s.position = c.position, -1, s.position)"
     db.execute(f"""
         CREATE TEMP TABLE matched AS
-        SELECT list_id, position, {sql.each("max", [*schema.labels, "_counted"])},
+        SELECT list_id, position, {sql.each("max", ["click", "_counted"])},
             count_if(position IS NULL AND click) AS _strays
         FROM (
-            SELECT c.list_id, {own}, arg_min(s.position, {best}) AS position,
+            SELECT c.list_id, c.click, arg_min(s.position, {best}) AS position,
                 arg_min(coalesce(s.click, false), {best}) AS _counted
             FROM (FROM clicks SEMI JOIN touched USING (list_id)) c
             LEFT JOIN (FROM sound WHERE _file >= {first_file}) s ON c.list_id = s.list_id
                 AND coalesce(c.item_id = s.item_id, c.position = s.position)
-            GROUP BY c.list_id, c.item_id, c.position, {own})
+            GROUP BY c.list_id, c.item_id, c.position, c.click)
         GROUP BY list_id, position;
 
-        INSERT INTO outcomes BY NAME
+        INSERT INTO clicked BY NAME
         SELECT * EXCLUDE (_counted, _strays) FROM matched WHERE position IS NOT NULL;
         UPDATE ledger SET clicks = clicks + gained, stray_clicks = strays
         FROM (SELECT list_id, count(*) FILTER (click AND NOT _counted) AS gained,
@@ -129,5 +128,5 @@ def count_items(db: sql.Database) -> int:
 def outdate(db: sql.Database, first_file: int) -> None:
     db.execute(f"""
         DELETE FROM first_shown WHERE _file >= {first_file};
-        UPDATE meta SET version = NULL, items_known_below = least(items_known_below, {first_file})
-    """)
+        UPDATE meta SET version = NULL, credited_within = NULL,
+            items_known_below = least(items_known_below, {first_file})""")

@@ -9,10 +9,10 @@ from evalgen.features.kinds import KINDS
 from evalgen.logs import sql
 from evalgen.logs.parsing.advice import USE_SELECT
 from evalgen.logs.parsing.events import dialect_of, event_projections
-from evalgen.logs.parsing.layouts import Projection, table_projections
+from evalgen.logs.parsing.layouts import table_projections
 from evalgen.logs.parsing.schema import Schema
 from evalgen.logs.parsing.skips import NO_ITEMS, skipped_lines
-from evalgen.logs.parsing.table import RawTable
+from evalgen.logs.parsing.table import Projection, RawTable
 from evalgen.logs.parsing.values import UNREADABLE, typed_rows
 from evalgen.logs.storage.shifts import note_lowest
 from evalgen.progress import say
@@ -65,7 +65,9 @@ def insert(
     db.execute(f"""
         CREATE TEMP TABLE touched AS
         SELECT list_id FROM logged WHERE _file = {file}
-        UNION SELECT list_id FROM clicks WHERE _file = {file} AND list_id IS NOT NULL""")
+        UNION SELECT list_id FROM clicks WHERE _file = {file} AND list_id IS NOT NULL
+        UNION SELECT list_id FROM events WHERE _file = {file} AND position NOT NULL
+            AND item_id IS NULL AND list_id NOT NULL  -- to see whether they count alike""")
 
 
 def refuse_if_broken(
@@ -88,7 +90,10 @@ def refuse_if_broken(
         broken = sql.one(db, f"SELECT count(DISTINCT {key}) {faults}")
         if not broken:
             continue
-        total = sql.one(db, f"SELECT count(DISTINCT {key}) FROM {target} WHERE _file = {file}")
+        # A few events among many clicks must not have the clicks refused.
+        tables = {each.target for each in projections} if target == "events" else {target}
+        rows = " UNION ALL ".join(f"SELECT {key} FROM {t} WHERE _file = {file}" for t in tables)
+        total = sql.one(db, f"SELECT count(DISTINCT {key}) FROM ({rows})")
         if broken > MAX_BROKEN_SHARE * total:
             raise EvalgenError(
                 f"{broken:,} of its {total:,} {unit} are broken, over the limit of "

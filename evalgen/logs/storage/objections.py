@@ -37,9 +37,12 @@ def refuse_restarted_ids(db: sql.Database, older: str, file: int) -> None:
 
 
 def refuse_offset_clicks(db: sql.Database) -> None:
-    """Raise if clicks that name only a position count from 0 and the `touched` lists from 1, or
-    the other way round. Nearly all of them would match a slot, and be the neighbour's."""
-    unnamed = "(FROM clicks WHERE item_id IS NULL AND click AND list_id IN (FROM touched))"
+    """Raise if clicks or events that name only a position count from 0 and the `touched` lists
+    from 1, or the other way round. Nearly all of them would go to a neighbour."""
+    unnamed = """(
+        SELECT DISTINCT _file, _line, list_id, position
+        FROM (FROM clicks WHERE click UNION ALL BY NAME FROM events)
+        WHERE item_id IS NULL AND list_id IN (FROM touched))"""
     if not sql.has_values(db, unnamed, "position"):
         return
     offset = f"""
