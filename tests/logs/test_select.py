@@ -34,6 +34,21 @@ CASES = {
 }
 
 
+def test_the_recipe_for_orders(shop):
+    events = (INPUTS / "ga4-export/events.json").read_text()
+    order = json.loads(events.splitlines()[1]) | {"event_name": "purchase", "event_params": []}
+    order["items"][0] |= {"quantity": 2}
+    orders = [order | {"ecommerce": {"transaction_id": n}} for n in "aabc"]
+    orders.append(orders[0] | {"event_name": "refund"})
+    query = json.dumps(RECIPES["Orders in a stream"])
+    shop.configure(f'[logs]\nguardrails = ["purchase", "revenue"]\nselect."*" = {query}')
+    shop.drop("events.json", events + jsonl_of(orders))
+    bought = shop.ingest().rows.drop_nulls("revenue")
+    assert bought.select("list_id", "item_id", "purchase", "revenue").rows() == [
+        ("L0", "119", 2, 87.96)
+    ]
+
+
 def select(shop, query):
     shop.configure(f"{FEATURES}[logs.select]\n'*' = {json.dumps(query)}\n")
     return shop
@@ -44,7 +59,7 @@ def stored(shop):
     return "".join(pl.read_parquet(copy).write_json() for copy in copies)
 
 
-@pytest.mark.parametrize("recipe", [name for name in RECIPES if name != "Leaving out bots"])
+@pytest.mark.parametrize("recipe", [name for name in RECIPES if name in CASES])
 def test_recipes(recipe, tmp_path, evalgen):
     case = CASES[recipe]
     assert evalgen("init", tmp_path, "--logs", INPUTS / case, "--select", RECIPES[recipe])[0] == 0

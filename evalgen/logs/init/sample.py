@@ -117,7 +117,8 @@ def _columns(file: LogFile, table: RawTable, logs: LogSettings) -> list[tuple[st
             "users": "context",
         }.get(role, "clicks")
         return [(name, scope) for name, _ in table.columns if plain(name) != "id"]
-    columns = [(name, raw) for name, raw in table.columns if raw != table.click_event]
+    marks = (table.click_event, table.outcome_event)
+    columns = [(name, raw) for name, raw in table.columns if raw not in marks]
     if is_packed(table, separator):
         return [
             (name, "item" if is_parallel(table, raw, separator) else "context")
