@@ -340,6 +340,32 @@ def test_outcomes_in_the_teams_own_logs_are_watched_at_each_ingest(shop, lost):
     assert shop.state == ("r1", None, False)
 
 
+def test_the_objective_counts_at_once_from_feedback_and_only_once(shop):
+    shop.configure(objective={"revenue": 1}, logs={"click_wait_minutes": 0})
+    shop.release("r2")
+    lists = shop.visits(1500, {"r2": 0.4}, days=(0.1, 0.01))
+
+    def send(lists, value, name):
+        event = {"event": "outcome", "item_id": "i1", "outcome": "revenue", "value": value}
+        event |= {"timestamp": f"{now().isoformat()}Z"}
+        ids = (each["list_id"] for each in lists)
+        append(shop.project, [event | {"list_id": own, "event_id": name + own} for own in ids])
+
+    def gain():
+        return watch.watch(shop.project).look.trial.gain.value
+
+    treated = [each for each in lists if each["release"] == "r2"]
+    send(lists[::3] * 2, 30, "a")
+    before = gain()
+    trial = status(shop.project)["trial"]
+    assert trial["gain"] == trial["outcomes"]["revenue"] != trial["outcomes"]["click"]
+    shop("ingest")
+    send([each for each in lists[::3] if each in treated], 30, "a")
+    assert gain() == pytest.approx(before, abs=0.1)
+    send([each for each in lists[::3] if each in treated], -28, "refund")
+    assert "Release r2 was withdrawn. Against release r1 it lost: revenue -9" in shop("watch")
+
+
 def test_more_clicks_do_not_promote_a_release_before_its_guardrails_are_known(shop):
     shop.configure(logs={"guardrails": ["sales"]})
     shop.release("r2")

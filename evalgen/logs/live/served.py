@@ -51,9 +51,21 @@ class Click(BaseModel):
     item_id: str
 
 
-_EVENT: TypeAdapter[Served | Click] = TypeAdapter(
-    Annotated[Served | Click, Field(discriminator="event")]
-)
+class Outcome(BaseModel):
+    """One without a list is passed over here, as only ingest can credit it."""
+
+    event: Literal["outcome"]
+    list_id: str
+    timestamp: datetime
+    item_id: str
+    outcome: str
+    value: Annotated[float, Field(gt=-1e15, lt=1e15)]
+    event_id: str | None = None
+    receipt: str | None = None
+
+
+Event = Served | Click | Outcome
+_EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
 
 
 class LogFile(NamedTuple):
@@ -72,7 +84,7 @@ def served_files(logs: Path, since: float) -> list[LogFile]:
     return sorted((file for file in files if file.written > since), key=lambda file: -file.written)
 
 
-def read_events(file: LogFile, start: int) -> Iterator[tuple[list[Served | Click], int]]:
+def read_events(file: LogFile, start: int) -> Iterator[tuple[list[Event], int]]:
     """Batches of the whole lines from a byte on, each with the byte at which the next begins."""
     with suppress(FileNotFoundError), file.path.open("rb") as log:
         log.seek(start)
@@ -98,7 +110,7 @@ def latest_records(logs: Path, since: float, count: int) -> list[dict[str, Any]]
     return [*records.values()]
 
 
-def _event(line: bytes) -> Served | Click | None:
+def _event(line: bytes) -> Event | None:
     try:
         event = _EVENT.validate_json(line)
     except ValidationError:

@@ -13,7 +13,7 @@ import polars as pl
 
 from evalgen.logs import sql
 from evalgen.logs.live.folder import discard_tally, tally_folder
-from evalgen.logs.live.served import Click, LogFile, Served, read_events, served_files
+from evalgen.logs.live.served import Click, LogFile, Outcome, Served, read_events, served_files
 from evalgen.logs.storage.index import Index
 from evalgen.project import Project
 from evalgen.schema.live import TRIAL_NAME
@@ -33,10 +33,13 @@ _TABLES = """
         file UBIGINT, page BIGINT, items UBIGINT[], predicted FLOAT,
         expected MAP(VARCHAR, FLOAT));
     CREATE TABLE clicks (list UBIGINT, item UBIGINT, time TIMESTAMP, file UBIGINT);
+    CREATE TABLE events (
+        list UBIGINT, item UBIGINT, time TIMESTAMP, file UBIGINT, outcome VARCHAR, id UBIGINT,
+        value DOUBLE);
     CREATE TABLE withdrawn (file UBIGINT);
     CREATE TABLE ingested AS
         SELECT * EXCLUDE (surface, file, page, items, predicted, expected), false AS waiting,
-            false AS sampled, 0 AS clicks, MAP {}::MAP(VARCHAR, DOUBLE) AS totals
+            false AS sampled, time AS taken, 0 AS clicks, MAP {}::MAP(VARCHAR, DOUBLE) AS totals
         FROM served;
     CREATE TABLE habits (unit UBIGINT, habit FLOAT)"""
 _MARKS = ("release", "traffic", "experiment", "arm", "trial", "trial_arm")
@@ -47,6 +50,23 @@ _SERVED = pl.Schema(
     | dict.fromkeys(["list", "unit", "surface", *_MARKS], pl.String())
 )
 _CLICKS = pl.Schema({"time": _TIME, "list": pl.String(), "item": pl.String()})
+_EVENTS = pl.Schema(_CLICKS | {"outcome": pl.String(), "id": pl.String(), "value": pl.Float64()})
+_EVENT_TOTALS = """
+    SELECT list, map_from_entries(list((outcome, total))) AS sent, max(time) AS last_sent FROM (
+        SELECT list, outcome, max(time) AS time, {value: fsum(value), is_refunded: min(value) < 0}
+            AS total
+        FROM (SELECT DISTINCT ON (outcome, id, item, least(value, 0)) list, outcome, e.time, value
+            FROM (FROM events ANTI JOIN withdrawn USING (file)) e JOIN answers USING (list)
+            WHERE list_contains(items, item) ORDER BY abs(value) DESC, e.time, list)
+        GROUP BY list, outcome)
+    GROUP BY list"""
+"""What /feedback brought of each outcome. As in the warehouse, a resent event counts once."""
+_TOTAL = """coalesce(
+    CASE WHEN last_sent < taken - INTERVAL 1 HOUR THEN totals[@] END,
+    CASE WHEN sent[@].is_refunded THEN sent[@].value END,
+    greatest(totals[@], sent[@].value), 0)"""
+"""Ingest's total may hold the same events, so the two are never added. It knows more, unless
+/feedback has since brought more or a refund."""
 _FED_BACK = """count(c.clicks) OVER (PARTITION BY surface) > greatest(
     count(*) OVER (PARTITION BY surface) / 100,
     count_if(i.clicks > 0) OVER (PARTITION BY surface) / 2)"""
@@ -79,9 +99,11 @@ class Tally:
             db.execute("DELETE FROM progress WHERE file NOT IN (SELECT unnest(?::TEXT[]))", [names])
             db.execute(f"""
                 DELETE FROM served WHERE time NOT {self._recent}
-                    OR time < (SELECT time FROM served ORDER BY 1 DESC LIMIT 1 OFFSET {MOST_LISTS});
-                DELETE FROM clicks WHERE time + INTERVAL 1 DAY
-                    < (SELECT coalesce(min(time), '{self.now}') FROM served)""")
+                    OR time < (SELECT time FROM served ORDER BY 1 DESC LIMIT 1 OFFSET {MOST_LISTS})
+            """)
+            first = f"(SELECT coalesce(min(time), '{self.now}') FROM served)"
+            for table in ("clicks", "events"):
+                db.execute(f"DELETE FROM {table} WHERE time + INTERVAL 1 DAY < {first}")
 
     def take_outcomes(self, warehouse: sql.Database, outcomes: Sequence[str]) -> None:
         """From the warehouse, which also knows the team's own logs, and other hosts' lists."""
@@ -102,7 +124,7 @@ class Tally:
             SELECT hash(list_id) AS list, timestamp AS time, _unit AS unit, release, traffic,
                 if({in_trial}, NULL, experiment) AS experiment, if({in_trial}, NULL, arm) AS arm,
                 if({in_trial}, experiment, NULL) AS trial, if({in_trial}, arm, NULL) AS trial_arm,
-                waiting, {step > 1} AS sampled, clicks, totals
+                waiting, {step > 1} AS sampled, TIMESTAMP '{self.now}' AS taken, clicks, totals
             FROM kept_lists LEFT JOIN ({by_list}) USING (list_id)"""
         self._replace("ingested", warehouse, query)
 
@@ -125,7 +147,7 @@ class Tally:
         names = ("time", "unit", *_MARKS)
         marks = ", ".join(f"if(s.time IS NULL, i.{name}, s.{name}) AS {name}" for name in names)
         keys, array = [*map(sql.text, outcomes)], f"DOUBLE[{1 + len(outcomes)}]"
-        totals = "".join(f", coalesce(totals[{key}], 0)" for key in keys)
+        totals = "".join(f", {_TOTAL.replace('@', key)}" for key in keys)
         expected = "".join(f", sum(expected[{key}]) OVER pages" for key in keys)
         lists: pl.DataFrame = self.db.sql(f"""
             WITH answers AS (FROM served ANTI JOIN withdrawn USING (file)),
@@ -147,6 +169,7 @@ class Tally:
                     coalesce(NOT waiting OR NULL,
                         s.time < '{self.now - click_wait}' AND {_FED_BACK}) AS settled
                 FROM s FULL JOIN ingested i USING (list) LEFT JOIN c USING (list)
+                    LEFT JOIN ({_EVENT_TOTALS}) USING (list)
                 -- A list that ingest's sample left out would seem to have had no outcomes.
                 WHERE i.time NOT NULL OR s.time > (SELECT coalesce(max(time), '-infinity')
                     FROM ingested WHERE sampled AND NOT waiting))
@@ -169,6 +192,8 @@ class Tally:
         for events, end in read_events(file, start):
             served = [_row(event) for event in events if isinstance(event, Served)]
             clicks = [(e.timestamp, e.list_id, e.item_id) for e in events if isinstance(e, Click)]
+            others = [_event_row(event) for event in events if isinstance(event, Outcome)]
+            self.db.register("new_events", pl.DataFrame(others, _EVENTS, orient="row"))
             self.db.register("new_lists", pl.DataFrame(served, _SERVED, orient="row"))
             self.db.register("new_clicks", pl.DataFrame(clicks, _CLICKS, orient="row"))
             self.db.execute(f"""
@@ -176,7 +201,9 @@ class Tally:
                     hash(list) AS list, hash(unit) AS unit, hash(surface) AS surface,
                     map_from_entries(expected) AS expected,
                     list_transform(items, lambda item: hash(item)) AS items) FROM new_lists;
-                INSERT INTO clicks SELECT hash(list), hash(item), time, {source} FROM new_clicks""")
+                INSERT INTO clicks SELECT hash(list), hash(item), time, {source} FROM new_clicks;
+                INSERT INTO events SELECT hash(list), hash(item), time, {source}, outcome, hash(id),
+                    value FROM new_events""")
             self._note(file, end)
             lists += len(served)
         return lists
@@ -202,6 +229,11 @@ def open_tally(project: Project, now: datetime, *, in_memory: bool = False) -> I
         if not sql.one(db, "SELECT count(*) FROM duckdb_tables() WHERE NOT temporary"):
             db.execute(f"BEGIN; {_TABLES}; COMMIT")
         yield Tally(db, project, now)
+
+
+def _event_row(event: Outcome) -> tuple[object, ...]:
+    identity = event.event_id or event.receipt or event.model_dump_json()
+    return event.timestamp, event.list_id, event.item_id, event.outcome, identity, event.value
 
 
 def _row(event: Served) -> tuple[object, ...]:
