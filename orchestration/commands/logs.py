@@ -33,6 +33,10 @@ def init(
         list[str] | None,
         typer.Option(metavar="OURS=YOURS", help="A column's name, as in list_id=srch_id."),
     ] = None,
+    objective: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME[=WEIGHT]", help="An outcome to rank for. Default: click."),
+    ] = None,
     select: Annotated[
         str | None,
         typer.Option(metavar="SQL", help="A DuckDB query to read each file, the table `file`, by."),
@@ -57,8 +61,24 @@ def init(
         settings = LogSettings.model_validate({"columns": columns, "select": queries, **given})
     except ValidationError as error:
         raise typer.BadParameter(explain(error)) from error
-    project = create_project(folder, [*logs, *(more_logs or [])], settings)
+    project = create_project(
+        folder, [*logs, *(more_logs or [])], settings, objective=_weights(objective or [])
+    )
     print(f"Wrote {project.root / SETTINGS_FILE}. Check it, then type `evalgen run` in its folder.")
+
+
+def _weights(objective: list[str]) -> dict[str, float]:
+    weights = {}
+    for entry in objective:
+        name, _, weight = entry.rpartition("=") if "=" in entry else (entry, "", "1")
+        if name.strip() in weights:
+            raise typer.BadParameter(f"{name!r} is given twice", param_hint="--objective")
+        try:
+            weights[name.strip()] = float(weight)
+        except ValueError:
+            hint = "write it as in revenue or click=0.05"
+            raise typer.BadParameter(hint, param_hint="--objective") from None
+    return weights
 
 
 @app.command()

@@ -81,7 +81,8 @@ def test_what_is_left_out_is_explained(made):
         "row": "it numbers the rows", "idx": "it is a copy of the position",
         "shop": "it never varies", "loaded": "it is a date",
     }  # fmt: skip
-    leaks = ["secs", "gaze", "kept", "action", "hits", "purchase"]
+    leaks = ["gaze", "action", "hits"]
+    assert made.settings.logs.guardrails == ["secs", "kept", "purchase"]
     reasons |= dict.fromkeys(leaks, "it gives the outcome away")
     assert [name for name, why in reasons.items() if f"{name!r}: {why}" not in text] == []
 
@@ -89,6 +90,7 @@ def test_what_is_left_out_is_explained(made):
 def test_run_accepts_what_init_chose_and_refuses_leaks(made, tmp_path):
     leaks = {"secs": "number", "gaze": "number", "kept": "category", "action": "category"}
     text = (made.root / "evalgen.toml").read_text()
+    text = text.replace('"secs", "kept", ', "")
     text = text.replace("[features.context]", '[features.context]\nhits = "number"')
     text = text.replace(
         "[features.item]",

@@ -19,7 +19,7 @@ SIGNS = {
 }
 """What `init` says of the cases that need a query."""
 SAID = {
-    "leaky-column": "'dwell_seconds': it gives the outcome away",
+    "leaky-column": "'dwell_seconds' as an outcome",
     "control-arm-is-null": "30 lists of 't1' have no arm",
     "no-list-id-column": "each row is taken as one list",
 }

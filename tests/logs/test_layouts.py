@@ -164,12 +164,12 @@ def test_separate_clicks_items_and_users(shop, clean):
     shop.drop("users.csv", users.write_csv())
     through_init(shop)
     shop.drop("clicks/2026-03-02.csv", clicks.tail(10).write_csv())
-    assert shop.ingest().rows.drop("country").equals(clean.rows)
+    assert shop.ingest().rows.drop("country", "dwell").equals(clean.rows)
     assert shop.column("country", "r1") == ["de"] * 3
     project = Project(shop.root)
     assert project.settings.features.context == {"country": "category"}
     alone = read_rows(shown, project.settings, need_click=False, project=project)
-    assert alone.drop("click").equals(shop.rows.drop("click"))
+    assert alone.drop("click", "dwell").equals(shop.rows.drop("click", "dwell"))
 
 
 def test_a_click_apart_goes_to_one_showing_and_brings_its_guardrails(shop):

@@ -1,6 +1,6 @@
 """Makes a project from log files, working out from them what the settings should be."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -10,9 +10,11 @@ from evalgen.logs.accounts import Accounts
 from evalgen.logs.files import scratch
 from evalgen.logs.init.features import Choices, choose_features
 from evalgen.logs.init.layout import choose_layout
+from evalgen.logs.init.outcomes import find_outcomes, spelt_as_found, with_tables
 from evalgen.logs.init.reading import read_samples
 from evalgen.logs.init.sample import check_notation, sample_rows
-from evalgen.logs.init.template import control_of, explain_choices, settings_text
+from evalgen.logs.init.template import control_of, explain_choices, explain_outcomes, settings_text
+from evalgen.logs.init.words import is_unwanted
 from evalgen.logs.parsing.schema import Schema
 from evalgen.logs.sources import LogFile, find_logs, is_url
 from evalgen.logs.sql import refuse_question_mark
@@ -20,6 +22,7 @@ from evalgen.progress import say
 from evalgen.project import SETTINGS_FILE, Project
 from evalgen.schema.columns import Features, explain
 from evalgen.settings import Settings
+from evalgen.settings.gate import GateSettings
 from evalgen.settings.logs import LogSettings
 from evalgen.store import write_atomically
 
@@ -29,10 +32,12 @@ def create_project(
     paths: Iterable[Path | str],
     logs: LogSettings = LogSettings(),  # noqa: B008  (it is immutable)
     features: Features | None = None,
+    objective: Mapping[str, float] = {},
 ) -> Project:
     """Write `evalgen.toml` in `folder` for the logs at `paths`, and say what was chosen.
 
     What `logs` sets is kept, and the rest is worked out. Given `features`, none are guessed.
+    Every outcome becomes a guardrail, unless it is the whole `objective`.
     """
     project = Project(Path(folder).resolve())
     if (project.root / SETTINGS_FILE).exists():
@@ -43,21 +48,45 @@ def create_project(
     places = [path if is_url(path) else Path(path).resolve() for path in paths]
     try:
         logs = LogSettings.model_validate(logs.model_dump() | {"paths": _stored(places, project)})
+        Settings(objective=dict(objective))
     except ValidationError as error:
         raise EvalgenError(explain(error)) from error
     files = _log_files(places, project)
     with scratch(Settings().training.memory_mb) as (db, copies):
         samples, logs = choose_layout(read_samples(db, copies, files, logs), files, logs)
         rows, unusable = sample_rows(db, samples, logs)
-        choices = Choices(features) if features else choose_features(rows, unusable)
-        logs = logs.model_copy(update={"separators": choices.separators | logs.separators})
-        check_notation(db, samples, Schema.of(Settings(logs=logs, features=choices.features)))
+        found = find_outcomes(samples, rows, logs, objective)
+        declared = [*(features.kinds if features else ()), *logs.guardrails]
+        found = {name: where for name, where in found.items() if name not in declared}
+        outcomes, logs = with_tables(found, rows, logs)
+        weights = spelt_as_found(objective, [*logs.guardrails, *outcomes])
+        choices = Choices(features) if features else choose_features(rows, unusable, outcomes)
+        settings = _settings(logs, choices, outcomes, weights)
+        check_notation(db, samples, Schema.of(settings))
         control = control_of(rows.frame)
-        say(explain_choices(samples, logs, choices, control))
+        say(explain_choices(samples, settings.logs, choices, control))
+        if outcomes:
+            say(explain_outcomes(outcomes, settings))
     project.logs.mkdir(parents=True, exist_ok=True)
     project.reports.mkdir(exist_ok=True)
-    write_atomically(project.root / SETTINGS_FILE, settings_text(logs, choices, control))
+    write_atomically(project.root / SETTINGS_FILE, settings_text(settings, choices, control))
     return project
+
+
+def _settings(
+    logs: LogSettings, choices: Choices, outcomes: Iterable[str], objective: dict[str, float]
+) -> Settings:
+    weighed = [name for name, weight in objective.items() if weight]
+    found = [name for name in outcomes if [name] != weighed]
+    guardrails = [*dict.fromkeys([*logs.guardrails, *found])]
+    unwanted = [n for n in found if (objective[n] < 0 if n in weighed else is_unwanted(n))]
+    separators = choices.separators | logs.separators
+    return Settings(
+        objective=objective,
+        logs=logs.model_copy(update={"guardrails": guardrails, "separators": separators}),
+        features=choices.features,
+        gate=GateSettings(lower_is_better=unwanted),
+    )
 
 
 def _log_files(places: list[Path | str], project: Project) -> list[LogFile]:

@@ -1,32 +1,20 @@
 """Why a column should not be a feature."""
 
-import re
-
 import numpy as np
 import polars as pl
 
 from evalgen.logs.init.kinds import FEW, share
+from evalgen.logs.init.words import comes_after_the_click, words_of
 from evalgen.logs.leaks import leak_in
 from evalgen.logs.properties import is_property
 from evalgen.schema.columns import Kind
 
-_OUTCOMES = re.compile(
-    r"\b(dwell\w*|purchased?|bought|booked|booking|bookings|conversion|converted|ordered|revenue"
-    r"|gmv|cart|liked|watched|(watch|play|read|stay|click) (time|seconds|ms|ts|timestamp)"
-    r"|time (spent|on)|clicked)\b"
-)
-_HISTORY = re.compile(
-    r"\b(past|prev\w*|prior|last|hist\w*|avg|mean|rate|ratio|pred\w*|expected|prob\w*|score|window"
-    r"|user|visitor|\d+[dhw]|days?)\b"
-)
 
-
-def objection_to(rows: pl.DataFrame, words: list[str], scope: str, kind: Kind) -> str | None:
-    phrase = " ".join(words)
+def objection_to(rows: pl.DataFrame, name: str, scope: str, kind: Kind) -> str | None:
+    words = words_of(name)
     if leak := leak_in(rows, of_list=scope == "context"):
         return f"it gives the outcome away: {leak}"
-    names_an_outcome = _OUTCOMES.search(phrase) and not _HISTORY.search(phrase)
-    if names_an_outcome and not is_property(rows, "value", of="item_id"):
+    if comes_after_the_click(name) and not is_property(rows, "value", of="item_id"):
         return "it gives the outcome away: by its name, it is known only after the click"
     if "propensity" in words:
         return "it describes how the logged list was chosen, which a new list cannot have"

@@ -111,20 +111,33 @@ def _columns(file: LogFile, table: RawTable, logs: LogSettings) -> list[tuple[st
     if dialect := dialect_of(table):
         return list(event_fields(table, dialect).items())
     role, separator = role_of(file.name, logs), logs.separators.get("item_id", "|")
-    if role != "lists":
-        scope = {
-            "items": "item",
-            "users": "context",
-        }.get(role, "clicks")
-        return [(name, scope) for name, _ in table.columns if plain(name) != "id"]
+    if role == "outcomes":
+        return []
     marks = (table.click_event, table.outcome_event)
     columns = [(name, raw) for name, raw in table.columns if raw not in marks]
+    if role != "lists" or has_only_events(table):
+        scope = {"items": "item", "users": "context"}.get(role, "clicks")
+        return [(name, scope) for name, _ in columns if plain(name) != "id"]
     if is_packed(table, separator):
         return [
             (name, "item" if is_parallel(table, raw, separator) else "context")
             for name, raw in columns
         ]
     return [(name, None) for name, _ in columns]
+
+
+def event_rows(table: RawTable) -> RawTable | None:
+    """Those of a query's result that are no shown items."""
+    return table.where(_is_event(table)) if table.click_event or table.outcome_event else None
+
+
+def has_only_events(table: RawTable) -> bool:
+    return bool(table.outcome_event) and not table.where(f"NOT ({_is_event(table)})").has("_line")
+
+
+def _is_event(table: RawTable) -> str:
+    marks = filter(None, (table.click_event, table.outcome_event))
+    return " OR ".join(f"coalesce(plain_number({raw.text}) > 0, false)" for raw in marks)
 
 
 def is_parallel(table: RawTable, raw: RawColumn, separator: str) -> bool:

@@ -10,6 +10,7 @@ from evalgen.logs.init.features import Choices
 from evalgen.logs.init.reading import Samples
 from evalgen.logs.names import FILE_DATE, USUAL_NAMES, plain
 from evalgen.logs.parsing.events import dialect_of, event_fields
+from evalgen.settings import Settings
 from evalgen.settings.gate import GateSettings
 from evalgen.settings.logs import LogSettings
 
@@ -17,6 +18,7 @@ _BASELINES = (
     "control", "ctrl", "baseline", "base", "holdout", "default", "original", "old", "random",
     "off", "false", "a", "0",
 )  # fmt: skip
+_TABLES = ("select", "columns", "separators", "outcomes")
 _KINDS = "Kinds: category, number, tags, vector."
 
 
@@ -48,9 +50,9 @@ def control_of(rows: pl.DataFrame) -> Control:
     return Control(baseline, " ".join(notes))
 
 
-def settings_text(logs: LogSettings, choices: Choices, control: Control) -> str:
-    chosen = logs.model_dump(exclude_defaults=True)
-    tables = {key: chosen.pop(key) for key in ("select", "columns", "separators") if key in chosen}
+def settings_text(settings: Settings, choices: Choices, control: Control) -> str:
+    chosen = settings.logs.model_dump(exclude_defaults=True)
+    tables = {key: chosen.pop(key) for key in _TABLES if key in chosen}
     sections = [
         _section("logs", "Files dropped in logs/ are always read.", chosen),
         *(
@@ -64,9 +66,13 @@ def settings_text(logs: LogSettings, choices: Choices, control: Control) -> str:
     ]
     if choices.left_out:
         sections.append("".join(f"# {line}\n" for line in _left_out(choices)))
-    if control.note:
-        baseline = {"control": control.name} if control.name else {}
-        sections.append(_section("gate", control.note, baseline))
+    if settings.objective:
+        weights = "What one unit of each outcome is worth."
+        sections.insert(0, _section("objective", weights, settings.objective))
+    gate = settings.gate.model_dump(exclude_defaults=True)
+    gate |= {"control": control.name} if control.name else {}
+    if gate or control.note:
+        sections.append(_section("gate", control.note or "Guardrails that must not rise.", gate))
     return "\n".join(sections)
 
 
@@ -91,6 +97,8 @@ def explain_choices(samples: Samples, logs: LogSettings, choices: Choices, contr
     for column in ("session_id", "incoming_position", "surface"):
         if name := fields.get(plain(column)):
             lines.append(f"Took the field {name!r} as {column}.")
+    if any(table.outcome_event for table in tables):
+        lines.append("Told clicks from other events by the query in logs.select.")
     for role in ("clicks", "items", "users"):
         lines += [f"Took {pattern!r} as a table of {role}." for pattern in getattr(logs, role)]
     for scope, kinds in choices.features.model_dump().items():
@@ -98,10 +106,29 @@ def explain_choices(samples: Samples, logs: LogSettings, choices: Choices, contr
     return "\n".join(filter(None, [*lines, *_left_out(choices), control.note]))
 
 
+def explain_outcomes(outcomes: Mapping[str, str], settings: Settings) -> str:
+    """`outcomes` says where each one is."""
+    duties = {1: "It is a guardrail, and must not fall", -1: "It is a guardrail, and must not rise"}
+    guardrails = settings.goal.guardrails
+    lines = [
+        f"Took {name!r} as an outcome ({where}), and not as a feature: it is known only after the "
+        "list is shown. "
+        f"{duties[guardrails[name]] if name in guardrails else 'It is the objective'}."
+        for name, where in outcomes.items()
+    ]
+    if not settings.objective:
+        lines.append(
+            "The ranker will gain clicks only as far as no guardrail suffers. To rank for an "
+            "outcome, weigh it under [objective]. One of which less is better goes in "
+            "gate.lower_is_better."
+        )
+    return "\n".join(lines)
+
+
 def _left_out(choices: Choices) -> list[str]:
     lines = [f"Left out {name!r}: {reason}." for name, reason in choices.left_out.items()]
     if any("outcome" in reason for reason in choices.left_out.values()):
-        lines.append("To see another outcome in A/B results, name it in logs.guardrails.")
+        lines.append("To protect another outcome, name it in logs.guardrails.")
     return lines
 
 

@@ -217,6 +217,12 @@ class RawTable:
     def has(self, value: str) -> bool:
         return sql.has_values(self.db, self.rows, value)
 
+    def has_amounts(self, raw: RawColumn) -> bool:
+        """Whether a column holds numbers, and some that are not 0."""
+        number = f"coalesce(point_number({raw.text}), comma_number({raw.text}))"
+        unreadable = self.sample(f"{number} IS NULL AND NOT coalesce(is_missing({raw.text}), true)")
+        return 100 * sum(unreadable) <= len(unreadable) and self.has(f"nullif({number}, 0)")
+
     def sample(self, expression: str) -> list[Any]:
         """The values of an expression in the first well-formed rows."""
         first = f"FROM {self.rows} WHERE _fault IS NULL LIMIT 2000"
