@@ -54,8 +54,8 @@ ORDER_TIMES = _words(
     "order_date purchase_date invoice_date date"
 )
 AMOUNTS = _words("revenue item_revenue line_total line_amount item_total amount net_sales total")
-PRICES = _words("unit_price item_price price")
-QUANTITIES = _words("quantity qty units")
+PRICES = _words("unit_price item_price lineitem_price price")
+QUANTITIES = _words("quantity qty lineitem_quantity units")
 
 
 def plain(name: str) -> str:

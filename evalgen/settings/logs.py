@@ -88,6 +88,13 @@ class LogSettings(Strict):
             raise ValueError("a URL should hold no password; give credentials in the environment")
         return paths
 
+    @field_validator("outcomes")
+    @classmethod
+    def _are_not_clicks(cls, outcomes: dict[str, list[str]]) -> dict[str, list[str]]:
+        if "click" in outcomes:
+            raise ValueError("files of clicks go in logs.clicks")
+        return outcomes
+
     @field_validator("encoding")
     @classmethod
     def _is_known(cls, encoding: str) -> str:

@@ -27,6 +27,7 @@ named,2026-03-04 10:00:00,bob,s4,2,b,0,50
 named,2026-03-04 10:00:00,bob,s4,3,c,0,
 """
 COLUMNS = "order_id,list_id,position,item_id,user_id,session_id,timestamp,amount"
+TOTALS = "order_id,list_id,item_id,total"
 ORDERS = [
     "1,,,a,ann,,2026-03-02 09:00:00,30",  # before her later click
     "1,,,b,ann,,2026-03-02 09:00:00,5",  # the same order
@@ -45,7 +46,7 @@ ORDERS = [
 REFUNDS = [
     "1,,,a,ann,,2026-04-01 09:00:00,-10",  # of her first order, in two parts
     "1,,,a,ann,,2026-04-02 09:00:00,(5.00)",
-    "r1,,,a,ann,,2026-04-01 09:00:00,-0.2",  # of her last
+    "r1,,,a,ann,,2026-04-01 09:00:00,0.2-",  # of her last
     "r2,,,c,ann,,2026-04-01 09:00:00,-15",  # of one that only the list's own row has
     "4,,,b,ann,,2026-04-01 09:00:00,-99",  # of one that went nowhere
 ]
@@ -108,7 +109,7 @@ def test_what_an_export_calls_its_values(shop, capsys):
         dwell = ["stays.csv", "mixed.csv"]
         purchase = ["bought.csv", "units.csv"]
         refunds = ["back.csv"]
-        revenue = ["units.csv", "back.csv", "shop.json", "unknown.csv", "nobody.csv"]"""
+        revenue = ["units.csv", "back.csv", "shop.json", "unknown.csv", "totals*", "nobody*"]"""
     )
     files = {
         "lists.csv": "list_id,position,item_id,click\nx,1,a,1\nx,2,b,0\n",
@@ -121,6 +122,7 @@ def test_what_an_export_calls_its_values(shop, capsys):
         "back.csv": "list_id,item_id,value\nx,b,-10\n",
         "shop.json": jsonl_of([{"list_id": "x", "lines": [{"item_id": "a", "revenue": 9.5}]}]),
         "unknown.csv": "list_id,item_id,Umsatz\nx,b,70\n",
+        "totals.csv": csv_of((f"{n // 2},y,{n},{n // 2}" for n in range(20)), TOTALS),
         "nobody.csv": "item_id,revenue\na,5\n",
     }
     for name, content in files.items():
@@ -129,7 +131,9 @@ def test_what_an_export_calls_its_values(shop, capsys):
         ("x", "a"): (1, 1.5, 1, None, 9.5),
         ("x", "b"): (1, 40, 2, 1, 51),
     }
-    assert "unknown.csv has no column called 'revenue' or 'value'" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "unknown.csv has no column called 'revenue' or 'value'" in said
+    assert "totals.csv, the items of an order all have the same amount" in said
     assert "no user_id column" in shop.refused["logs/nobody.csv"]
 
 

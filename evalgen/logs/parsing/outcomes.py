@@ -27,6 +27,11 @@ def listed_events(table: RawTable, schema: Schema, path: str) -> Projection:
     names, columns = outcomes_in(path, schema.logs), _about(table, schema)
     _require_a_slot(table, columns)
     amount, quantity = _amount(table, names)
+    if amount and any(map(_MONEY.search, names)) and _is_of_orders(table, amount):
+        say(
+            f"In {path}, the items of an order all have the same amount. If that is the order's "
+            "total, it counts once for each of them: give each its own with logs.select."
+        )
     own = {name: _value(table, name, names, amount, path) for name in names}
     # A row with a negative amount is a refund, which takes one from a count of purchases.
     values = {n: own[n] or (_ONE if _UNDOING.search(n) else amount or _ONE) for n in names}
@@ -127,6 +132,18 @@ def _amount(table: RawTable, names: list[str]) -> tuple[RawColumn | None, RawCol
     return price, price and table.named(*QUANTITIES)
 
 
+def _is_of_orders(table: RawTable, amount: RawColumn) -> bool:
+    """Whether the amount seems to be the whole order's, repeated on each of its lines."""
+    if not ((order := order_id(table)) and (item := table.find("item_id"))):
+        return False
+    alike = f"""SELECT min(hash({amount.text})) = max(hash({amount.text})) AS is_alike
+        FROM {table.rows} WHERE {order.text} NOT NULL GROUP BY hash({order.text})
+        HAVING min(hash({item.text})) <> max(hash({item.text}))"""
+    return bool(
+        sql.one(table.db, f"SELECT count(*) > 9 AND avg(is_alike::INT) > 0.9 FROM ({alike})")
+    )
+
+
 def _value(
     table: RawTable, name: str, names: list[str], amount: RawColumn | None, path: str
 ) -> RawColumn | None:
@@ -154,8 +171,8 @@ def _by_outcome(columns: dict[str, RawColumn]) -> RawColumn:
 
 
 def _signed(raw: RawColumn) -> str:
-    """Accountants write a refund as (30.00)."""
-    return rf"regexp_replace({raw.text}, '^\((.+)\)$', '-\1')"
+    """Accountants write a refund as (30.00) or as 30.00-."""
+    return rf"regexp_replace({raw.text}, '^\((.+)\)$|^(.*\d)-$', '-\1\2')"
 
 
 def _among(names: list[str]) -> RawColumn:
