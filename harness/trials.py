@@ -109,7 +109,7 @@ def _follow(
         seen = min(count, max(seen + 100, int(seen * LOOKS)))
         now = START + timedelta(seen / per_day)
         look = look_at(known(seen), settings, now, "new", TRIAL, trade_offs=trade_offs)
-        if trials.loss_in_trial(TRIAL, look) or trials.loss_to_holdout(record, look):
+        if trials.loss_in_trial(TRIAL, look, settings) or trials.loss_to_holdout(record, look):
             return Ending("withdrawn", look.trial.lists, seen / per_day)
         if trials.grounds_to_promote(look, settings):
             return Ending("promoted", look.trial.lists, seen / per_day)

@@ -16,6 +16,8 @@ from evalgen.settings import Settings
 GUARDS_PART = 0.15
 """Of a comparison's risk. A loss in the objective is the likelier, so that gets the rest."""
 HARMLESS_OBJECTIVE, HARMLESS_GUARDRAIL = 0.02, 0.05
+LIKELY = 2.33
+"""Standard errors: a chance of 1%."""
 
 
 class Bar(NamedTuple):
@@ -50,7 +52,8 @@ def judge(rows: pl.DataFrame, settings: Settings, risk: float, allowed: Allowanc
     }
     if clicks := gains.get("click"):
         gains["click"] = clicks.model_copy(update={"low": max(clicks.low, -1)})
-    if objective != "click" and objective in found and found[objective].gain > 0:
+    worth = found.get(objective)
+    if objective != "click" and worth and worth.gain > 0:
         del bars["click"]  # They only stand in for an objective that is slow to show a loss.
     known = {name: bar for name, bar in bars.items() if name in found}
     return Comparison(
@@ -59,6 +62,7 @@ def judge(rows: pl.DataFrame, settings: Settings, risk: float, allowed: Allowanc
         losses=[name for name, bar in known.items() if bar.is_lost(gains[name])],
         doubts=[name for name, bar in known.items() if bar.is_doubted(found[name])],
         harmless=all(name in gains and bar.is_cleared(gains[name]) for name, bar in bars.items()),
+        likely_loss=bool(worth and worth.gain < bars[objective].least - LIKELY * worth.error),
         allowed=bars[objective].least,
     )
 

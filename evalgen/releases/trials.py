@@ -70,7 +70,7 @@ def set_aside(record: Record) -> dict[str, str]:
 
 def _apply(project: Project, record: Record, look: Look) -> Ruling | None:
     trial, live = record.trial, look.release
-    if trial and (found := loss_in_trial(trial, look)):
+    if trial and (found := loss_in_trial(trial, look, project.settings)):
         if live not in found[0]:
             return _strike_off(project, record, *found)
         return _withdraw_from_trial(project, record, trial, *found)
@@ -83,13 +83,14 @@ def _apply(project: Project, record: Record, look: Look) -> Ruling | None:
     return None
 
 
-def loss_in_trial(trial: Trial, look: Look) -> tuple[list[str], str] | None:
+def loss_in_trial(trial: Trial, look: Look, settings: Settings) -> tuple[list[str], str] | None:
     """The releases to withdraw, and why."""
     against = described(trial.against)
     alone, whole = look.trial or Comparison(), look.whole_trial or Comparison()
     if alone.losses:
         return [str(look.release)], f"Against {against} it lost: {_loss(alone)}."
-    if whole.losses:
+    is_overdue = whole.days >= LONGEST_WAIT * settings.serving.trial_days
+    if whole.losses or (is_overdue and whole.likely_loss and whole.objective != "click"):
         gain = alone.gain or alone.gains.get("click")
         is_cleared = gain and gain.value > alone.allowed and not alone.doubts
         losers = [name for name in trial.releases if not (is_cleared and name == look.release)]

@@ -63,6 +63,8 @@ class Comparison(Strict):
     """Those that lean to a loss."""
     harmless: bool = False
     """Whether the objective and each guardrail are shown to be no more than a little worse."""
+    likely_loss: bool = False
+    """Whether one test of the objective, as opposed to a test at every look, would find a loss."""
     allowed: float = 0
     """The change in the objective that is no loss, as it pays for protecting a guardrail."""
 

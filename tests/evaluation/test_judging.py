@@ -48,7 +48,7 @@ def look(lists, settings, **trade_offs):
 
 def ending(lists, settings, **trade_offs):
     found, record = look(lists, settings, **trade_offs), Record(name="shop", trial=TRIAL)
-    if trials.loss_in_trial(TRIAL, found) or trials.loss_to_holdout(record, found):
+    if trials.loss_in_trial(TRIAL, found, settings) or trials.loss_to_holdout(record, found):
         return "withdrawn"
     return "promoted" if trials.grounds_to_promote(found, settings) else "open"
 
@@ -68,6 +68,8 @@ def trade_off(clicks, weight, at_most=0.2):
         (FOR_REVENUE, {"clicks": 0.8, "arrived": 0}, "open"),
         (FOR_REVENUE, {"revenue": 0.8, "arrived": 0.1, "days": 4}, "open"),
         (FOR_REVENUE, {"revenue": 0.8, "arrived": 0.1, "days": 7}, "promoted"),
+        (FOR_REVENUE, {"revenue": 0.6, "arrived": 0.1, "days": 4}, "open"),
+        (FOR_REVENUE, {"revenue": 0.6, "arrived": 0.1, "days": 7}, "withdrawn"),
         (FOR_REVENUE, {"clicks": 0.6, "arrived": 0}, "withdrawn"),
         (BLEND, {"clicks": 0.8, "arrived": 0}, "open"),
         (BLEND, {"clicks": 1.2, "arrived": 0}, "open"),
