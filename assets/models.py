@@ -40,15 +40,24 @@ def ab_gate(
 
 
 @checks(
-    ab_gate, ["agrees_with_ab_tests", "beats_position_only", "calibrated", "no_worse_than_champion"]
+    ab_gate,
+    [
+        "agrees_with_ab_tests",
+        "beats_position_only",
+        "calibrated",
+        "predicts_outcomes",
+        "no_worse_than_champion",
+    ],
 )
 def promotion_checks(run: Run, result: GateResult) -> list[Check]:
     """These decide whether `promoted_evaluator` is materialised or held."""
     gate = result.assessment.gate
     unopposed = Check(name="no_worse_than_champion", passed=True, detail="There is no rival.")
+    no_others = Check(name="predicts_outcomes", passed=True, detail="Only clicks count.")
+    offline = {check.name: check for check in [no_others, *result.assessment.checks]}
     return [
         Check(name="agrees_with_ab_tests", passed=gate.verdict == "passed", detail=gate.reason),
-        *result.assessment.checks,
+        *offline.values(),
         result.champion_check or unopposed,
     ]
 

@@ -9,7 +9,18 @@ import typer
 
 from evalgen.errors import EvalgenError
 from evalgen.progress import say
-from orchestration.commands import demo, logs, nightly, score, serve, status, study, trials, ui
+from orchestration.commands import (
+    demo,
+    forecast,
+    logs,
+    nightly,
+    score,
+    serve,
+    status,
+    study,
+    trials,
+    ui,
+)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -18,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (demo, logs, nightly, status, serve, trials, score, study, ui):
+for module in (demo, logs, nightly, forecast, status, serve, trials, score, study, ui):
     for command in module.app.registered_commands:  # The list of commands would cut these short.
         command.short_help = str(command.callback.__doc__).partition("\n\n")[0]
     app.add_typer(module.app)

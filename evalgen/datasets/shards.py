@@ -28,7 +28,7 @@ SHARD_ROWS = 250_000
 SHARD_VALUES = 8_000_000
 """Wide rows make shorter shards."""
 SUBSETS = ("train", "tune", "gate")
-CANDIDATE_LISTS = {"train": 4_000, "gate": 500}
+CANDIDATE_LISTS = {"train": 4_000, "gate": 2_000}
 """By subset, the most lists that are also stored with the candidates that they did not show."""
 CANDIDATE_SHARDS = 8
 """Very many or very wide candidates make fewer lists."""

@@ -1,12 +1,17 @@
 """The results of A/B tests: each arm against its control, or why it cannot be compared."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 from evalgen.datasets.selection import CLICKED_ONLY
-from evalgen.evaluation.arms import ArmStats, compare
-from evalgen.schema.evidence import ABResults, ArmResult, Gain
+from evalgen.evaluation.arms import ArmStats, Difference, column_of, per_list, per_user
+from evalgen.schema.evidence import ABResults, ArmResult
+from evalgen.schema.measures import CLICKS, measures_of, objective_of, stake
+from evalgen.schema.outcomes import Goal
 from evalgen.settings.gate import GateSettings
+
+if TYPE_CHECKING:
+    from tea_tasting.metrics.mean import MeanResult
 
 MISMATCH_P_VALUE = 0.001
 
@@ -14,9 +19,13 @@ MISMATCH_P_VALUE = 0.001
 def analyse(
     tests: Mapping[str, Mapping[str, ArmStats]],
     settings: GateSettings,
-    guardrails: Sequence[str] = (),
+    outcomes: Sequence[str] = (),
+    goal: Goal = CLICKS,
 ) -> ABResults:
-    """Every arm against its control, or the reason why that cannot be done."""
+    """Every arm against its control, or the reason why that cannot be done.
+
+    The arms hold the `outcomes` in this order, and then the worth if the objective has several.
+    """
     results, left_out = [], {}
     for test, arms in tests.items():
         if fault := _fault_of_test(arms, settings.control):
@@ -26,7 +35,7 @@ def analyse(
             if fault := _fault_of_arm(arms[name]):
                 left_out[test if len(arms) == 2 else f"{test} / {name}"] = f"arm {name!r} {fault}"
             else:
-                results.append(_result(test, name, arms, settings, guardrails))
+                results.append(_result(test, name, arms, settings, outcomes, goal))
     return ABResults(arms=results, left_out=left_out)
 
 
@@ -53,11 +62,15 @@ def _result(
     name: str,
     arms: Mapping[str, ArmStats],
     settings: GateSettings,
-    guardrails: Sequence[str],
+    outcomes: Sequence[str],
+    goal: Goal,
 ) -> ArmResult:
     control, arm = arms[settings.control], arms[name]
-    per_list, per_user, guarded = compare(control, arm, settings, guardrails)
-    harmed = per_user.gain.high < 0 or any(found.is_loss() for found in guarded.values())
+    by_list, by_user = (
+        _differences(per, control, arm, outcomes, goal) for per in (per_list, per_user)
+    )
+    objective = objective_of(goal)
+    harmed = any(by_user[measure].is_loss() for measure in (objective, *goal.guardrails))
     plan = settings.planned_splits.get(test, {})
     mismatch = _ratio_mismatch(arms, plan, settings.control, name)
     return ArmResult(
@@ -67,18 +80,36 @@ def _result(
         lists=arm.lists,
         control_users=control.users.count(),
         control_lists=control.lists,
-        per_list=per_list.gain,
-        per_user=per_user.gain,
-        guardrails={guardrail: found.gain_if_any for guardrail, found in guarded.items()},
-        call="unclear" if mismatch else _call(per_list.gain, harmed),
+        per_list=by_list["click"].gain,
+        per_user=by_user["click"].gain,
+        outcomes={measure: found.change for measure, found in by_list.items()},
+        guardrails={guardrail: by_user[guardrail].gain_if_any for guardrail in goal.guardrails},
+        call="unclear" if mismatch else _call(by_list[objective], harmed),
         ratio_mismatch=mismatch,
     )
 
 
-def _call(per_list: Gain, harmed: bool) -> Literal["win", "loss", "mixed", "unclear"]:
-    if per_list.low > 0:
+def _differences(
+    per: Callable[[str, ArmStats, ArmStats], MeanResult],
+    control: ArmStats,
+    arm: ArmStats,
+    outcomes: Sequence[str],
+    goal: Goal,
+) -> dict[str, Difference]:
+    measures = measures_of(goal, ["click", *outcomes])
+    columns = ["clicks", *map(column_of, range(len(measures) - 1))]
+    found = {name: per(own, control, arm) for name, own in zip(measures, columns, strict=True)}
+    usual = {name: result.control for name, result in found.items()}
+    return {
+        name: Difference(found[name], goal.guardrails.get(name) == -1, stake(usual, weights))
+        for name, weights in measures.items()
+    }
+
+
+def _call(objective: Difference, harmed: bool) -> Literal["win", "loss", "mixed", "unclear"]:
+    if (gain := objective.gain_if_any) and gain.low > 0:
         return "mixed" if harmed else "win"
-    return "loss" if harmed or per_list.high < 0 else "unclear"
+    return "loss" if harmed or (gain and gain.high < 0) else "unclear"
 
 
 def _ratio_mismatch(

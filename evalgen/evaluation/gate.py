@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 import scipy
 
-from evalgen.schema.evidence import ArmResult, Gate, Point, Verdict
+from evalgen.schema.evidence import ArmResult, Gain, Gate, Point, Verdict
 from evalgen.schema.live import TRIAL_NAME
 
 MIN_TESTS = 8
@@ -25,6 +25,10 @@ CLEAR = 3
 """Standard errors beyond which a gain is clear."""
 Z = 1.645
 """For one-sided 95% bounds."""
+MAX_LOG_ERROR = 0.5
+"""That of about eight events a side."""
+WELL_TRAINED = 0.85
+"""The correlation of such an evaluator's gains with the true ones."""
 
 
 @dataclass(frozen=True)
@@ -123,16 +127,42 @@ class Agreement:
         return max(self.whole.bound(Z), self.trimmed.bound(Z))
 
 
-def point_of(arm: ArmResult, predicted: float, position_only: float) -> Point:
-    """Take from both gains what a change of list length would bring by itself."""
+def point_of(
+    arm: ArmResult, predicted: float, position_only: float, measure: str = "click"
+) -> Point:
+    """Take from both gains what a change of list length would bring by itself.
+
+    With few events, a gain that is low by chance also has a narrow interval. So the error of
+    another measure than clicks is at least that of its logarithm. `can_tell` must hold.
+    """
+    gain = arm.outcomes[measure].gain
+    assert gain
     return Point(
         experiment=arm.experiment,
         arm=arm.arm,
-        observed=arm.per_list.value - position_only,
+        observed=gain.value - position_only,
         predicted=predicted - position_only,
-        error=arm.per_list.error,
+        error=gain.error if measure == "click" else max(gain.error, _log_error(gain)),
         lists=arm.lists + arm.control_lists,
     )
+
+
+def can_tell(arm: ArmResult, measure: str) -> bool:
+    """Whether both sides had enough of it for a gain and its error to mean something."""
+    gain = arm.outcomes[measure].gain
+    return measure == "click" or bool(gain and _log_error(gain) < MAX_LOG_ERROR)
+
+
+def _log_error(gain: Gain) -> float:
+    return math.log((1 + gain.high) / (1 + gain.low)) / (2 * 1.96) if gain.low > -1 else math.inf
+
+
+def could_pass(gate: Gate) -> bool:
+    """Whether a well trained evaluator would pass on these tests, with room to spare."""
+    if gate.experiments < MIN_TESTS or not gate.signal:
+        return False
+    bound = math.atanh(WELL_TRAINED * gate.signal) - Z / math.sqrt(gate.experiments - 3)
+    return math.tanh(bound) > max(MIN_CORRELATION, math.sqrt(1 - gate.signal**2))
 
 
 def decide(points: Sequence[Point], left_out: Mapping[str, str], clicks_per_list: float) -> Gate:

@@ -1,8 +1,9 @@
 """The A/B history: its results, its lists, and an evaluator's predictions of it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
@@ -14,11 +15,11 @@ from evalgen.datasets.selection import CLICKED_ONLY, find_selection_bias
 from evalgen.datasets.shards import shards_in, write_shards
 from evalgen.datasets.splits import first_day, usable_lists
 from evalgen.evaluation.ab import analyse
-from evalgen.evaluation.arms import summarise, with_guardrails
+from evalgen.evaluation.arms import summarise, with_outcomes
 from evalgen.evaluation.assignments import define_compared, refuse_misspelt, sources_of_tests
 from evalgen.evaluation.coverage import coverage
-from evalgen.evaluation.gate import decide, point_of
-from evalgen.evaluation.offline import ClickModel, PositionBaseline, read_shard
+from evalgen.evaluation.offline import PositionBaseline, predictions, read_shard
+from evalgen.evaluation.verdicts import Prediction, judge
 from evalgen.logs import sql
 from evalgen.logs.parsing.schema import Schema
 from evalgen.logs.sql import Database
@@ -26,6 +27,8 @@ from evalgen.logs.warehouse import Warehouse
 from evalgen.project import Project
 from evalgen.schema.columns import Strict
 from evalgen.schema.evidence import ABResults, ArmResult, Gate, Health
+from evalgen.schema.measures import WORTH, measures_of, stake, worth
+from evalgen.schema.outcomes import Goal
 from evalgen.settings import Settings
 from evalgen.settings.gate import GateSettings
 from evalgen.store import derive
@@ -39,8 +42,10 @@ ARMS = "arms.parquet"
 _REORDERED = """SELECT compared.experiment FROM impressions JOIN compared USING (list_id)
     GROUP BY 1 HAVING count_if({} <> position) > count(*) / 50 ORDER BY 1"""
 
-Predict = Callable[[pl.DataFrame, int | None], np.ndarray]
-"""From rows and a member to click probabilities."""
+Predict = Callable[[pl.DataFrame, int | None], Mapping[str, np.ndarray]]
+"""From rows and a member to each row's outcomes, by name."""
+Totals = dict[tuple[str, str], dict[str, float]]
+"""By test and arm, and then by outcome."""
 
 
 class Findings(Strict):
@@ -54,6 +59,9 @@ class Findings(Strict):
     groups: dict[str, str]
     """Which tests are to share a fold."""
     control: str
+    goal: Goal
+    outcomes: list[str]
+    """Those that are declared, besides the click."""
     clicks_per_list: float
     reordered: list[str]
     """The tests whose logs say that items were shown away from their incoming places."""
@@ -87,7 +95,7 @@ class History:
         gate = gate.model_copy(update={"exclude": trials | gate.exclude})
 
         def fill(folder: Path) -> None:
-            findings = _find(db, health, gate, warehouse.schema, window)
+            findings = _find(db, health, gate, warehouse.schema, settings)
             tests = ", ".join(sql.text(arm.experiment) for arm in findings.counted) or "NULL"
             counted = f"FROM compared WHERE experiment IN ({tests})"
             lists = f"(SELECT DISTINCT list_id, length {counted})"
@@ -95,7 +103,7 @@ class History:
             db.sql(f"SELECT list_id, experiment, arm {counted}").write_parquet(str(folder / ARMS))
             (folder / "findings.json").write_text(findings.model_dump_json(), encoding="utf-8")
 
-        read = (settings.features, settings.logs.guardrails, usable_lists(health, window))
+        read = (settings.features, settings.outcomes, settings.goal, usable_lists(health, window))
         inputs = (warehouse.version, read, gate.model_dump(exclude={"allow_unvalidated"}))
         return cls(derive(project.state / "histories", inputs, fill))
 
@@ -105,7 +113,7 @@ class History:
 
     def gate(
         self,
-        model: ClickModel,
+        model: Predict,
         folds: Mapping[str, int],
         baseline: PositionBaseline,
         pointwise: Predict | None = None,
@@ -122,23 +130,31 @@ class History:
         in_sample = {test: IN_SAMPLE for test, member in members.items() if member == NO_FOLD}
         out_of_fold = {test: member for test, member in members.items() if test not in in_sample}
         arms = [arm for arm in found.counted if arm.experiment in out_of_fold]
-        models = [baseline.predict, model.predict, *filter(None, [pointwise])]
-        gains = self._gains(arms, out_of_fold, models)
-        points = [point_of(arm, each[1], each[0]) for arm, each in zip(arms, gains, strict=True)]
-        gate = decide(points, found.left_out | in_sample, found.clicks_per_list)
-        if pointwise is None:
+        models: list[Predict] = [partial(predictions, baseline), model, *filter(None, [pointwise])]
+        by_position, whole, *alone = (
+            [self._gains(arm, totals) for arm in arms]
+            for totals in self._totals(out_of_fold, models)
+        )
+        predicted = [
+            Prediction(arm, gains, plain["click"])
+            for arm, gains, plain in zip(arms, whole, by_position, strict=True)
+        ]
+        left_out = found.left_out | in_sample
+        gate = judge(predicted, found.goal, found.outcomes, left_out, found.clicks_per_list)
+        if not alone:
             return gate
+        counted = {(point.experiment, point.arm) for point in gate.points}
         pointwise_gains = [
-            g[2] - g[0] for p, g in zip(points, gains, strict=True) if p in gate.points
+            gains.get(gate.measure, 0) - position_only
+            for (arm, _, position_only), gains in zip(predicted, alone[0], strict=True)
+            if (arm.experiment, arm.arm) in counted
         ]
         reordered = len({point.experiment for point in gate.points} & {*found.reordered})
         return gate.model_copy(update={"coverage": coverage(gate, pointwise_gains, reordered)})
 
-    def _gains(
-        self, arms: list[ArmResult], members: Mapping[str, int | None], models: list[Predict]
-    ) -> list[list[float]]:
-        """For each arm, the gain over its control that each model expects."""
-        sums = []
+    def _totals(self, members: Mapping[str, int | None], models: list[Predict]) -> list[Totals]:
+        """What each model predicts for all the lists of each arm."""
+        totals: list[Totals] = [defaultdict(lambda: defaultdict(float)) for _ in models]
         for shard in map(read_shard, shards_in(self.folder / "lists")):
             every = pl.scan_parquet(self.folder / ARMS, glob=False)
             assigned = every.join(shard.lazy(), "list_id", "semi").collect()
@@ -147,17 +163,31 @@ class History:
                 own = assigned.filter(pl.col("experiment").is_in(tests))
                 rows = shard.join(own, "list_id", "semi", maintain_order="left")
                 if not rows.is_empty():
-                    clicks = (predict(rows, member).astype(float) for predict in models)
-                    columns = (pl.Series(str(n), each) for n, each in enumerate(clicks))
-                    predicted = rows.select("list_id", *columns).join(own, "list_id")
-                    sums.append(predicted.drop("list_id").group_by("experiment", "arm").sum())
-        summed = pl.concat(sums).group_by("experiment", "arm").sum().rows() if sums else []
-        totals = {(test, arm): np.array(clicks) for test, arm, *clicks in summed}
-        gains = []
-        for arm in arms:
-            treated, control = (totals[arm.experiment, a] for a in (arm.arm, self.findings.control))
-            gains.append((arm.control_lists / arm.lists * treated / control - 1).tolist())
-        return gains
+                    for predict, sums in zip(models, totals, strict=True):
+                        _add_by_arm(sums, predict(rows, member), rows["list_id"], own)
+        return totals
+
+    def _gains(self, arm: ArmResult, totals: Totals) -> dict[str, float]:
+        """By measure, the arm's predicted gain over its control."""
+        sides = (self.findings.control, arm.control_lists), (arm.arm, arm.lists)
+        before, after = (
+            {name: total / lists for name, total in totals[arm.experiment, side].items()}
+            for side, lists in sides
+        )
+        return {
+            name: (worth(after, weights) - worth(before, weights)) / (stake(before, weights) or 1)
+            for name, weights in measures_of(self.findings.goal, before).items()
+        }
+
+
+def _add_by_arm(
+    totals: Totals, predicted: Mapping[str, np.ndarray], lists: pl.Series, arms: pl.DataFrame
+) -> None:
+    columns = (pl.Series(str(n), each, pl.Float64) for n, each in enumerate(predicted.values()))
+    rows = pl.DataFrame([lists, *columns]).join(arms, "list_id").drop("list_id")
+    for test, arm, *sums in rows.group_by("experiment", "arm").sum().rows():
+        for name, total in zip(predicted, sums, strict=True):
+            totals[test, arm][name] += total
 
 
 def _with_served_tests(settings: Settings) -> GateSettings:
@@ -168,17 +198,18 @@ def _with_served_tests(settings: Settings) -> GateSettings:
 
 
 def _find(
-    db: Database, health: Health, gate: GateSettings, schema: Schema, window_days: int
+    db: Database, health: Health, gate: GateSettings, schema: Schema, settings: Settings
 ) -> Findings:
+    goal, outcomes, window_days = settings.goal, settings.outcomes, settings.training.window_days
     logged = "incoming_position" if "incoming_position" in schema.optional else "NULL"
     filtered_days = {*find_selection_bias(db, window_days).days} & {*health.broken_days}
     unfit, sources = define_compared(db, gate, filtered_days), sources_of_tests(db)
     if health.clicked_only:
         results = ABResults(left_out=dict.fromkeys(sources, CLICKED_ONLY))
     else:
-        guardrails = schema.logs.guardrails
-        tests = summarise(db, with_guardrails("FROM compared", guardrails), len(guardrails))
-        results = analyse(tests, gate, guardrails)
+        measures = measures_of(goal, ["click", *outcomes])
+        lists = with_outcomes("FROM compared", outcomes, measures.get(WORTH))
+        results = analyse(summarise(db, lists, len(measures) - 1), gate, outcomes, goal)
         results = results.model_copy(update={"left_out": unfit | results.left_out})
     aged = db.sql(
         f"""SELECT experiment FROM assignments GROUP BY experiment
@@ -196,6 +227,8 @@ def _find(
         sources=sources,
         groups=fold_groups(sources, trained, sum(trained.values())),
         control=gate.control,
+        goal=goal,
+        outcomes=outcomes,
         clicks_per_list=health.clicks / max(health.lists, 1),
         reordered=sql.column(db, _REORDERED.format(f"coalesce(_place + 1, {logged})")),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from datetime import UTC, datetime
 
-from evalgen.evaluation.arms import ArmStats, Difference, compare, summarise, with_guardrails
+from evalgen.evaluation.arms import ArmStats, Difference, compare, summarise, with_outcomes
 from evalgen.evaluation.sequential import LARGEST, STRATUM
 from evalgen.logs import sql
 from evalgen.logs.sql import Database
@@ -153,7 +153,7 @@ def _sides(db: Database, lists: str, guardrails: list[str]) -> tuple[ArmStats, A
     """The holdout and the others, if both are large enough to compare."""
     labelled = f"""SELECT list_id, visitor AS user_id, clicks, 'live' AS experiment,
         if(traffic = 'holdout', 'holdout', 'others') AS arm {lists}"""
-    arms = summarise(db, with_guardrails(labelled, guardrails), len(guardrails)).get("live", {})
+    arms = summarise(db, with_outcomes(labelled, guardrails), len(guardrails)).get("live", {})
     if len(arms) < 2 or min(arm.users.count() for arm in arms.values()) < MIN_USERS:
         return None
     return (arms["holdout"], arms["others"]) if arms["holdout"].users.mean("clicks") else None

@@ -9,11 +9,12 @@ import numpy as np
 import polars as pl
 
 from evalgen.datasets.positions import overall_rate, position_rates
+from evalgen.datasets.rows import amount_of
 from evalgen.datasets.slots import surface_of
-from evalgen.evaluation.arms import paired_gain
+from evalgen.evaluation.changes import gain_per_list, observed_column, predicted_column
 from evalgen.features.surfaces import MOST_SURFACES
 from evalgen.schema.columns import Features
-from evalgen.schema.evidence import Check, Gain, Measures, PositionRate, SurfaceMeasures
+from evalgen.schema.evidence import Check, Measures, PositionRate, SurfaceMeasures
 
 CALIBRATION_TOLERANCE = 0.2
 LOG_LOSS_TOLERANCE = 0.005
@@ -26,11 +27,24 @@ UNIT = pl.coalesce("user " + pl.col("user_id"), "^_visitor$", "list " + pl.col("
 """What counts as one independent observation. In shards, `_visitor` names a session."""
 
 
-class ClickModel(Protocol):
+class Model(Protocol):
     @property
     def features(self) -> Features: ...
 
-    def predict(self, rows: pl.DataFrame, member: int | None = None) -> np.ndarray: ...
+    @property
+    def outcomes(self) -> Sequence[str]: ...
+
+    def predict_outcomes(self, rows: pl.DataFrame, alone: bool = False) -> np.ndarray:
+        """[rows, members, outcomes]"""
+
+
+def predictions(
+    model: Model, rows: pl.DataFrame, member: int | None = None, *, alone: bool = False
+) -> dict[str, np.ndarray]:
+    """By outcome, those of one member or of all. A model with only one has none to leave out."""
+    every = model.predict_outcomes(rows, alone)
+    own = every.mean(axis=1) if member is None or every.shape[1] == 1 else every[:, member]
+    return dict(zip(model.outcomes, own.T, strict=True))
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,7 @@ class PositionBaseline:
     rates: pl.DataFrame
     overall: float
     features: Features
+    outcomes: Sequence[str] = ("click",)
 
     @classmethod
     def fit(cls, shards: Sequence[Path], features: Features) -> Self:
@@ -53,18 +68,21 @@ class PositionBaseline:
         rates = counts.select("surface", "position", rate=position_rates(*totals))
         return cls(rates, overall_rate(*totals), features)
 
-    def predict(self, rows: pl.DataFrame, member: int | None = None) -> np.ndarray:
+    def predict(self, rows: pl.DataFrame) -> np.ndarray:
         slots = rows.select("position", _named_surface(rows.schema, self.features))
         found = slots.join(self.rates, slots.columns, "left", maintain_order="left")
         return found["rate"].fill_null(self.overall).to_numpy()
+
+    def predict_outcomes(self, rows: pl.DataFrame, alone: bool = False) -> np.ndarray:
+        return self.predict(rows)[:, None, None]
 
 
 def _named_surface(types: pl.Schema, features: Features) -> pl.Expr:
     return surface_of(types, features).fill_null(NAMELESS).alias("surface")
 
 
-def score(model: ClickModel, shards: Sequence[Path]) -> pl.DataFrame:
-    """The shards' rows, without their features and with the `predicted` click probability."""
+def score(model: Model, shards: Sequence[Path]) -> pl.DataFrame:
+    """The shards' rows, without their features and with each outcome `observed` and `predicted`."""
     return pl.concat(with_predictions(rows, model) for rows in map(read_shard, shards))
 
 
@@ -72,10 +90,16 @@ def read_shard(shard: Path) -> pl.DataFrame:
     return pl.read_parquet(shard, glob=False)
 
 
-def with_predictions(rows: pl.DataFrame, model: ClickModel) -> pl.DataFrame:
-    predicted = pl.Series(model.predict(rows), dtype=pl.Float64).clip(1e-7, 1 - 1e-7)
+def with_predictions(rows: pl.DataFrame, model: Model) -> pl.DataFrame:
+    """The click's columns are `click` and `predicted`. An outcome that the rows lack has none."""
     surface = _named_surface(rows.schema, model.features).first().over("list_id")
-    return rows.select("list_id", UNIT, surface, "position", "click", predicted=predicted)
+    logged = (name for name in model.outcomes[1:] if name in rows.columns)
+    expected = predictions(model, rows).items()
+    return rows.select(
+        *("list_id", UNIT, surface, "position", "click"),
+        *(amount_of(name).alias(observed_column(name)) for name in logged),
+        *(pl.Series(predicted_column(name), each, pl.Float64) for name, each in expected),
+    ).with_columns(pl.col("predicted").clip(1e-7, 1 - 1e-7))
 
 
 def by_surface(scored: pl.DataFrame) -> dict[str, pl.DataFrame]:
@@ -87,9 +111,9 @@ def by_surface(scored: pl.DataFrame) -> dict[str, pl.DataFrame]:
 
 def measure_surface(scored: pl.DataFrame) -> SurfaceMeasures:
     lists = scored["list_id"].n_unique()
-    observed, predicted = (float(scored[name].sum()) / lists for name in ("click", "predicted"))
+    clicks, expected = (float(scored[name].sum()) / lists for name in ("click", "predicted"))
     return SurfaceMeasures(
-        lists=lists, observed=observed, predicted=predicted, measures=measure(scored)
+        lists=lists, observed=clicks, predicted=expected, measures=measure(scored)
     )
 
 
@@ -164,23 +188,3 @@ def check_no_worse(challenger: pl.DataFrame, champion: pl.DataFrame) -> Check:
         detail=f"The challenger's log loss differs from the champion's by {change} on "
         f"{challenger['list_id'].n_unique():,} recent lists that neither trained on.",
     )
-
-
-def gain_per_list(baseline: pl.DataFrame, proposal: pl.DataFrame) -> Gain:
-    """The relative change of `predicted` per list, between two sets of scored rows."""
-    totals = pl.sum("predicted"), pl.col("list_id").n_unique().alias("lists")
-    sides = (rows.group_by("unit", maintain_order=True) for rows in (baseline, proposal))
-    return gain_of_totals(*(units.agg(totals) for units in sides))
-
-
-def gain_of_totals(baseline: pl.DataFrame, proposal: pl.DataFrame) -> Gain:
-    """From each unit's `predicted` clicks and `lists`.
-
-    A unit on both sides is paired with itself, so that what the sides share cancels out.
-    """
-    before, after = (
-        side.group_by("unit", maintain_order=True).agg(pl.sum("predicted", "lists"))
-        for side in (baseline, proposal)
-    )
-    units = before.join(after, "unit", "full", coalesce=True, maintain_order="left_right")
-    return paired_gain(units.drop("unit").fill_null(0).to_numpy())

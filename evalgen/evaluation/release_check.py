@@ -4,6 +4,7 @@ Search finds an evaluator's errors, so the evaluator that chose a list overrates
 learns from the same logs, so it is also asked to read them in the least kind way.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,10 +12,14 @@ import polars as pl
 
 from evalgen.datasets.requests import as_offered, rerank, with_other_items
 from evalgen.datasets.shards import Dataset
-from evalgen.evaluation.offline import by_surface, gain_per_list, read_shard, with_predictions
+from evalgen.errors import EvalgenError
+from evalgen.evaluation.changes import by_unit, change_of, gain_per_list
+from evalgen.evaluation.offline import by_surface, read_shard, with_predictions
 from evalgen.progress import say
 from evalgen.ranking.ranker import Ranker
-from evalgen.schema.evidence import Gain, ReleaseCheck
+from evalgen.schema.evidence import Changes, Gain, ReleaseCheck
+from evalgen.schema.measures import CLICKS, WeightsByMeasure, label, measures_of, objective_of
+from evalgen.schema.outcomes import Goal
 from evalgen.settings import Settings
 from evalgen.settings.training import EvaluatorSettings
 from evalgen.store import derive_latest
@@ -23,6 +28,8 @@ if TYPE_CHECKING:
     from evalgen.models.evaluator import Evaluator
 
 LISTS, MIN_WHOLE_SETS = 500, 100
+MORE_LISTS = 2_000
+"""For a goal with other outcomes, which vary more from list to list."""
 CANDIDATES_PER_SLOT = 4
 """Where too few whole candidate sets were logged, other lists' items make up so many."""
 TOLERANCE = 0.01
@@ -49,40 +56,64 @@ def stored_judge(parent: Path, dataset: Dataset, settings: Settings) -> Evaluato
 
 
 def check_release(
-    judge: Evaluator, dataset: Dataset, ranker: Ranker, live: Ranker | None
+    judge: Evaluator,
+    dataset: Dataset,
+    ranker: Ranker,
+    live: Ranker | None,
+    goal: Goal = CLICKS,
+    prices: Mapping[str, float] | None = None,
 ) -> ReleaseCheck:
-    """The ranker's lists for held-out requests, against the incoming order and the live ranker."""
-    offered, whole_sets = _requests(judge, dataset)
+    """The ranker's lists for held-out requests, against the incoming order and the live ranker.
+
+    `prices` are the weights that it ranks by: the objective's, and what the guardrails add.
+    """
+    measures, objective = measures_of(goal, judge.outcomes), objective_of(goal)
+    if objective not in measures:
+        raise EvalgenError(f"The judge could not learn {label(objective)}. Add logs that have it.")
+    offered, whole_sets = _requests(judge, dataset, LISTS if goal == CLICKS else MORE_LISTS)
     lists = offered.drop_nulls("position"), rerank(offered, ranker)
     incoming, new = (with_predictions(rows, judge) for rows in lists)
     with judge.ensemble.places.worst_case():
         doubted = with_predictions(lists[1], judge)
-    usual = gain_per_list(incoming, new)
-    at_worst = min(usual, gain_per_list(incoming, doubted), key=lambda gain: gain.value)
-    over_live = gain_per_list(with_predictions(rerank(offered, live), judge), new) if live else None
+    weights, outcomes = measures[objective], _changes(incoming, new, measures)
+    usual = gain_per_list(incoming, new, weights)
+    at_worst = min(usual, gain_per_list(incoming, doubted, weights), key=lambda gain: gain.value)
     before, after = by_surface(incoming), by_surface(new)
-    surfaces = {name: gain_per_list(rows, after[name]) for name, rows in before.items()}
-    losses = _losses(at_worst, over_live, surfaces)
+    surfaces = {name: gain_per_list(rows, after[name], weights) for name, rows in before.items()}
+    losses = [*_losses(at_worst, surfaces), *_harms(outcomes, goal)]
     gains = [f"{usual} over the incoming order, and at {at_worst.value:+.1%} at worst"]
-    gains += [f"{over_live} over the live release"] if over_live else []
+    over_live, since_live, aside = None, Changes(), ""
+    if live:
+        old = with_predictions(rerank(offered, live), judge)
+        over_live, since_live = gain_per_list(old, new, weights), _changes(old, new, measures)
+        gains.append(f"{over_live} over the live release")
+        if _is_loss(over_live, goal):
+            aside = _excuse(incoming, old, new, goal, prices, measures)
+            losses += [] if aside else gains[-1:]
+    gains += [f"{outcomes[name].gain} in {label(name)}" for name in _guarded(outcomes, goal)]
+    unit = "" if goal == CLICKS else f", in {label(objective)} unless stated,"
     return ReleaseCheck(
         passed=not losses,
-        reason=f"An independent judge puts the new ranker at {'; '.join(losses or gains)}.",
+        reason=f"An independent judge puts the new ranker{unit} at {'; '.join(losses or gains)}."
+        + ("" if losses else aside),
         lists=offered["list_id"].n_unique(),
         whole_sets=whole_sets,
+        measure=objective,
         over_logged=usual,
         at_worst=at_worst,
         over_live=over_live,
         surfaces=surfaces,
+        outcomes=outcomes,
+        outcomes_over_live=since_live,
     )
 
 
-def _requests(judge: Evaluator, dataset: Dataset) -> tuple[pl.DataFrame, bool]:
+def _requests(judge: Evaluator, dataset: Dataset, most: int) -> tuple[pl.DataFrame, bool]:
     """Held-out candidate sets, and whether they are the real ones."""
 
     def first_lists(shard: Path) -> pl.DataFrame:
         return as_offered(
-            read_shard(shard).filter(pl.col("list_id").rle_id() < LISTS), judge.encoder
+            read_shard(shard).filter(pl.col("list_id").rle_id() < most), judge.encoder
         )
 
     logged = first_lists(dataset.gate[0])
@@ -93,11 +124,50 @@ def _requests(judge: Evaluator, dataset: Dataset) -> tuple[pl.DataFrame, bool]:
     return with_other_items(logged, CANDIDATES_PER_SLOT, judge.features, scores), False
 
 
-def _losses(at_worst: Gain, over_live: Gain | None, surfaces: dict[str, Gain]) -> list[str]:
+def _changes(baseline: pl.DataFrame, proposal: pl.DataFrame, measures: WeightsByMeasure) -> Changes:
+    sides = by_unit(baseline), by_unit(proposal)
+    return {name: change_of(*sides, weights) for name, weights in measures.items()}
+
+
+def _losses(at_worst: Gain, surfaces: dict[str, Gain]) -> list[str]:
     """A surface has fewer lists than the whole, so its loss must be beyond chance."""
-    losses = [f"{gain} on {name!r}" for name, gain in surfaces.items() if gain.high < -TOLERANCE]
     if at_worst.value < -TOLERANCE:
-        losses = [f"{at_worst} over the incoming order, on the least kind reading of the logs"]
-    if over_live and over_live.value < -TOLERANCE:
-        losses.append(f"{over_live} over the live release")
-    return losses
+        return [f"{at_worst} over the incoming order, on the least kind reading of the logs"]
+    return [f"{gain} on {name!r}" for name, gain in surfaces.items() if gain.high < -TOLERANCE]
+
+
+def _guarded(outcomes: Changes, goal: Goal) -> list[str]:
+    return [name for name in goal.guardrails if name in outcomes]
+
+
+def _harms(outcomes: Changes, goal: Goal) -> list[str]:
+    return [
+        f"{gain} in the guardrail {label(name)} over the incoming order"
+        for name in _guarded(outcomes, goal)
+        if (gain := outcomes[name].gain) and goal.guardrails[name] * gain.value < -TOLERANCE
+    ]
+
+
+def _is_loss(over_live: Gain, goal: Goal) -> bool:
+    """Two good rankers differ more by chance in other outcomes than in clicks."""
+    return (over_live.value if goal == CLICKS else over_live.high) < -TOLERANCE
+
+
+def _excuse(
+    incoming: pl.DataFrame,
+    old: pl.DataFrame,
+    new: pl.DataFrame,
+    goal: Goal,
+    prices: Mapping[str, float] | None,
+    measures: WeightsByMeasure,
+) -> str:
+    """Why a live release that has more of the objective does not stand in the way, if so.
+
+    The guardrails' weights move from night to night. At tonight's, a sound ranker is no worse.
+    """
+    if harms := _harms(_changes(incoming, old, measures), goal):
+        return f" The live release yields, as it is at {harms[0]}."
+    priced = {name: price for name, price in (prices or {}).items() if name in measures}
+    if goal.guardrails and priced and not _is_loss(gain_per_list(old, new, priced), goal):
+        return " What it gives up against the live release goes to the guardrails."
+    return ""

@@ -12,6 +12,7 @@ from evalgen.releases.evaluators import StoredEvaluator
 from evalgen.releases.lineage import WAREHOUSE, Artifact, Folder
 from evalgen.releases.record import Champion, Record, Release
 from evalgen.schema.evidence import Assessment, Check, Health, LiveGain, ReleaseCheck
+from evalgen.schema.outcomes import TradeOff
 
 
 class IngestedLogs(Artifact):
@@ -52,7 +53,7 @@ class ABHistory(Artifact):
     def conditions(cls, project: Project) -> object:
         settings = project.settings
         gate = settings.gate.model_dump(exclude={"allow_unvalidated"})
-        return gate, settings.serving.planned_splits, Record.read(project).resumed
+        return gate, settings.goal, settings.serving.planned_splits, Record.read(project).resumed
 
     @property
     def history(self) -> History:
@@ -118,7 +119,7 @@ class TrainedGenerator(Artifact):
 
     @classmethod
     def conditions(cls, project: Project) -> object:
-        return project.settings.training.generator
+        return project.settings.training.generator, project.settings.goal
 
 
 class CheckedRanker(Artifact):
@@ -127,6 +128,7 @@ class CheckedRanker(Artifact):
     checksum: str
     """The same for the same networks, whatever settings or version of evalgen made them."""
     check: ReleaseCheck
+    trade_off: TradeOff | None
 
     @classmethod
     def conditions(cls, project: Project) -> object:

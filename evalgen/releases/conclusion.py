@@ -111,11 +111,13 @@ def _evidence(
     challenger, result = _find(made, Challenger), _find(made, GateResult)
     generator, ranker = _find(made, TrainedGenerator), _find(made, CheckedRanker)
     checks, live = [*health.checks, _get(made, IngestedLogs).files_read], record.live_release
+    goal, trade_off = tests.history.findings.goal, ranker.trade_off if ranker else None
+    caveats = promotion.caveats(goal, result.assessment.unlearnt if result else [], trade_off)
     return Evidence(
         started=run.started,
         finished=now(),
         outcome=outcome,
-        reason=reason,
+        reason=" ".join([reason, *caveats]),
         release=live.name if live else None,
         project=record.name,
         bento=live.bento if live else None,
@@ -130,6 +132,8 @@ def _evidence(
         assessment=result.assessment if result else None,
         champion_check=result.champion_check if result else None,
         release_check=ranker.check if ranker else None,
+        goal=goal,
+        trade_off=trade_off,
     )
 
 

@@ -14,7 +14,7 @@ from evalgen.evaluation.release_check import check_release, stored_judge
 from evalgen.progress import say
 from evalgen.project import Project
 from evalgen.ranking.ranker import Ranker
-from evalgen.ranking.release import MANIFEST, checksum
+from evalgen.ranking.release import MANIFEST, Manifest, checksum
 from evalgen.releases import promotion
 from evalgen.releases.artifacts import (
     ABHistory,
@@ -93,6 +93,7 @@ def check_ranker(
     """Export the generator with its selector, and have a judge score what was exported."""
     folder = _export(project, generator, promoted, lists)
     digest, record = checksum((folder / MANIFEST).read_bytes()), Record.read(project)
+    trade_off = Manifest.read(folder).trade_off
     # Once this ranker is live, its rival is still the release that it was checked against.
     is_live = record.live_release and record.live_release.ranker == digest
     rival = record.previous if is_live else record.live
@@ -100,11 +101,15 @@ def check_ranker(
     def judge() -> ReleaseCheck:
         model = stored_judge(project.state / "judges", lists.dataset, project.settings)
         live = _rival_ranker(project, rival) if rival else None
-        return check_release(model, lists.dataset, Ranker.load(folder), live)
+        ranker = Ranker.load(folder)
+        prices = trade_off.chosen.weights if trade_off else None
+        return check_release(model, lists.dataset, ranker, live, project.settings.goal, prices)
 
     check = remember(project.state / "release_checks", (folder.name, rival), ReleaseCheck, judge)
     version = fingerprint(folder.name, check.passed)
-    return CheckedRanker(id=version, folder=folder, checksum=digest, check=check)
+    return CheckedRanker(
+        id=version, folder=folder, checksum=digest, check=check, trade_off=trade_off
+    )
 
 
 def pack(
@@ -126,6 +131,7 @@ def pack(
         ranker=ranker.checksum,
         champion=promoted.champion,
         judged_gain=ranker.check.over_logged,
+        judged=ranker.check.outcomes,
     )
     return PackedRelease(id=release.bento, folder=folder, release=release)
 

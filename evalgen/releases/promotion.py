@@ -1,11 +1,14 @@
 """The promotion policy: every decision that holds a release, or lets it go live."""
 
+from functools import partial
+
 from safetensors import SafetensorError
 
 from evalgen.datasets.shards import Dataset
 from evalgen.errors import EvalgenError
 from evalgen.evaluation import offline
 from evalgen.evaluation.history import History
+from evalgen.evaluation.outcome_checks import compare_on_worth
 from evalgen.project import Project
 from evalgen.releases import trials
 from evalgen.releases.artifacts import (
@@ -20,6 +23,8 @@ from evalgen.releases.lineage import WayOn
 from evalgen.releases.record import Champion, Record, Release
 from evalgen.schema.evidence import Check, Gate, Health, ReleaseCheck, RunOutcome, Split, Verdict
 from evalgen.schema.live import TRIAL_NAME
+from evalgen.schema.measures import CLICKS, needed_by
+from evalgen.schema.outcomes import Goal, TradeOff
 from evalgen.store import fingerprint
 
 MIN_TRAINING_LISTS = 200
@@ -61,20 +66,23 @@ def challenge(
 
     A champion that could not be promoted today does not stand in the way.
     """
-    if why := _incomparable(challenger, champion):
+    goal = history.findings.goal
+    if why := _incomparable(challenger, champion, goal):
         return _champion_yields(why)
     new = champion.unseen(offline.score(challenger.model, dataset.gate))
     if new.is_empty():
         return _champion_yields("it trained on all of today's held-out lists")
     old = offline.score(champion.model, dataset.gate)
     old = old.join(new, "list_id", "semi", maintain_order="left")
-    check = offline.check_no_worse(new, old)
+    learnt = {name: w for name, w in goal.objective.items() if name in challenger.model.outcomes}
+    on_worth = compare_on_worth(new, old, learnt) if learnt.keys() - CLICKS.objective else None
+    check = on_worth or offline.check_no_worse(new, old)
     if check.passed:
         return check
     if not offline.check_calibration(old).passed:
         return _champion_yields("it is no longer calibrated")
     baseline = offline.PositionBaseline.fit(dataset.train, challenger.model.features)
-    gate = history.gate(champion.model, champion.folds, baseline)
+    gate = history.gate(partial(offline.predictions, champion.model), champion.folds, baseline)
     if gate.verdict == "failed" or (gate.verdict, verdict) == ("insufficient", "passed"):
         return _champion_yields(f"its verdict at today's A/B gate is {gate.verdict}")
     return check
@@ -97,6 +105,7 @@ def promote(
             "rollback",
             "resume",
         )
+    _require_objective(project.settings.goal, result.assessment.unlearnt)
     _require_evidence(result, allow_unvalidated or project.settings.gate.allow_unvalidated)
     champion = Champion(
         folder=challenger.folder.relative_to(project.root).as_posix(),
@@ -152,6 +161,21 @@ def demote_if_failed(record: Record, evaluator: str | None, gate: Gate) -> None:
         record.champion = None
 
 
+def caveats(goal: Goal, unlearnt: list[str], trade_off: TradeOff | None) -> list[str]:
+    """What the ranker does not do of all that the goal asks, although nothing is held for it."""
+    said = [
+        f"The guardrail {name} is unprotected: the training lists have too few events to learn it."
+        for name in goal.guardrails
+        if name in unlearnt
+    ]
+    if trade_off and trade_off.unmet:
+        said.append(
+            "The ranker keeps the incoming order, as it found no gain that protects "
+            f"{', '.join(trade_off.unmet)}."
+        )
+    return said
+
+
 def _support(champion: Champion) -> str:
     if champion.validated:
         return f"The A/B gate passed. {champion.gate.reason}"
@@ -163,6 +187,15 @@ def _require_unpaused(record: Record) -> None:
         raise Held(
             "A rollback or a withdrawal has paused releases. Run `evalgen resume` to allow them.",
             "resume",
+        )
+
+
+def _require_objective(goal: Goal, unlearnt: list[str]) -> None:
+    if missing := [name for name in goal.objective if name in unlearnt]:
+        raise Held(
+            f"The objective needs {', '.join(missing)}, of which the training lists have no or too "
+            "few events to learn from. See that the logs hold it under that name, add logs, or "
+            "take it out of [objective] and keep it in logs.guardrails."
         )
 
 
@@ -202,7 +235,7 @@ def _require_evidence(result: GateResult, allow_unvalidated: bool) -> None:
         )
 
 
-def _incomparable(challenger: StoredEvaluator, champion: StoredEvaluator) -> str | None:
+def _incomparable(challenger: StoredEvaluator, champion: StoredEvaluator, goal: Goal) -> str | None:
     try:
         old = champion.model
     except EvalgenError, OSError, ValueError, RuntimeError, SafetensorError:
@@ -210,6 +243,8 @@ def _incomparable(challenger: StoredEvaluator, champion: StoredEvaluator) -> str
     new = challenger.model
     if not new.features.include(old.features):
         return "it needs features that are no longer declared"
+    if lacking := [n for n in needed_by(goal) if n in new.outcomes and n not in old.outcomes]:
+        return f"it does not predict {', '.join(lacking)}"
     if not old.encoder.surfaces:
         return "it takes no account of the incoming order"
     if new.scrolled_only and not old.scrolled_only:

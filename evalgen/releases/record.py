@@ -16,7 +16,7 @@ from evalgen.errors import EvalgenError
 from evalgen.project import Project
 from evalgen.releases.reserve import write_with_reserve
 from evalgen.schema.columns import explain
-from evalgen.schema.evidence import Evidence, Gain, Gate, LiveGain, Measures, RunOutcome
+from evalgen.schema.evidence import Changes, Evidence, Gain, Gate, LiveGain, Measures, RunOutcome
 from evalgen.schema.live import Ruling, Trial
 from evalgen.store import fingerprint, refuse_newer
 
@@ -53,7 +53,9 @@ class Release(BaseModel):
     """The checksum of its manifest, and so of all its files."""
     champion: Champion
     judged_gain: Gain
-    """Over the logged order, by the release check's judge."""
+    """In its objective and over the incoming order, by the release check's judge."""
+    judged: Changes = {}
+    """The same for each outcome, in its own units too."""
     rolled_back: bool = False
     unproven: bool = False
     """Whether a later release took its trial over."""

@@ -60,4 +60,5 @@ def _release(folder: Path, night: Evidence) -> Release:
             clicked_only=night.health.clicked_only,
         ),
         judged_gain=night.release_check.over_logged,
+        judged=night.release_check.outcomes,
     )

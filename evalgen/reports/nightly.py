@@ -79,6 +79,7 @@ def nightly_report(
 
 def _plots(night: Evidence, parent: Path) -> dict[str, bytes]:
     days, points = night.health.days[-PLOTTED_DAYS:], night.gate.points
+    trade_off = night.trade_off
     rates = night.assessment.calibration if night.assessment else []
 
     def draw(folder: Path) -> None:
@@ -90,8 +91,11 @@ def _plots(night: Evidence, parent: Path) -> dict[str, bytes]:
             (folder / "calibration.png").write_bytes(plots.calibration(rates))
         if points:
             (folder / "ab_gains.png").write_bytes(plots.gains({"": points}))
+        if trade_off:
+            for number, name in enumerate(trade_off.curves):
+                (folder / f"trade_off_{number}.png").write_bytes(plots.trade_off(trade_off, name))
 
-    files = derive_latest(parent, (days, rates, points), draw).iterdir()
+    files = derive_latest(parent, (days, rates, points, trade_off), draw).iterdir()
     return {file.stem: file.read_bytes() for file in sorted(files)}
 
 
@@ -119,6 +123,7 @@ def _summary(night: Evidence) -> dict[str, str]:
         "A/B gate": night.gate.verdict,
         "A/B tests counted": f"{night.gate.experiments:,}",
         "Correlation with A/B results": figure(night.gate.correlation, ".2f"),
+        "Objective": ", ".join(f"{n} = {w:g}" for n, w in night.goal.objective.items()),
         "Judged gain over the incoming order": str(judged.over_logged) if judged else "n/a",
         "Live gain over the holdout": str(live) if live else "n/a",
     }

@@ -7,6 +7,7 @@ from typing import Self
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from evalgen.schema.measures import amount, label
 from evalgen.store import write_atomically
 
 
@@ -23,6 +24,9 @@ TEMPLATES = Environment(
 )
 TEMPLATES.filters |= {
     "figure": figure,
+    "amount": amount,
+    "label": label,
+    "per": "{} per {}".format,
     "thousands": "{:,}".format,
     "signed": lambda gain: figure(gain, "+.1%"),
 }

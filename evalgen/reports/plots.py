@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from evalgen.schema.evidence import Day, Point, PositionRate
+from evalgen.schema.outcomes import TradeOff
 
 BLUE, ORANGE, RED, GREY = "#2563a8", "#d9822b", "#c23b3b", "#7b8591"
 WIDTH = 9.0
@@ -79,6 +80,27 @@ def gains(points_by_title: Mapping[str, Sequence[Point]]) -> bytes:
     return _png(drawn)
 
 
+def trade_off(found: TradeOff, outcome: str) -> bytes:
+    """Clicks against one other outcome, which the page names."""
+    drawn, [panel] = _panels(1, height=3.2, width=WIDTH / 2)
+    curve = [(choice.gains["click"], choice.gains[outcome]) for choice in found.curves[outcome]]
+    chosen = found.chosen.gains
+    panel.axhline(0, color=GREY, linewidth=1)
+    panel.axvline(0, color=GREY, linewidth=1)
+    panel.plot(*zip(*curve, strict=True), "o-", color=BLUE, markersize=4, label="Other weights")
+    panel.plot(*curve[0], "s", color=BLUE, label="Clicks alone")
+    panel.plot(0, 0, "o", color=GREY, label="Incoming order")
+    panel.plot(chosen["click"], chosen[outcome], "*", color=ORANGE, markersize=15, label="Today")
+    panel.set(xlabel="Change in clicks", ylabel="Change in the outcome")
+    for axis in (panel.xaxis, panel.yaxis):
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(PercentFormatter(1))
+    drawn.legend(
+        frameon=False, fontsize="x-small", loc="outside upper center", ncols=4, columnspacing=1
+    )
+    return _png(drawn)
+
+
 def between_positions(
     attention: Sequence[Sequence[float]] | None, correlation: Sequence[Sequence[float | None]]
 ) -> bytes:
@@ -116,11 +138,11 @@ def _png(drawn: Figure) -> bytes:
     return file.getvalue()
 
 
-def _panels(count: int, height: float) -> tuple[Figure, list[Axes]]:
+def _panels(count: int, height: float, width: float = WIDTH) -> tuple[Figure, list[Axes]]:
     """Up to three in a row, each row of the given height."""
     columns = min(count, 3)
     rows = ceil(count / columns)
-    drawn = Figure(figsize=(WIDTH, height * rows), layout="constrained")
+    drawn = Figure(figsize=(width, height * rows), layout="constrained")
     panels = [drawn.add_subplot(rows, columns, place + 1) for place in range(count)]
     for panel in panels:
         panel.spines[["top", "right"]].set_visible(False)

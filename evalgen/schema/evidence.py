@@ -7,6 +7,8 @@ from datetime import date, datetime
 from typing import Literal, Self
 
 from evalgen.schema.columns import Strict
+from evalgen.schema.measures import amount, label
+from evalgen.schema.outcomes import Goal, TradeOff
 
 Verdict = Literal["passed", "failed", "insufficient"]
 RunOutcome = Literal["released", "unchanged", "held"]
@@ -103,6 +105,26 @@ class Gain(Strict):
         return f"{self.value:+.1%} ({self.low:+.1%} to {self.high:+.1%})"
 
 
+class Change(Strict):
+    """One measure per list, in its own units."""
+
+    before: float
+    after: float
+    gain: Gain | None
+    """None where there was nothing before, so that no relative gain exists."""
+
+    def __str__(self) -> str:
+        return f"{self.gain or 'no gain'}, from {amount(self.before)} to {amount(self.after)}"
+
+
+Changes = dict[str, Change]
+"""By measure: see `schema.measures`."""
+
+
+def in_words(changes: Changes) -> list[str]:
+    return [f"{label(name)} per list: {change}" for name, change in changes.items()]
+
+
 class ArmResult(Strict):
     """One arm against its test's control."""
 
@@ -113,11 +135,13 @@ class ArmResult(Strict):
     control_users: int
     control_lists: int
     per_list: Gain
+    """In clicks, as is `per_user`."""
     per_user: Gain
+    outcomes: Changes = {}
     guardrails: dict[str, Gain | None]
     """Per user. None where the control's total is zero, so that no relative gain exists."""
     call: Literal["win", "loss", "mixed", "unclear"]
-    """`mixed` is a gain per list with a clear loss per user or on a guardrail."""
+    """On the objective. `mixed` is a gain per list with a clear loss per user or on a guardrail."""
     ratio_mismatch: bool
 
 
@@ -128,7 +152,7 @@ class ABResults(Strict):
 
 
 class Point(Strict):
-    """An arm's gains in clicks per list, beyond what a position-only model predicts."""
+    """An arm's gains per list, beyond what a position-only model predicts."""
 
     experiment: str
     arm: str
@@ -138,9 +162,23 @@ class Point(Strict):
     lists: int
 
 
+class Vouched(Strict):
+    """What the A/B history says of the evaluator on one measure."""
+
+    verdict: Verdict
+    reason: str
+    experiments: int
+    correlation: float | None
+    forecast_error: float | None
+
+
 class Gate(Strict):
     verdict: Verdict
     reason: str
+    measure: str = "click"
+    """The one that the verdict and the figures are of."""
+    outcomes: dict[str, Vouched] = {}
+    """By measure. Empty with clicks alone."""
     experiments: int
     correlation: float | None = None
     lower_bound: float | None = None
@@ -184,6 +222,20 @@ class SurfaceMeasures(Strict):
     measures: Measures
 
 
+class OutcomeMeasures(Strict):
+    """An outcome other than the click, on the held-out lists."""
+
+    observed: float
+    """Per list, as is `predicted`. Some of it has yet to arrive."""
+    predicted: float
+    events: int
+    high: float
+    """The part of `observed` from the half of each position's items that is rated higher."""
+    low: float
+    tells: Literal["yes", "unclear", "reversed"]
+    """Whether the evaluator tells high from low items, beyond chance."""
+
+
 class Assessment(Strict):
     """An evaluator on the held-out lists and on the A/B history."""
 
@@ -193,6 +245,9 @@ class Assessment(Strict):
     checks: list[Check]
     gate: Gate
     surfaces: dict[str, SurfaceMeasures] = {}
+    outcomes: dict[str, OutcomeMeasures] = {}
+    unlearnt: list[str] = []
+    """The declared outcomes of which the logs had too few events."""
 
 
 class ReleaseCheck(Strict):
@@ -203,12 +258,17 @@ class ReleaseCheck(Strict):
     lists: int
     whole_sets: bool = False
     """Whether the lists' candidates were the real ones."""
+    measure: str = "click"
+    """The objective, which all gains but those of `outcomes` are in."""
     over_logged: Gain
     """Over the incoming order."""
     at_worst: Gain | None = None
     """The same, on the reading of the logs that is least kind to the ranker."""
     over_live: Gain | None
     surfaces: dict[str, Gain] = {}
+    outcomes: Changes = {}
+    """From the incoming order."""
+    outcomes_over_live: Changes = {}
 
 
 class LiveGain(Strict):
@@ -257,3 +317,5 @@ class Evidence(Strict):
     assessment: Assessment | None
     champion_check: Check | None
     release_check: ReleaseCheck | None
+    goal: Goal = Goal()
+    trade_off: TradeOff | None = None

@@ -32,9 +32,11 @@ class Settings(Strict):
 
     @property
     def outcomes(self) -> list[str]:
-        """Those besides the click. To name one as a guardrail, files or a weight declares it."""
-        named = dict.fromkeys([*self.logs.guardrails, *self.logs.outcomes, *self.objective])
-        return [name for name in named if name != "click"]
+        """Those besides the click. To name one as a guardrail, files or a weight declares it.
+
+        They are sorted, so that giving one another role changes no column and trains no evaluator.
+        """
+        return sorted({*self.logs.guardrails, *self.logs.outcomes, *self.objective} - {"click"})
 
     @property
     def goal(self) -> Goal:

@@ -1,7 +1,6 @@
-"""`run`, `rollback`, `resume` and `forecast`."""
+"""`run`, `rollback` and `resume`."""
 
 import shutil
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,7 +9,7 @@ from evalgen.progress import say
 from evalgen.project import Project
 from evalgen.releases.looks import last_look, standing
 from evalgen.releases.record import Record, read_evidence
-from orchestration.commands.options import JsonOption, ProjectOption
+from orchestration.commands.options import ProjectOption
 from orchestration.commands.status import live_line
 
 app = typer.Typer()
@@ -88,24 +87,3 @@ def mirror(project: Project) -> None:
     from orchestration.mirror import mirror_everywhere  # slow to import, so only afterwards
 
     mirror_everywhere(project)
-
-
-@app.command()
-def forecast(
-    baseline: Annotated[Path, typer.Argument(help="A file of lists, in the logs' format.")],
-    proposal: Annotated[Path, typer.Argument(help="The lists to show instead.")],
-    project: ProjectOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Predict the A/B gain of one file of lists over another, with a 95% interval."""
-    from evalgen.releases import forecast
-
-    found = forecast.forecast(Project.find(project), baseline, proposal)
-    if not found.validated:
-        say("Warning: the evaluator is unvalidated, so its error may be far outside this interval.")
-    print(
-        found.model_dump_json()
-        if as_json
-        else f"Predicted gain in clicks per list: {found.gain}, from "
-        f"{found.baseline_clicks_per_list:.3f} to {found.proposal_clicks_per_list:.3f}."
-    )

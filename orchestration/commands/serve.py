@@ -4,7 +4,6 @@ import os
 import shutil
 import sys
 import tempfile
-from codecs import BOM_UTF8
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated
@@ -14,7 +13,7 @@ from pydantic_core import to_json
 
 import evalgen
 from evalgen.errors import EvalgenError
-from evalgen.progress import progress, say
+from evalgen.progress import say
 from evalgen.project import Project
 from evalgen.releases.record import Record
 from orchestration.commands.options import ProjectOption
@@ -61,7 +60,7 @@ def rank(
     project: ProjectOption = None,
 ) -> None:
     """Rank a file of requests with the live release. Explores nothing and logs nothing."""
-    from evalgen.ranking.request import RequestError
+    from evalgen.releases.request_files import answers
 
     if out.is_dir():
         raise EvalgenError(f"{out} is a folder. Name a file with --out.")
@@ -70,15 +69,11 @@ def rank(
     deployment = evalgen.load(project)
     if not deployment.release:
         say("No release is live, so the lists keep their incoming order. `evalgen run` makes one.")
-    with file.open("rb") as requests, tempfile.TemporaryFile() as responses:
-        for number, line in enumerate(progress(requests, "Ranking"), 1):
-            try:
-                if body := line.removeprefix(BOM_UTF8).strip():
-                    responses.write(to_json(deployment.rank(body)) + b"\n")
-            except RequestError as error:
-                raise EvalgenError(
-                    f"{file}, line {number}: {error}. Nothing was written."
-                ) from None
+    with tempfile.TemporaryFile() as responses:
+        try:
+            responses.writelines(to_json(each) + b"\n" for each in answers(file, deployment.rank))
+        except EvalgenError as error:
+            raise EvalgenError(f"{error} Nothing was written.") from None
         responses.seek(0)
         if not out.parent.exists():
             out.parent.mkdir(parents=True)

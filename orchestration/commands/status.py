@@ -14,6 +14,7 @@ from evalgen.releases.notify import undelivered
 from evalgen.releases.record import Record, Release
 from evalgen.releases.runs import latest_failure
 from evalgen.releases.staleness import stale
+from evalgen.schema.evidence import in_words
 from orchestration.commands.options import JsonOption, ProjectOption
 
 app = typer.Typer()
@@ -70,6 +71,7 @@ def _fields(record: Record) -> dict[str, object]:
         "outcome": last and last.outcome,
         "reason": last and last.reason,
         "gate": last and last.gate.model_dump(exclude=per_test),
+        "expected": live.judged if live else {},
         "finished": last and last.finished,
         "live_gain": last and last.live_gain,
         "warnings": last.warnings if last else [],
@@ -83,6 +85,7 @@ def _fields(record: Record) -> dict[str, object]:
                 "gate": release.champion.gate.model_dump(exclude=per_test),
                 "measures": release.champion.measures,
                 "judged_gain": release.judged_gain,
+                "judged": release.judged,
             }
             for release in reversed(record.releases)
         ],
@@ -103,6 +106,8 @@ def _lines(record: Record, accounts: Accounts) -> Iterator[str]:
         yield from (f"Warning: {warning}" for warning in last.warnings)
     else:
         yield "No run has finished yet. Start one with `evalgen run`."
+    if live := record.live_release:
+        yield from (f"Judged against the incoming order, {each}." for each in in_words(live.judged))
     said = " ".join(last.warnings) if last else ""
     yield from (f"Logs: {sentence}" for sentence in accounts.sentences if sentence not in said)
     if record.releases:

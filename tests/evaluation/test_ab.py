@@ -5,6 +5,7 @@ import pytest
 
 from evalgen.evaluation.ab import analyse
 from evalgen.evaluation.arms import summarise
+from evalgen.settings import Settings
 from evalgen.settings.gate import GateSettings
 
 
@@ -18,16 +19,19 @@ def arm(name, users, rate, *, visits=2, guardrail=1.0, seed=0, anonymous=False):
             "experiment": "test",
             "arm": name,
             "clicks": rng.poisson(rate * rng.gamma(2, 0.5, users)[user]),
-            "guardrail_0": rng.poisson(guardrail, len(user)).astype(float),
+            "outcome_0": rng.poisson(guardrail, len(user)).astype(float),
         },
         schema_overrides={"user_id": pl.String},
     )
 
 
-def results(*arms, **settings):
+def results(*arms, objective=None, **settings):
     db = duckdb.connect().register("lists", pl.concat(arms).to_arrow())
-    tests = summarise(db, "FROM lists", guardrails=1)
-    return analyse(tests, GateSettings(**settings), ["purchases"])
+    tests = summarise(db, "FROM lists", others=1)
+    goal = Settings(
+        objective=objective or {}, logs={"guardrails": ["purchases"]}, gate=settings
+    ).goal
+    return analyse(tests, GateSettings(**settings), ["purchases"], goal)
 
 
 def test_gains_compare_means_in_unequal_arms():
@@ -67,6 +71,16 @@ def test_a_clear_loss_per_user_or_on_a_guardrail_is_never_a_win(new, settings, c
     [found] = results(arm("control", 3000, 1), arm("new", 3000, 1.3, **new), **settings).arms
     assert found.per_list.low > 0
     assert found.call == call
+
+
+def test_the_objective_makes_the_call_and_outcomes_keep_their_units():
+    control, new = arm("control", 3000, 1), arm("new", 3000, 0.7, guardrail=1.3)
+    [found] = results(control, new, objective={"purchases": 2}).arms
+    bought = found.outcomes["purchases"]
+    assert (bought.before, bought.after) == pytest.approx(
+        [a["outcome_0"].mean() for a in (control, new)]
+    )
+    assert (found.call, results(control, new).arms[0].call) == ("win", "loss")
 
 
 def test_a_guardrail_that_is_zero_in_the_control_has_no_relative_gain():
@@ -111,8 +125,8 @@ def test_lists_that_nearly_always_get_many_clicks_are_not_taken_for_a_filtered_e
 def test_a_guardrail_whose_mean_is_near_zero_gets_its_interval_from_the_difference(near_zero):
     arms = {name: arm(name, 50, 1, visits=1) for name in ("control", "new")}
     refunded = pl.Series([19.99, -19.98] + [0.0] * 48)
-    arms[near_zero] = arms[near_zero].with_columns(guardrail_0=refunded)
-    control, new = (each["guardrail_0"] for each in arms.values())
+    arms[near_zero] = arms[near_zero].with_columns(outcome_0=refunded)
+    control, new = (each["outcome_0"] for each in arms.values())
     gain = results(*arms.values()).arms[0].guardrails["purchases"]
     assert gain.value * control.mean() == pytest.approx(new.mean() - control.mean())
     error = ((control.var() + new.var()) / 50) ** 0.5

@@ -62,11 +62,13 @@ class Truth:
 
     def predict(self, rows, member=None):
         self.asked.setdefault(member, set()).update(rows["list_id"])
-        return rows["rate"].to_numpy()
+        return {"click": rows["rate"].to_numpy(), "revenue": 9 - 10 * rows["rate"].to_numpy()}
 
 
 def gate_of(history, dataset, model):
-    return history.gate(model, dataset.split.folds, PositionBaseline.fit(dataset.train, Features()))
+    return history.gate(
+        model.predict, dataset.split.folds, PositionBaseline.fit(dataset.train, Features())
+    )
 
 
 def gain(rows, column="click"):
@@ -87,6 +89,23 @@ def test_lists_in_several_tests_count_in_each_and_no_member_predicts_one_that_it
     trained = pl.read_parquet(dataset.train + dataset.tune)
     for member, asked in truth.asked.items():
         assert asked.isdisjoint(trained.filter(pl.col("_fold") != member)["list_id"])
+
+
+def test_the_worth_weighs_outcomes_and_a_whale_decides_nothing(tmp_path):
+    rows = lists_of(["t"], count=1000).with_columns(revenue=9 - 10 * pl.col("rate"))
+    whale = pl.int_range(pl.len()) == rows["arm"].index_of("new")
+    spent = rows.with_columns(revenue=pl.when(whale).then(1e9).otherwise("revenue"))
+    untested = lists_of(["t"], 1000, 1500, day=1).with_columns(experiment=None, arm=None, revenue=0)
+    logs = pl.concat([spent, untested], how="vertical_relaxed")
+    history, dataset = built(tmp_path, logs, "[objective]\nrevenue = 1\nclick = -2")
+    [arm] = history.findings.counted
+    clicks, revenue, worth = arm.outcomes.values()
+    assert (revenue.before, revenue.after) == (6.5, pytest.approx(4, abs=0.05))
+    assert worth.after == pytest.approx(revenue.after - 2 * clicks.after)
+    at_stake = revenue.before + 2 * clicks.before
+    assert worth.gain.value == pytest.approx((worth.after - worth.before) / at_stake)
+    assert (arm.call, arm.per_list.low > 0) == ("loss", True)
+    assert gate_of(history, dataset, Truth()).outcomes["[objective]"].experiments == 1
 
 
 def test_a_test_that_runs_beside_all_others_costs_none_of_them(tmp_path):
@@ -130,7 +149,7 @@ def test_lists_without_an_arm_can_be_the_control_beside_tests_that_name_theirs(t
     assert why.endswith('gate.control = ""')
     gate = gate_of(*built(tmp_path, rows, '[gate]\ncontrol = ""'), Truth())
     assert [point.observed for point in gate.points] == [gain(bare), gain(named)]
-    assert [point.predicted for point in gate.points] == [1, 1]
+    assert [point.predicted for point in gate.points] == pytest.approx([1, 1])
 
 
 @pytest.mark.parametrize(

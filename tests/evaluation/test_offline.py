@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from evalgen.evaluation import offline
+from evalgen.evaluation.changes import change_of, gain_per_list
 from evalgen.schema.columns import Features
 from harness.challengers import trial
 
@@ -92,8 +93,8 @@ def test_an_equal_challenger_is_seldom_held():
 
 def test_the_same_users_on_both_sides_narrow_a_gains_interval():
     proposal = scored(1.1 * TRUTH)
-    paired = offline.gain_per_list(scored(TRUTH), proposal)
-    apart = offline.gain_per_list(scored(TRUTH), proposal.with_columns(unit="x" + pl.col("unit")))
+    paired = gain_per_list(scored(TRUTH), proposal)
+    apart = gain_per_list(scored(TRUTH), proposal.with_columns(unit="x" + pl.col("unit")))
     assert paired.value == apart.value == pytest.approx(0.1)
     per_list = TRUTH.reshape(-1, 5).sum(axis=1)
     assert apart.error == pytest.approx(1.1 * per_list.std() / per_list.mean() / math.sqrt(2000))
@@ -110,7 +111,7 @@ def test_a_gains_interval_agrees_with_a_bootstrap_when_some_units_are_on_both_si
         pl.DataFrame({"unit": range(900), "predicted": clicks[:, n], "lists": lists[:, n]})
         for n in (0, 1)
     )
-    gain = offline.gain_of_totals(*(side.filter(pl.col("lists") > 0) for side in sides))
+    gain = change_of(*(side.filter(pl.col("lists") > 0) for side in sides), {"click": 1}).gain
     samples = rng.integers(900, size=(2000, 900))
     before, after = (clicks[samples].sum(axis=1) / lists[samples].sum(axis=1)).T
     assert gain.value == pytest.approx((after / before).mean() - 1, abs=0.005)

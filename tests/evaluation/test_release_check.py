@@ -8,9 +8,11 @@ import pytest
 
 from evalgen.datasets.requests import with_other_items
 from evalgen.datasets.splits import train_and_tune
+from evalgen.evaluation import release_check
 from evalgen.evaluation.release_check import check_release, stored_judge
 from evalgen.ranking.deployment import Deployment
 from evalgen.schema.columns import Features
+from evalgen.schema.outcomes import Goal
 from evalgen.settings import Settings
 from evalgen.simulation import POPULATIONS, UPSTREAMS, World, simulate_logs
 from evalgen.simulation.policies import logging_policy
@@ -18,6 +20,7 @@ from evalgen.simulation.truth import fresh_requests
 from harness.served import with_unshown
 
 WORLD = World(POPULATIONS["position_only"], items=300, upstream=UPSTREAMS["strong"])
+GUARDED = Goal(guardrails={"revenue": 1})
 SURFACE = pl.when(pl.col("user_id").hash() % 4 == 0).then(pl.lit("home")).otherwise(pl.lit("feed"))
 
 
@@ -88,6 +91,44 @@ def test_a_loss_on_one_surface_holds_the_release(judge, dataset):
     found = check_release(judge, dataset, ranker(choose), None)
     assert found.at_worst.value > -0.01 and not found.passed
     assert "on 'home'" in found.reason
+
+
+class Shop:
+    """A judge that goes by incoming place alone: three candidates differ from the first ten."""
+
+    outcomes = ("click", "revenue")
+
+    def __init__(self, judge):
+        self.features, self.encoder = judge.features, judge.encoder
+        self.card, self.ensemble = judge.card, judge.ensemble
+
+    def predict_outcomes(self, rows, alone=False):
+        place = rows["_place"].to_numpy().clip(max=12)
+        by_place = np.array([[0.1, 1]] * 10 + [[0.4, 0.1], [0.3, 1], [0.2, 3]])
+        return by_place[place, None]
+
+
+@pytest.mark.parametrize(
+    ("new", "live", "goal", "passed", "said"),
+    [
+        (10, None, GUARDED, False, "in the guardrail revenue"),
+        (10, None, Goal(guardrails={"revenue": -1}), True, "in revenue"),
+        (11, 10, GUARDED, True, "The live release yields"),
+        (12, 11, GUARDED, True, "goes to the guardrails"),
+        (9, 11, GUARDED, False, "over the live release"),
+        (12, 11, Goal(objective={"revenue": 1}), True, "in revenue unless stated"),
+        (10, None, Goal(objective={"revenue": 1, "click": 1}), False, "in worth unless stated"),
+    ],
+)
+def test_the_goal_decides(judge, dataset, monkeypatch, new, live, goal, passed, said):
+    def ending_with(place):
+        return place and ranker(lambda _: [*range(9), place])
+
+    monkeypatch.setattr(release_check, "MORE_LISTS", 20)
+    prices = {"click": 1, "revenue": 0.1}
+    found = check_release(Shop(judge), dataset, ending_with(new), ending_with(live), goal, prices)
+    assert (found.passed, said in found.reason) == (passed, True)
+    assert found.outcomes["revenue"].before == pytest.approx(10)
 
 
 def test_stand_in_candidates_come_behind_a_lists_own_with_falling_scores():

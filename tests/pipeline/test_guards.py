@@ -24,13 +24,13 @@ def test_a_test_is_predicted_only_by_the_member_that_left_it_out(held):
     class Watched:
         def predict(self, rows, member=None):
             asked.update((test, member) for test in rows["experiment"].unique())
-            return baseline.predict(rows)
+            return {"click": baseline.predict(rows)}
 
     train = latest(held, "list_datasets").dataset.train
     baseline = offline.PositionBaseline.fit(train, held.settings.features)
     seen_by_all, *blind = latest(held, "evaluator").stored.folds.items()
     folds = dict(blind) | {seen_by_all[0]: NO_FOLD}
-    gate = latest(held, "ab_results").history.gate(Watched(), folds, baseline)
+    gate = latest(held, "ab_results").history.gate(Watched().predict, folds, baseline)
     assert asked == set(blind)
     assert list(gate.left_out) == [seen_by_all[0]]
 

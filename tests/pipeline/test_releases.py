@@ -10,17 +10,20 @@ import pytest
 
 from evalgen import store
 from evalgen.errors import EvalgenError
-from evalgen.evaluation.offline import gain_of_totals, gain_per_list, with_predictions
+from evalgen.evaluation.changes import change_of, gain_per_list
+from evalgen.evaluation.forecasting import Totals
+from evalgen.evaluation.offline import with_predictions
 from evalgen.evaluation.release_check import check_release, stored_judge
 from evalgen.ranking.ranker import Ranker
 from evalgen.releases.evaluators import StoredEvaluator
-from evalgen.releases.forecast import totals
+from evalgen.releases.forecast import by_member
 from evalgen.releases.lineage import latest
 from evalgen.releases.record import Record, now
 from evalgen.releases.rollback import resume, roll_back
 from evalgen.releases.staleness import stale
 from evalgen.simulation import simulate_logs
 from evalgen.simulation.logs import START
+from evalgen.simulation.truth import fresh_requests, true_gains
 from harness.projects import WORLD, add_day
 from tests.pipeline.helpers import configure, evalgen, materialise, night, status, up_to
 
@@ -211,6 +214,29 @@ def test_forecast_prefers_the_better_order(released, tmp_path):
     assert "unvalidated" in result.stderr
 
 
+def test_a_forecast_on_requests_covers_the_truth_and_keeps_to_their_rules(released, tmp_path):
+    file, bodies = tmp_path / "requests.jsonl", [*WORLD.bodies(fresh_requests(WORLD, 60))]
+    fixed = [
+        body
+        | {
+            "surface": "ads",
+            "k": 1,
+            "positions": None,
+            "rules": {"pin": {body["candidates"][3]["item_id"]: 1}},
+        }
+        for body in bodies[:5]
+    ]
+    file.write_text("\n".join(map(json.dumps, bodies + fixed)))
+    found = json.loads(evalgen(released, "forecast", "--requests", file, "--json").stdout)
+    free, pinned = (each["outcomes"]["click"]["gain"] for each in found["surfaces"].values())
+    truth = true_gains(WORLD, Ranker.load(released.root / Record.read(released).live), 60)
+    assert (found["lists"], free["low"] < truth["click"] < free["high"]) == (65, True)
+    assert [*pinned.values()] == pytest.approx([0, 0, 0], abs=1e-6)
+    file.write_text('\n{"candidates": 3}')
+    with pytest.raises(EvalgenError, match="line 2: candidates"):
+        evalgen(released, "forecast", "--requests", file)
+
+
 def test_an_erased_user_is_scored_and_forecast_as_a_stranger(released, tmp_path):
     rows, log, out = simulate_logs(WORLD, 20, tests=0), tmp_path / "log.csv", tmp_path / "out.csv"
 
@@ -233,7 +259,10 @@ def test_a_forecast_read_in_batches_is_that_of_all_rows_at_once(released):
     rows = simulate_logs(WORLD, 300, tests=0)
     other = rows.filter(pl.col("position") > 1)[900:]
     whole = gain_per_list(with_predictions(rows, model), with_predictions(other, model))
-    batched = gain_of_totals(totals(rows.iter_slices(700), model), totals([other], model))
+    before, after = Totals(["click"]), Totals(["click"]).add(other, by_member(model, other))
+    for batch in rows.iter_slices(700):
+        before.add(batch, by_member(model, batch))
+    batched = change_of(before.readings[0], after.readings[0], {"click": 1}).gain
     assert batched.value == pytest.approx(whole.value, abs=1e-6)
     assert batched.error == pytest.approx(whole.error, rel=0.02)
 

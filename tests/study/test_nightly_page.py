@@ -31,6 +31,10 @@ def full_night(auc=0.7123):
     gate = {"verdict": "passed", "reason": MARKUP, "experiments": 1, "points": [point]}
     arm = named | {"users": 9, "control_users": 9, "control_lists": 900, "call": "win"}
     arm |= {"per_list": GAIN, "per_user": GAIN, "guardrails": {MARKUP: None}}
+    outcomes = {name: {"before": 2.5, "after": 1234.5, "gain": GAIN} for name in ("click", MARKUP)}
+    arm |= {"outcomes": outcomes}
+    choice = {"weights": {}, "gains": {"click": 0.2, MARKUP: 0.03}}
+    held_out = dict.fromkeys(["observed", "predicted", "events", "high", "low"], 3)
     days = [
         {"day": day, "lists": 5, "clicks_per_list": 1, "faults": [MARKUP]}
         for day in (date.min, date(2026, 2, 28), date.max)
@@ -39,6 +43,8 @@ def full_night(auc=0.7123):
         "outcome": "released",
         "reason": MARKUP,
         "release": "r2",
+        "goal": {"guardrails": {MARKUP: 1, "returns": -1}},
+        "trade_off": {"chosen": choice, "margins": {MARKUP: 0.02}, "curves": {MARKUP: [choice]}},
         "validated": True,
         "health": BARE["health"] | {"days": days, "checks": [check]},
         "ab": {"arms": [arm | {"ratio_mismatch": False}]},
@@ -58,11 +64,14 @@ def full_night(auc=0.7123):
             "calibration": [{"position": 0, "rows": 9, "observed": 0.2, "predicted": 0.3}],
             "checks": [check],
             "gate": gate,
+            "outcomes": {MARKUP: held_out | {"tells": "yes"}},
+            "unlearnt": ["returns"],
             "surfaces": {
                 MARKUP: {"lists": 7, "observed": 1.5, "predicted": 1.25, "measures": MEASURES}
             },
         },
         "release_check": {"passed": True, "reason": "", "lists": 9}
+        | {"outcomes": outcomes, "outcomes_over_live": outcomes}
         | {"over_logged": GAIN, "over_live": GAIN, "at_worst": GAIN, "surfaces": {MARKUP: GAIN}},
     }
     return Evidence(**BARE | found)
@@ -90,7 +99,7 @@ def full(tmp_path_factory):
 def test_the_page_is_self_contained_and_names_stay_text(full):
     page = Page(full)
     assert "script" not in page.tags and f"{MARKUP} / {MARKUP}" in page.texts
-    assert len(page.addresses) == 3
+    assert len(page.addresses) == 4
     assert all(address.startswith("data:image/png;base64,") for address in page.addresses)
 
 
@@ -99,6 +108,13 @@ def test_surfaces_have_rows_and_the_history_says_what_it_vouches_for(full):
     row = texts.index("1.500")
     assert texts[row - 2 : row + 4] == [MARKUP, "7", "1.500", "1.250", "0.712", "+5.0%"]
     assert texts[texts.index("List effects") + 1] == "No"
+
+
+def test_each_outcome_has_its_own_units_and_an_unlearnt_guardrail_is_unprotected(full):
+    texts = Page(full).texts
+    row = texts.index("guardrail")
+    assert texts[row - 1 : row + 4] == [MARKUP, "guardrail", "2.5", "1,234", "+5.0%"]
+    assert "Unprotected guardrail" in texts[texts.index("returns") + 1]
 
 
 def test_the_last_release_stands_beside_this_run(full):
@@ -130,6 +146,6 @@ def test_the_verdict_comes_first_even_with_no_evidence(outcome, validated, headl
 
 
 def test_an_earlier_nights_plots_do_not_outlive_its_page(full, tmp_path):
-    assert len(full.write(page := tmp_path / "nightly.html")) == 4
+    assert len(full.write(page := tmp_path / "nightly.html")) == 5
     assert nightly_report(Evidence(**BARE), None, tmp_path / "drawn").write(page) == [page]
     assert not list(tmp_path.rglob("*.png"))

@@ -1,7 +1,9 @@
 """A night as an MLflow run. It waits in a folder until MLflow has it, and is never changed."""
 
 import json
+import re
 import shutil
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +16,7 @@ from evalgen.releases.tracking.connection import Tracker
 from evalgen.releases.tracking.registry import evaluator_version
 from evalgen.schema.columns import Strict
 from evalgen.schema.evidence import Evidence
+from evalgen.schema.measures import WORTH
 from evalgen.store import discard, fingerprint, read_checked, write_atomically, write_checked
 
 NIGHT = "night.json"
@@ -102,6 +105,7 @@ def _night_of(project: Project, evidence: Evidence) -> QueuedRun:
     if evidence.outcome == "released":
         tags["release"] = str(evidence.release)
     params: dict[str, object] = {"seed": training.seed, "window_days": training.window_days}
+    params |= {"objective": evidence.goal.objective, "guardrails": [*evidence.goal.guardrails]}
     curves: Curves = {name: [(0, value)] for name, value in _figures(evidence).items()}
     for kind, folder in models.items():
         card, own = read_card(folder), json.loads((folder / "curves.json").read_bytes())
@@ -129,7 +133,38 @@ def _figures(evidence: Evidence) -> dict[str, float]:
         figures["live_gain"] = evidence.live_gain.per_list.value
     if evidence.live_gain and evidence.live_gain.per_user:
         figures["live_gain_per_user"] = evidence.live_gain.per_user.value
+    figures |= _by_outcome(evidence)
     return {name: value for name, value in figures.items() if value is not None}
+
+
+def _by_outcome(evidence: Evidence) -> dict[str, float | None]:
+    figures: dict[str, dict[str, float | None]] = defaultdict(dict)
+    for name, vouched in evidence.gate.outcomes.items():
+        figures[name] |= {
+            "ab_correlation": vouched.correlation,
+            "forecast_error": vouched.forecast_error,
+        }
+    for name, found in evidence.assessment.outcomes.items() if evidence.assessment else ():
+        figures[name] |= {
+            "observed_per_list": found.observed,
+            "predicted_per_list": found.predicted,
+        }
+    for name, change in evidence.release_check.outcomes.items() if evidence.release_check else ():
+        figures[name] |= {"incoming_per_list": change.before, "judged_per_list": change.after}
+        figures[name]["judged_gain"] = change.gain.value if change.gain else None
+    return {
+        f"outcomes/{_metric_name(name)}/{figure}": value
+        for name, own in figures.items()
+        for figure, value in own.items()
+    }
+
+
+def _metric_name(measure: str) -> str:
+    """MLflow takes few characters. A hash keeps two names apart that differ only in others."""
+    plain = re.sub(r"[^A-Za-z0-9_-]", "_", measure)[:100]
+    if measure == WORTH:
+        return "all.worth"
+    return plain if plain == measure else f"{plain}-{fingerprint(measure)[:6]}"
 
 
 def _folder(project: Project, evidence: Evidence) -> Path:
