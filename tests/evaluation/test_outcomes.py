@@ -1,14 +1,19 @@
 """The gate and the offline checks on outcomes that are rare, late and heavy-tailed."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import polars as pl
 import pytest
 
 from evalgen.evaluation.outcome_checks import check_outcomes, compare_on_worth, measure_outcome
 from evalgen.evaluation.verdicts import Prediction, judge
-from evalgen.releases.promotion import caveats
+from evalgen.project import Project
+from evalgen.releases.promotion import Held, caveats, challenge, promote
+from evalgen.schema.columns import Features
 from evalgen.schema.evidence import ArmResult, Change, Gain
 from evalgen.schema.outcomes import Goal
+from evalgen.settings import Settings
 
 GAINS = np.linspace(-0.2, 0.2, 24)
 REVENUE, GUARDED = Goal(objective={"revenue": 1}), Goal(guardrails={"revenue": 1})
@@ -100,3 +105,26 @@ def test_the_model_that_foresees_where_the_worth_falls_is_champion():
 def test_only_an_unlearnt_guardrail_is_called_unprotected():
     [said] = caveats(GUARDED, ["cart", "revenue"], None)
     assert said.startswith("The guardrail revenue is unprotected")
+
+
+def test_an_unlearnt_objective_holds_the_release_even_if_unvalidated_ones_are_allowed(tmp_path):
+    (tmp_path / "evalgen.toml").write_text("[objective]\nrevenue = 1")
+    result = SimpleNamespace(assessment=SimpleNamespace(unlearnt=["revenue"]))
+    with pytest.raises(Held, match="The objective needs revenue"):
+        promote(Project(tmp_path), None, result, SimpleNamespace(live_gain=None), None, True)
+
+
+def test_a_champion_that_lacks_a_guardrail_yields():
+    new, old = (
+        SimpleNamespace(model=SimpleNamespace(features=Features(), outcomes=outcomes))
+        for outcomes in (["click", "revenue"], ["click"])
+    )
+    history = SimpleNamespace(findings=SimpleNamespace(goal=GUARDED))
+    check = challenge(new, old, "passed", None, history)
+    assert check.passed and "does not predict revenue" in check.detail
+
+
+def test_an_outcomes_role_does_not_change_the_columns_that_the_evaluator_learns_from():
+    guarded = Settings(logs={"guardrails": ["revenue", "cart"]})
+    wanted = Settings(objective={"revenue": 1}, logs={"guardrails": ["cart"]})
+    assert guarded.outcomes == wanted.outcomes
