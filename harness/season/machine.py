@@ -69,6 +69,7 @@ class Clock:
             FAKETIME_TIMESTAMP_FILE=str(self.file),
             FAKETIME_NO_CACHE="1",
             FAKETIME_DONT_FAKE_MONOTONIC="1",
+            FAKETIME_FORCE_MONOTONIC_FIX="0",  # or timed waits end at once, and idle threads spin
             NO_FAKE_STAT="1",  # or every file would seem to change with each jump
             PYTHONPATH=os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")])),
         )
