@@ -78,9 +78,9 @@ class ClickCounts(Counts):
             data_info, context.categories + item.categories, crosses, (members, tallies)
         )
         self.scores, self.dim = scores, (tallies + 1) * len(crosses)
-        values = len(self.crosses)
-        self.of_values = [n for n in range(self.dim) if n % len(crosses) < values]
-        """Those of its features that describe a single value, and no cross."""
+        lifts_and_means, values = (tallies - 1) * len(crosses), len(self.crosses)
+        self.of_values = [n for n in range(lifts_and_means) if n % len(crosses) < values]
+        """Those of its features that say how well a single value does."""
 
     def forward(self, features: Encoded[Tensor]) -> Tensor:
         """[members, dim, candidates * batch]"""

@@ -65,20 +65,17 @@ class Evaluator(Model[EvaluatorCard]):
 
     def predict(self, rows: pl.DataFrame, member: int | None = None) -> Array:
         """The click probability of each logged row, by one member or by all."""
-        return _of_member(self.predict_by_member(rows), member)
-
-    def predict_alone(self, rows: pl.DataFrame, member: int | None = None) -> Array:
-        """The same without list effects: each row in its own slot, with no other item."""
-        return _of_member(self.predict_by_member(rows, alone=True), member)
-
-    def predict_by_member(self, rows: pl.DataFrame, alone: bool = False) -> Array:
-        """Click probabilities [rows, members]."""
-        return self.predict_outcomes(rows, alone)[..., CLICK]
+        by_member = self.predict_outcomes(rows)[..., CLICK]
+        clicks: Array = by_member.mean(axis=1) if member is None else by_member[:, member]
+        return clicks
 
     @one_thread()
     @torch.inference_mode()
     def predict_outcomes(self, rows: pl.DataFrame, alone: bool = False) -> Array:
-        """[rows, members, outcomes], as they will stand once all late events have arrived."""
+        """[rows, members, outcomes], as they will stand once all late events have arrived.
+
+        `alone` leaves out list effects: each row is in its own slot, with no other item.
+        """
 
         def predict(encoded: Encoded[Array]) -> Array:
             features = self.tensors(encoded)
@@ -140,7 +137,3 @@ class Evaluator(Model[EvaluatorCard]):
         if self.funnel is None:
             return rows, rows
         return rows[..., : self.funnel.dim], rows[..., self.funnel.dim :]
-
-
-def _of_member(by_member: Array, member: int | None) -> Array:
-    return by_member.mean(axis=1) if member is None else by_member[:, member]

@@ -13,7 +13,8 @@ from evalgen.features.kinds import Number
 from evalgen.models.data_info import DataInfo
 from evalgen.models.effects import Design, Effects
 
-AFTER, WITHOUT, SIZE = REGRESSIONS = range(3)
+AFTER, WITHOUT, SIZE, APPEAL = OUTPUTS = range(4)
+"""The last is a first estimate of `AFTER`, by which an item's neighbours feel it."""
 MOST_RELATED = 3
 """Of the item's numbers and of its categories, the first so many are related across the list."""
 POSITION, MOVED = range(2)
@@ -21,26 +22,26 @@ POSITION, MOVED = range(2)
 
 
 class Funnel(nn.Module):
-    biases: Tensor  # [members, 1, 1, stages, regressions]
+    biases: Tensor  # [members, 1, 1, stages, outputs]
     centres: Tensor  # [stages, surroundings]
-    around: Tensor  # [members, 1, 1, stages, regressions, surroundings]
+    around: Tensor  # [members, 1, 1, stages, outputs, surroundings]
     signs: Tensor  # [stages, outcomes but the click]
 
     def __init__(self, data_info: DataInfo, members: int, views: int) -> None:
         super().__init__()
         side, self.stages = data_info.encoder.item, data_info.stages
         stages = len(self.stages)
-        self.effects = Effects(data_info.encoder, views, (members, stages * len(REGRESSIONS)))
+        self.effects = Effects(data_info.encoder, views, (members, stages * len(OUTPUTS)))
         numbers = [column for column in side.numeric if isinstance(column, Number)]
         self.numbers, self.codes = (
             [side.span(column).start for column in columns[:MOST_RELATED]]
             for columns in (numbers, side.categories[1:])
         )
-        self.sizes = [stages * len(REGRESSIONS), 1, len(self.numbers), len(self.codes)]
+        self.sizes = [stages * len(OUTPUTS), 1, len(self.numbers), len(self.codes)]
         self.dim = sum(self.sizes)
         self.rates = [stage.rate * data_info.usual_length for stage in self.stages]
-        surroundings = 4 + len(self.numbers) + 2 * len(self.codes)
-        shape = (members, 1, 1, stages, len(REGRESSIONS))
+        surroundings = 3 + (3 + len(self.numbers)) * (1 + len(self.codes))
+        shape = (members, 1, 1, stages, len(OUTPUTS))
         self.register_buffer("biases", torch.zeros(shape))
         self.register_buffer("centres", torch.zeros(stages, surroundings))
         self.register_buffer("around", torch.zeros(*shape, surroundings))
@@ -69,33 +70,37 @@ class Funnel(nn.Module):
     def surroundings(self, rows: Tensor, clicks: Tensor, real: Tensor) -> Tensor:
         """What the list may do to each stage: [members, batch, slots, stages, surroundings].
 
-        Items compete, so most of it is how much of the same stage the others would draw.
+        Items compete, in the whole list and within a category: by how much of the stage the others
+        draw, by how well they would do if clicked, and by their numbers, such as a lower price.
         """
         _, places, numbers, codes = rows[0].split(self.sizes, dim=-1)
-        filled = real.float()[..., None]
-        chances = self._chances(self._own(rows), clicks) * filled
-        draw = chances / chances.new_tensor(self.rates)
+        own, filled = self._own(rows), real.float()[:, None]
+        appeal = own[..., APPEAL].sigmoid()
+        chances = self._chances(clicks, appeal, torch.zeros_like(appeal))
+        draw = chances * filled.transpose(1, 2) / own.new_tensor(self.rates)
         position = torch.ones_like(places).cumsum(1).log()
-        stated = [position, places - position]
-        rivals = [draw.cumsum(2) - draw, draw.sum(2, keepdim=True) - draw.cumsum(2)]
-        for number in numbers.unbind(-1):
-            own = number[..., None] * filled
-            stated.append((own.sum(1, keepdim=True) - own) / filled.sum(1, keepdim=True).clamp(1))
-        for code in codes.unbind(-1):
-            alike = (code[:, :, None] == code[:, None]).float()
-            stated.append((alike @ filled).clamp(min=1).log())
-            rivals.append(alike @ draw - draw)
-        each = [part.expand_as(draw) for part in stated] + [r.relu().log1p() for r in rivals]
-        return torch.stack(each, dim=-1)
+        others = (position != position.transpose(1, 2)) * filled
+        stated, rivals = [position, places - position], [draw.cumsum(2) - draw]
+        for among in (others, *(others * (c[..., None] == c[:, None]) for c in codes.unbind(-1))):
+            count = among.sum(-1, keepdim=True)
+            stated += [count.log1p(), (among @ numbers - count * numbers) / (count + 1)]
+            rivals += [among @ draw, among @ appeal]
+        of_stage = torch.stack(rivals, dim=-1).relu().log1p()
+        shared = torch.cat(stated, dim=-1)[None, :, :, None].expand(*of_stage.shape[:4], -1)
+        return torch.cat([shared, of_stage], dim=-1)
+
+    def fix_appeal(self) -> None:
+        """The effects of surroundings can then be fitted without moving the surroundings."""
+        for weights in (self.effects.table, self.effects.slopes, self.biases):
+            by_output = weights.view(-1, len(OUTPUTS))
+            by_output[:, APPEAL] = by_output[:, AFTER]
 
     def _own(self, rows: Tensor) -> Tensor:
         own = rows[..., : self.sizes[0]]
-        return own.view(*own.shape[:3], len(self.stages), len(REGRESSIONS)) + self.biases
+        return own.view(*own.shape[:3], len(self.stages), len(OUTPUTS)) + self.biases
 
-    def _chances(self, linear: Tensor, clicks: Tensor) -> Tensor:
-        """[..., stages]. Even without a click, more comes of a slot that is clicked more."""
-        after = linear[..., AFTER].sigmoid()
-        without = (linear[..., WITHOUT] + clicks.logit(1e-6)[..., None]).sigmoid()
+    def _chances(self, clicks: Tensor, after: Tensor, without: Tensor) -> Tensor:
+        """[..., stages]"""
         chances = [clicks]
         for number, stage in enumerate(self.stages):
             before = chances[stage.after]
@@ -103,6 +108,8 @@ class Funnel(nn.Module):
         return torch.stack(chances[1:], dim=-1)
 
     def _outcomes(self, linear: Tensor, clicks: Tensor) -> Tensor:
-        sizes = linear[..., SIZE].clamp(max=60).exp()
-        others = (self._chances(linear, clicks) * sizes) @ self.signs
+        """Even without a click, more comes of a slot that is clicked more."""
+        without = (linear[..., WITHOUT] + clicks.logit(1e-6)[..., None]).sigmoid()
+        chances = self._chances(clicks, linear[..., AFTER].sigmoid(), without)
+        others = (chances * linear[..., SIZE].clamp(max=60).exp()) @ self.signs
         return torch.cat([clicks[..., None], others], dim=-1)

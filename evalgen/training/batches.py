@@ -38,11 +38,17 @@ class Shard(NamedTuple):
         return Batch(features, *map(torch.from_numpy, parts))
 
     def requests(
-        self, lists: Array, longest: int, scores: list[int], rng: np.random.Generator
+        self,
+        lists: Array,
+        longest: int,
+        scores: list[int],
+        rng: np.random.Generator,
+        fall: float = 0,
     ) -> RequestBatch:
         """Where the logs hold no other candidates, other lists' items double each list.
 
-        Those take the last item's `scores`, which are columns of the item numbers.
+        Those take the last item's `scores`, which are columns of the item numbers. With a `fall`
+        of 1, these go on falling as they do in the second half of the list.
         """
         logged, lengths = self.lists.lengths[lists], self.shown[lists].clip(max=longest)
         is_whole = self.shown[lists] < logged
@@ -54,7 +60,12 @@ class Shard(NamedTuple):
         rows = np.where(own, self.lists.starts[lists, None] + columns, others)
         encoded = self.lists.padded(lists, rows, columns < sizes[:, None])
         lasts = self.lists.starts[lists, None] + np.minimum(columns, kept[:, None] - 1)
-        encoded.item_numbers[..., scores] = self.lists.inputs.item_numbers[lasts][..., scores]
+        last, middle = (
+            self.lists.inputs.item_numbers[each][..., scores]
+            for each in (lasts, self.lists.starts[lists, None] + (kept[:, None] - 1) // 2)
+        )
+        halves = fall * (columns + 1 - kept[:, None]).clip(0) / (kept[:, None] // 2).clip(1)
+        encoded.item_numbers[..., scores] = last + halves[..., None] * (last - middle)
         encoded["places"] = _with_free_places(encoded.places, own)
         longest = lengths.max()
         labels = (self.labels[rows] * (columns < lengths[:, None])[..., None])[:, :longest]
@@ -127,11 +138,13 @@ class Lists:
                 for piece in shard.lists.by_length(lists)
             ]
 
-    def request_batches(self, slots: int, rng: np.random.Generator) -> Iterator[RequestBatch]:
+    def request_batches(
+        self, slots: int, rng: np.random.Generator, fall: float = 0
+    ) -> Iterator[RequestBatch]:
         """Endless batches of requests, each with about so many `slots` to fill."""
         while self.lists:
             for shard, lists in self._selections(self.requests_for(slots), rng):
-                requests = shard.requests(lists, self.request_length, self.scores, rng)
+                requests = shard.requests(lists, self.request_length, self.scores, rng, fall)
                 self._clear_treated(requests.encoded)
                 yield requests
 

@@ -10,7 +10,7 @@ import torch
 from evalgen.features.arrays import Array
 from evalgen.models.data_info import DataInfo
 from evalgen.models.evaluator import Evaluator
-from evalgen.models.funnel import AFTER, MOVED, POSITION, REGRESSIONS, SIZE, WITHOUT, Funnel
+from evalgen.models.funnel import AFTER, MOVED, OUTPUTS, POSITION, SIZE, WITHOUT, Funnel
 from evalgen.models.hardware import device_of, one_thread
 from evalgen.models.layers import real_items
 from evalgen.training.batches import Lists
@@ -48,8 +48,10 @@ def fit_funnel(evaluator: Evaluator, funnel: Funnel, train: Lists) -> None:
     for is_last in (False, True):
         parts = zip(*_samples(evaluator, funnel, train), strict=True)
         sample = Sample(*(train.workers.join(np.concatenate(part)) for part in parts))
-        for stage, regression in product(range(len(funnel.stages)), REGRESSIONS):
+        for stage, regression in product(range(len(funnel.stages)), (AFTER, WITHOUT, SIZE)):
             _fit(funnel, stage, regression, sample, by_member=is_last)
+        if not is_last:
+            funnel.fix_appeal()
 
 
 def _samples(evaluator: Evaluator, funnel: Funnel, train: Lists) -> Iterator[Sample]:
@@ -108,7 +110,7 @@ def _fit(funnel: Funnel, stage: int, regression: int, sample: Sample, by_member:
     model.weights[0] = start
     counts = rows.counts / rows.counts[amounts > 0].mean()  # The evidence is in the events.
     model.fit(offsets, counts, TUNING_STEPS, tune=True)
-    members, output = len(funnel.biases), stage * len(REGRESSIONS) + regression
+    members, output = len(funnel.biases), stage * len(OUTPUTS) + regression
     for member in range(members):
         if by_member and members > 1 and (rows.folds >= 0).any():
             model.fit(offsets, counts * (rows.folds != member), MEMBER_STEPS, tune=False)

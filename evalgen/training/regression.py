@@ -16,6 +16,8 @@ from evalgen.features.arrays import Array
 
 LARGE, WHALE = 0.997, 3
 """Against what was expected of it, an amount counts as at most 3 times that quantile of all."""
+LEAST_SCALE = 0.1
+"""A number that hardly varies in the logs must not get a slope that is wild where it does."""
 FIRST_PRECISION, LEAST_PRECISION, MOST_PRECISION = 30, 0.25, 1e9
 
 
@@ -57,8 +59,7 @@ class Regression:
         """Numbers with equal `names` form a group, as do the cells of each of the `fields`."""
         distinct, of_numbers = np.unique(names, return_inverse=True)
         groups = np.append(of_numbers, len(distinct) + np.arange(len(fields)).repeat(fields))
-        self.centre, self.scale = numbers.mean(axis=0), numbers.std(axis=0)
-        self.scale[self.scale < 1e-4] = np.inf
+        self.centre, self.scale = numbers.mean(axis=0), numbers.std(axis=0).clip(LEAST_SCALE)
         standard = (numbers - self.centre) / self.scale
         self.dense = np.column_stack([np.ones(len(labels)), standard]).astype(np.float32)
         self.split = self.dense.shape[1]

@@ -136,7 +136,8 @@ class Weighing:
 
     @cached_property
     def _requests(self) -> list[RequestBatch]:
-        batches = self.held_out.request_batches(BATCH_SLOTS, np.random.default_rng(1))
+        """Stand-ins that are better than real candidates would seem to pay for every guardrail."""
+        batches = self.held_out.request_batches(BATCH_SLOTS, np.random.default_rng(1), fall=1)
         return list(islice(batches, BATCHES))
 
     def _weights(self, stakes: Array) -> Weights:
