@@ -57,7 +57,8 @@ def locate(laid: pl.DataFrame, encoder: Encoder) -> pl.DataFrame:
     for surface in encoder.surfaces:
         own = np.flatnonzero(laid["surface"].eq_missing(surface.name).to_numpy())
         slots[own] = surface.slots_at(positions[own])
-        later[own] = surface.is_later_page(slots[own - ranks[own]])
+        firsts = own - ranks[own]
+        later[own] = surface.is_later_page(slots[firsts])
     located = laid.with_columns(slot=slots, later=later)
     logged = _logged_place() if laid["incoming_position"].count() else pl.col("rank")
     return located.with_columns(place=pl.coalesce("exact", logged))

@@ -110,7 +110,8 @@ def _totals(sample: Sample, outcome: Array) -> _Totals | None:
     if not np.any(outcome[mixed]):
         return None
     # A user who has changed groups, as when the share is edited, is one unit in each.
-    units, unit = np.unique(sample.user[mixed] * 2 + sample.treated[mixed], return_inverse=True)
+    user_in_group = sample.user[mixed] * 2 + sample.treated[mixed]
+    units, unit = np.unique(user_in_group, return_inverse=True)
     stratum, habit, outcome = stratum[mixed], sample.habit[mixed], outcome[mixed]
     weight = user_weights(unit, outcome)
     rate = _mean(stratum, weight * np.abs(outcome)) / _mean(stratum, weight * habit).clip(1e-12)

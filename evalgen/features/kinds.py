@@ -165,7 +165,8 @@ class Vector(Feature):
 
 
 def _standard(raw: Array, centre: Array | float, scale: float, limit: float) -> Array:
-    bounded: Array = np.minimum(np.maximum(raw, centre - limit * scale), centre + limit * scale)
+    raised: Array = np.maximum(raw, centre - limit * scale)
+    bounded: Array = np.minimum(raised, centre + limit * scale)
     standard: Array = (bounded - centre) / scale
     return standard
 

@@ -115,7 +115,8 @@ def _spread(scores: Array) -> Array:
     """The L2 norm of the free candidates' centred scores, which makes temperature scale-free."""
     free = scores > -np.inf
     values = np.where(free, scores, 0)
-    mean = values.sum(axis=-1, keepdims=True) / np.maximum(free.sum(axis=-1, keepdims=True), 1)
+    count = np.maximum(free.sum(axis=-1, keepdims=True), 1)
+    mean = values.sum(axis=-1, keepdims=True) / count
     centred = (values - mean.astype(np.float32)) * free
     norm: Array = np.sqrt((centred * centred).sum(axis=-1, keepdims=True)) + 1e-9
     return norm

@@ -109,8 +109,10 @@ def _capped(prepared: Prepared, caps: Sequence[Cap]) -> Array:
     relevance = np.where(prepared.free, prepared.relevance, -np.inf)[:, None]
     codes = prepared.codes[..., columns].transpose(0, 2, 1)
     alike = (codes[..., None] == codes[..., None, :]) & (codes != MISSING)[..., None]
-    ahead = (alike & (relevance[..., None] < relevance[..., None, :])).sum(axis=-1)
-    most = np.maximum(1, np.rint(prepared.lengths[:, None] * shares))[..., None]
+    outranked = relevance[..., None] < relevance[..., None, :]
+    ahead = (alike & outranked).sum(axis=-1)
+    room: Array = prepared.lengths[:, None] * shares
+    most = np.maximum(1, np.rint(room))[..., None]
     preference: Array = relevance - 100 * np.maximum(0, ahead + 1 - most)
     return preference
 
@@ -121,7 +123,8 @@ def _sorted(prepared: Prepared, preference: Array, allow: Allow | None) -> Array
         return decode(fixed(preference), greedy, preference > -np.inf, prepared.lengths, allow)
     slots = np.arange(prepared.lengths.max())
     order = np.argsort(-preference, axis=-1, kind="stable")[..., slots]
-    return np.where(slots < prepared.lengths[:, None, None], order, EMPTY)
+    filled = slots < prepared.lengths[:, None, None]
+    return np.where(filled, order, EMPTY)
 
 
 def select(prepared: Prepared, pool: Array, search: Search | None = None) -> tuple[Array, Array]:

@@ -11,6 +11,7 @@ def list_worth(predicted: Array, weights: Weights, margins: Array | float = 0) -
 
     A margin is a share of all that is at stake, so that it favours a list of negative worth too.
     """
-    parts = predicted.sum(axis=-2) * np.array([*weights.values()], np.float32)
+    prices = np.array([*weights.values()], np.float32)
+    parts = predicted.sum(axis=-2) * prices
     worth: Array = parts.sum(axis=-1) + margins * np.abs(parts).sum(axis=-1)
     return worth

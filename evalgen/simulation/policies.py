@@ -62,6 +62,7 @@ def by_repeats(world: World, worth: Array, groups: Array, bonus: float) -> Array
     worth, request, order = worth.copy(), np.arange(len(worth)), []
     for _ in range(world.population.slots):
         order.append(taken := worth.argmax(axis=1))
-        worth += bonus * (groups == groups[request, taken, None])
+        alike = groups == groups[request, taken, None]
+        worth += bonus * alike
         worth[request, taken] = -np.inf
     return np.stack(order, axis=1)

@@ -57,7 +57,8 @@ class Threshold:
 
     def behave(self, shown: Shown, pairs: Array) -> Behaviour:
         monotonous = same(shown.category).sum(axis=-1).max(axis=-1, keepdims=True) > 3
-        attention = shown.position**-0.45 * np.where(monotonous, 0.6, 1)
+        interest = np.where(monotonous, 0.6, 1)
+        attention = shown.position**-0.45 * interest
         return Behaviour(expit(shown.liking) * attention)
 
 

@@ -183,7 +183,8 @@ class World:
         clicked, seen = np.zeros(order.shape, bool), np.ones(order.shape, bool)
         seen[:, 1:] = np.logical_and.accumulate(rng.random(order.shape) < go_on, axis=1)[:, :-1]
         for slot in range(order.shape[1]):
-            chance = click[:, slot] * np.where(clicked[:, slot - 1], after_click, 1)
+            carried = np.where(clicked[:, slot - 1], after_click, 1)
+            chance = click[:, slot] * carried
             clicked[:, slot] = seen[:, slot] & (rng.random(len(order)) < chance)
         return clicked, seen
 

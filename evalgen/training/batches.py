@@ -55,16 +55,17 @@ class Shard(NamedTuple):
         kept = np.where(is_whole, np.minimum(logged, CANDIDATES_PER_SLOT * lengths), lengths)
         sizes = np.where(is_whole, kept, 2 * lengths)
         columns = np.arange(sizes.max())
-        own = columns < kept[:, None]
+        starts, counts = self.lists.starts[lists, None], kept[:, None]
+        own = columns < counts
         others = rng.integers(len(self.labels), size=own.shape)
-        rows = np.where(own, self.lists.starts[lists, None] + columns, others)
+        rows = np.where(own, starts + columns, others)
         encoded = self.lists.padded(lists, rows, columns < sizes[:, None])
-        lasts = self.lists.starts[lists, None] + np.minimum(columns, kept[:, None] - 1)
+        lasts = starts + np.minimum(columns, counts - 1)
         last, middle = (
             self.lists.inputs.item_numbers[each][..., scores]
-            for each in (lasts, self.lists.starts[lists, None] + (kept[:, None] - 1) // 2)
+            for each in (lasts, starts + (counts - 1) // 2)
         )
-        halves = fall * (columns + 1 - kept[:, None]).clip(0) / (kept[:, None] // 2).clip(1)
+        halves = fall * (columns + 1 - counts).clip(0) / (counts // 2).clip(1)
         encoded.item_numbers[..., scores] = last + halves[..., None] * (last - middle)
         encoded["places"] = _with_free_places(encoded.places, own)
         longest = lengths.max()

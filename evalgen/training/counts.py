@@ -85,7 +85,8 @@ def _commonest_keys(counts: Counts, train: Lists) -> Array:
     for batch in _batches(train):
         features = batch.features.map(Tensor.numpy)
         keys = table.keys_of(features)
-        keys = keys[features.item_codes[:, : keys.shape[1], 0] != MISSING]
+        items = features.item_codes[:, : keys.shape[1], 0]
+        keys = keys[items != MISSING]
         # A value weighs more than any of its crosses, and so outlasts them.
         for columns, weight in ((is_single, len(is_single)), (~is_single, 1)):
             distinct, showings = np.unique(keys[:, columns], return_counts=True)

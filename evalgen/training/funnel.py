@@ -159,7 +159,8 @@ class Calendar(NamedTuple):
     @classmethod
     def of(cls, rows: Sample) -> Self:
         days, day = np.unique(rows.days, return_inverse=True)
-        mature = max(days[-1] - MATURE_DAYS, np.median(days[days >= min(1, days[-1])]))
+        after_first = days >= min(1, days[-1])
+        mature = max(days[-1] - MATURE_DAYS, np.median(days[after_first]))
         youth = ((days - mature) / max(1, days[-1] - mature)).clip(0) ** 3
         return cls(day, np.bincount(day, rows.counts), youth)
 

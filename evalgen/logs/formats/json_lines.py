@@ -101,4 +101,5 @@ def _is_deep(data: bytes) -> bool:
     depth = np.cumsum((steps == ord("[")).astype(np.int32) - (steps == ord("]")), dtype=np.int32)
     # Each line counts from its own start, as a torn one leaves brackets open.
     line_start = np.maximum.accumulate(np.where(steps == ord("\n"), np.arange(len(steps)), -1))
-    return bool((depth - np.where(line_start < 0, 0, depth[line_start]) > MAX_NESTING).any())
+    left_open = np.where(line_start < 0, 0, depth[line_start])
+    return bool((depth - left_open > MAX_NESTING).any())

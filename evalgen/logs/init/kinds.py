@@ -95,4 +95,5 @@ def _is_code(rows: pl.DataFrame, words: list[str], scope: str) -> bool:
     values, counts = np.unique(once_each["number"].to_numpy(), return_counts=True)
     if len(values) < FEW or 2 * len(values) < np.ptp(values):
         return False
-    return bool(np.mean(np.diff(counts) ** 2 / (counts[1:] + counts[:-1])) > 3)
+    jumps = np.diff(counts) ** 2 / (counts[1:] + counts[:-1])
+    return bool(jumps.mean() > 3)
