@@ -11,7 +11,7 @@ import polars as pl
 import torch
 
 from evalgen.datasets.rows import EncodedLists, encode_lists, labels_of
-from evalgen.features.arrays import CODE_LIMIT, MISSING, Array, Encoded
+from evalgen.features.arrays import CODE_LIMIT, MISSING, Array, Encoded, Per
 from evalgen.features.encoder import TREATED
 from evalgen.features.hashes import CategoryHash
 from evalgen.models.data_info import DataInfo
@@ -38,17 +38,11 @@ class Shard(NamedTuple):
         return Batch(features, *map(torch.from_numpy, parts))
 
     def requests(
-        self,
-        lists: Array,
-        longest: int,
-        scores: list[int],
-        rng: np.random.Generator,
-        fall: float = 0,
+        self, lists: Array, longest: int, scores: list[int], rng: np.random.Generator
     ) -> RequestBatch:
         """Where the logs hold no other candidates, other lists' items double each list.
 
-        Those take the last item's `scores`, which are columns of the item numbers. With a `fall`
-        of 1, these go on falling as they do in the second half of the list.
+        Those take the last item's `scores`, which are columns of the item numbers.
         """
         logged, lengths = self.lists.lengths[lists], self.shown[lists].clip(max=longest)
         is_whole = self.shown[lists] < logged
@@ -61,12 +55,7 @@ class Shard(NamedTuple):
         rows = np.where(own, starts + columns, others)
         encoded = self.lists.padded(lists, rows, columns < sizes[:, None])
         lasts = starts + np.minimum(columns, counts - 1)
-        last, middle = (
-            self.lists.inputs.item_numbers[each][..., scores]
-            for each in (lasts, starts + (counts - 1) // 2)
-        )
-        halves = fall * (columns + 1 - counts).clip(0) / (counts // 2).clip(1)
-        encoded.item_numbers[..., scores] = last + halves[..., None] * (last - middle)
+        encoded.item_numbers[..., scores] = self.lists.inputs.item_numbers[lasts][..., scores]
         encoded["places"] = _with_free_places(encoded.places, own)
         longest = lengths.max()
         labels = (self.labels[rows] * (columns < lengths[:, None])[..., None])[:, :longest]
@@ -86,6 +75,14 @@ class RequestBatch(NamedTuple):
     encoded: Encoded[Array]
     lengths: Array
     labels: Array  # [batch, slots, outcomes]
+
+    def halved(self) -> RequestBatch:
+        """With only each list's own items, of which half are wanted."""
+        encoded = self.encoded.select(Per.CANDIDATE, np.arange(self.lengths.max()))
+        encoded.item_codes[np.arange(self.lengths.max()) >= self.lengths[:, None]] = MISSING
+        lengths = (self.lengths + 1) // 2
+        longest = lengths.max()
+        return RequestBatch(encoded.first_slots(longest), lengths, self.labels[:, :longest])
 
 
 class Lists:
@@ -139,13 +136,11 @@ class Lists:
                 for piece in shard.lists.by_length(lists)
             ]
 
-    def request_batches(
-        self, slots: int, rng: np.random.Generator, fall: float = 0
-    ) -> Iterator[RequestBatch]:
+    def request_batches(self, slots: int, rng: np.random.Generator) -> Iterator[RequestBatch]:
         """Endless batches of requests, each with about so many `slots` to fill."""
         while self.lists:
             for shard, lists in self._selections(self.requests_for(slots), rng):
-                requests = shard.requests(lists, self.request_length, self.scores, rng, fall)
+                requests = shard.requests(lists, self.request_length, self.scores, rng)
                 self._clear_treated(requests.encoded)
                 yield requests
 

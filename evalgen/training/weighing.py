@@ -16,6 +16,7 @@ from evalgen.training.batches import Lists, RequestBatch
 from evalgen.training.search import SORT
 
 BATCHES, BATCH_SLOTS = 12, 1000
+LEAST_TO_HALVE = 4
 FIRST_RISE, RISE, MOST_RISES, HALVINGS = 0.05, 2, 9, 3
 """A guardrail's weight is counted against the objective's, each in units of its usual amount."""
 OVERRATED = 0.15
@@ -42,11 +43,18 @@ class Change(NamedTuple):
 class Weighing:
     """Sets the weights on a generator's card. With clicks alone there is nothing to do."""
 
-    def __init__(self, generator: Generator, evaluator: Evaluator, goal: Goal, held_out: Lists):
+    def __init__(
+        self,
+        generator: Generator,
+        evaluator: Evaluator,
+        goal: Goal,
+        held_out: Lists,
+        whole_sets: bool,
+    ) -> None:
         self.generator, self.evaluator, self.held_out = generator, evaluator, held_out
+        self.whole_sets = whole_sets
         data_info, self.outcomes = evaluator.card.data_info, evaluator.outcomes
         self.usual = np.array([*map(data_info.usual_amount, self.outcomes)])
-        self.events = np.array([*map(data_info.effective_events, self.outcomes)])
         self.directions = np.array([goal.guardrails.get(name, 0) for name in self.outcomes])
         stakes = np.array([goal.objective.get(name, 0) for name in self.outcomes]) * self.usual
         stakes[CLICK] += not stakes.any()  # An objective that was not learnt is never released.
@@ -130,15 +138,17 @@ class Weighing:
         level = np.abs(before.mean(axis=0)) + 1e-30
         gains = (after - before).mean(axis=0) / level
         sampling = (after - before).var(axis=0) / level**2 / len(before)
-        learning = 4 * np.concatenate(replaced).mean() / self.events
-        margins = DOUBT * np.sqrt(sampling + learning) + OVERRATED * max(0, gains[CLICK])
+        moved, data_info = np.concatenate(replaced).mean(), self.evaluator.card.data_info
+        learning = np.array([data_info.learning_error(name, moved) for name in self.outcomes])
+        margins = DOUBT * np.sqrt(sampling + learning**2) + OVERRATED * max(0, gains[CLICK])
         return Change(gains, margins.clip(max=MOST_MARGIN))
 
     @cached_property
     def _requests(self) -> list[RequestBatch]:
-        """Stand-ins that are better than real candidates would seem to pay for every guardrail."""
-        batches = self.held_out.request_batches(BATCH_SLOTS, np.random.default_rng(1), fall=1)
-        return list(islice(batches, BATCHES))
+        """Stand-ins are better than real candidates, and would seem to pay for any guardrail."""
+        batches = self.held_out.request_batches(BATCH_SLOTS, np.random.default_rng(1))
+        halve = not self.whole_sets and self.held_out.request_length >= LEAST_TO_HALVE
+        return [each.halved() if halve else each for each in islice(batches, BATCHES)]
 
     def _weights(self, stakes: Array) -> Weights:
         """By unit, and scaled so that a list's worth is of the size of its clicks."""
