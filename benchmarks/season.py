@@ -1,6 +1,6 @@
 """A month of simulated users on the real service and the real nights, while things go wrong.
 
-    python -m benchmarks.season [--short] [--seed 0] [--keep FOLDER]
+    python -m benchmarks.season [--short] [--shop] [--seed 0] [--keep FOLDER]
 
 Nobody acts, apart from a supervisor that restarts the killed service. It exits 1 if a check fails.
 docs/benchmarks.md explains the checks.
@@ -17,7 +17,7 @@ import typer
 from evalgen.releases.record import Record
 from evalgen.simulation import POPULATIONS, World
 from evalgen.simulation.upstreams import Upstream
-from harness.season import checks
+from harness.season import checks, orders
 from harness.season.incidents import (
     START,
     Bot,
@@ -126,6 +126,10 @@ def totals(season: Season, stored_clicks: dict[str, int]) -> Iterator[Row]:
     site, record = season.site, Record.read(season.site.project)
     yield ["True clicks against the incoming order", checks.no_worse(season.visits)]
     yield ["Acknowledged and lost", checks.nothing_lost(season.visits, stored_clicks)]
+    if season.till.acknowledged:
+        sent, stored = season.till.acknowledged, season.stored_revenue()
+        yield ["True revenue", checks.revenue_holds(season.visits, site.world)]
+        yield ["Orders lost or doubled", checks.orders_add_up(season.visits, sent, stored)]
     used = set().union(*(day.night.lists for day in season.days))
     yield ["Lists of sound days trained on", checks.still_learning(season.sound_visits, used)]
     yield ["`status --check` at the end", checks.recovered(site.monitor(), record.paused)]
@@ -157,11 +161,12 @@ def judge(season: Season) -> bool:
     return table("In all | Found", totals(season, stored)) and by_day and by_incident
 
 
-def main(short: bool = False, seed: int = 0, keep: Path | None = None) -> None:
-    """`--keep` copies the project to a new folder at the end, to look into."""
+def main(short: bool = False, shop: bool = False, seed: int = 0, keep: Path | None = None) -> None:
+    """With `--shop`, users also buy. `--keep` copies the project to a new folder at the end."""
     restart_with_own_mounts()
-    world = World(POPULATIONS["shelf"], seed, items=200, upstream=UPSTREAM)
+    world = World(POPULATIONS["shop" if shop else "shelf"], seed, items=200, upstream=UPSTREAM)
     with opened_site(world, START) as site:
+        site.configure("logs.guardrails", list(orders.OUTCOMES) if shop else [])
         try:
             passed = judge(Season(SHORT if short else LONG, site, np.random.default_rng(seed)))
         finally:

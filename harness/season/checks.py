@@ -4,11 +4,15 @@ import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from datetime import timedelta
 
+import numpy as np
+
+from evalgen.simulation.policies import logging_policy
+from evalgen.simulation.world import Requests, World
 from harness.season.incidents import Incident, Verdict
 from harness.season.site import Channel, Message, Result
 from harness.season.traffic import Visit, true_gain
 
-MOST_LOSS = 0.02
+MOST_LOSS, MOST_REVENUE_LOSS = 0.02, 0.01
 PATIENCE = timedelta(hours=36)
 """What begins just after a night's run may take the next to find."""
 NOTHING = Verdict("-")
@@ -57,6 +61,27 @@ def nothing_lost(visits: Iterable[Visit], stored_clicks: Mapping[str, int]) -> V
 def no_worse(visits: list[Visit]) -> Verdict:
     gain = true_gain(visits)
     return Verdict(f"{gain:+.1%}", gain >= -MOST_LOSS)
+
+
+def revenue_holds(visits: Sequence[Visit], world: World) -> Verdict:
+    """True revenue against the incoming order's, on the requests of people."""
+    people = [visit for visit in visits if visit.clicked is not None]
+    requests = Requests(*map(np.concatenate, zip(*(v.request for v in people), strict=True)))
+    served, incoming = (
+        world.expected_outcomes(requests, order)["revenue"].sum()
+        for order in (np.concatenate([v.order for v in people]), logging_policy(world, requests))
+    )
+    return Verdict(f"{served / incoming - 1:+.1%}", served / incoming - 1 >= -MOST_REVENUE_LOSS)
+
+
+def orders_add_up(
+    visits: Sequence[Visit], acknowledged: Mapping[str, float], stored: Mapping[str, float]
+) -> Verdict:
+    """Each served list that is in use has just the revenue that was acknowledged."""
+    lists = stored.keys() & {visit.list_id for visit in visits}
+    wrong = sum(abs(stored[name] - acknowledged.get(name, 0)) > 1e-6 for name in lists)
+    orders = len(lists & acknowledged.keys())
+    return Verdict(f"{wrong:,} of {orders:,}", passed=bool(orders) and not wrong)
 
 
 def still_learning(visits: Sequence[Visit], trained_on: Set[str]) -> Verdict:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
@@ -14,6 +14,7 @@ from evalgen.logs.storage.database import DATABASE_FILE
 from evalgen.releases.record import Record
 from evalgen.simulation import simulate_logs
 from harness.season.incidents import START, Incident
+from harness.season.orders import Till
 from harness.season.site import Result, Site
 from harness.season.traffic import BY_HOUR, Visit, pay, send_clicks, visits_in
 
@@ -58,6 +59,7 @@ class Season:
     site: Site
     rng: np.random.Generator
     days: list[Day] = field(default_factory=list)
+    till: Till = field(default_factory=Till)
     unwatched: int = 0
 
     @property
@@ -89,10 +91,18 @@ class Season:
     def stored_clicks(self) -> dict[str, int]:
         """By list, the clicks that the warehouse holds after one more ingest."""
         self.site.evalgen("ingest")
+        return self._stored(
+            "SELECT list_id, clicks FROM ledger WHERE state <> 'broken' AND length > 0"
+        )
+
+    def stored_revenue(self) -> dict[str, float]:
+        """As of that ingest. A list that waits for its clicks has none yet."""
+        return self._stored("SELECT list_id, coalesce(sum(revenue), 0) FROM impressions GROUP BY 1")
+
+    def _stored(self, query: str) -> dict[str, Any]:
         file = self.site.project.state / "warehouse" / DATABASE_FILE
         with duckdb.connect(file, read_only=True) as db:
-            sound = "SELECT list_id, clicks FROM ledger WHERE state <> 'broken' AND length > 0"
-            return dict(db.sql(sound).fetchall())
+            return dict(db.sql(query).fetchall())
 
     def _set_up(self) -> None:
         site, lists, first = self.site, self.calendar.earlier_lists, START - timedelta(EARLIER_DAYS)
@@ -125,6 +135,8 @@ class Season:
     def _serve(self, visits: list[Visit], lasting: list[Incident]) -> list[Visit]:
         for visit in visits:
             pay(visit, self.site, self.rng)
+            self.till.ring_up(visit, self.site, self.rng)
+        self.till.send(self.site)
         for incident in lasting:
             incident.visits += visits
         self.site.clock.stamp(self.site.project.logs)

@@ -29,12 +29,19 @@ class Visit:
     true_clicks: float = 0
     incoming_clicks: float = 0
     """The true clicks that the incoming order would have had."""
+    clicked: Array | None = None
+    """The slots that a person clicked, once the request is answered."""
     unsent: list[str] = field(default_factory=list)
     acknowledged_clicks: int = 0
 
     @property
     def list_id(self) -> str | None:
         return self.response.get("list_id")
+
+    @property
+    def order(self) -> Array:
+        """The list that was shown, as a batch of one."""
+        return np.array([[item["incoming_position"] - 1 for item in self.response["items"]]])
 
 
 def true_gain(visits: list[Visit]) -> float:
@@ -62,10 +69,12 @@ def pay(visit: Visit, site: Site, rng: np.random.Generator) -> None:
     if not visit.response:
         return
     offered = [candidate["item_id"] for candidate in visit.body["candidates"]]
-    order = np.array([[offered.index(item["item_id"]) for item in visit.response["items"]]])
+    order = visit.order
     visit.true_clicks = world.expected_clicks(visit.request, order).item()
     clicked = world.browse(visit.request, order, rng)[0]
-    if visit.bot_clicks is not None:
+    if visit.bot_clicks is None:
+        visit.clicked = clicked
+    else:
         clicked = visit.bot_clicks[order]
     if visit.tracked:
         visit.unsent = [offered[index] for index in order[clicked]]
