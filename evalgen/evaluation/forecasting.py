@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 
 GROUPS = 2**16
 """Users are totalled in this many groups, which are as independent as they are and bound memory."""
-LEARNING = 4
-"""A gain's variance, times its outcome's effective events, if every click goes to another item."""
 OVERRATED = 0.15
 """The share of a predicted gain that is the least standard error of a ranker's own lists."""
 
@@ -105,9 +103,7 @@ def _learning_error(
     """
     old, new = (side.clicks_by_item / (side.clicks_by_item.sum() or 1) for side in (before, after))
     moved, usual = np.abs(new - old).sum() / 2, per_list(before.readings[0], weights)
-    events = model.card.data_info.effective_events
-    errors = {
-        name: math.sqrt(LEARNING * moved / events(name)) for name in weights.keys() - {"click"}
-    }
+    data_info = model.card.data_info
+    errors = {name: data_info.learning_error(name, moved) for name in weights.keys() - {"click"}}
     at_stake = sum(abs(weights[name] * usual[name]) * error for name, error in errors.items())
     return at_stake / stake(usual, weights)

@@ -9,7 +9,8 @@ import polars as pl
 from evalgen.evaluation.allowances import Allowance
 from evalgen.evaluation.sequential import Estimate, Sample, estimate, estimate_sum, winsorised
 from evalgen.schema.evidence import Gain
-from evalgen.schema.live import OBJECTIVE, Comparison, objective_name
+from evalgen.schema.live import Comparison
+from evalgen.schema.measures import WORTH, objective_of
 from evalgen.schema.outcomes import Goal
 from evalgen.settings import Settings
 
@@ -43,7 +44,7 @@ class Bar(NamedTuple):
 def judge(rows: pl.DataFrame, settings: Settings, risk: float, allowed: Allowance) -> Comparison:
     """`rows` are lists as `Tally.lists` gives them, with whether each was `treated`."""
     goal, found = settings.goal, _estimates(rows, settings)
-    objective, bars = objective_name(goal), _bars(goal, allowed)
+    objective, bars = objective_of(goal), _bars(goal, allowed)
     guards = len(bars) - 1
     risks = {objective: risk * (1 - GUARDS_PART * bool(guards))}
     gains = {
@@ -68,7 +69,7 @@ def judge(rows: pl.DataFrame, settings: Settings, risk: float, allowed: Allowanc
 
 
 def _bars(goal: Goal, allowed: Allowance) -> dict[str, Bar]:
-    objective = objective_name(goal)
+    objective = objective_of(goal)
     bars = {"click": Bar(1, HARMLESS_GUARDRAIL, allowed.clicks, allowed.clicks)}
     bars |= {name: Bar(good, HARMLESS_GUARDRAIL) for name, good in goal.guardrails.items()}
     spent = () if objective in goal.guardrails else (allowed.objective, allowed.planned)
@@ -88,8 +89,8 @@ def _estimates(rows: pl.DataFrame, settings: Settings) -> Mapping[str, Estimate]
             weights[name] * max(np.abs(outcomes[name]).mean(), _expected(rows, names.index(name)))
             for name in weights
         ]
-        found[OBJECTIVE] = estimate_sum(sample, [outcomes[name] for name in weights], sizes)
-    order = [objective_name(settings.goal), *found]
+        found[WORTH] = estimate_sum(sample, [outcomes[name] for name in weights], sizes)
+    order = [objective_of(settings.goal), *found]
     return {name: each for name in order if (each := found[name])}
 
 

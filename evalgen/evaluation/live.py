@@ -8,7 +8,8 @@ from evalgen.evaluation.sequential import LARGEST, STRATUM
 from evalgen.logs import sql
 from evalgen.logs.sql import Database
 from evalgen.schema.evidence import LiveGain
-from evalgen.schema.live import TRIAL_NAME, objective_name, spoken
+from evalgen.schema.live import TRIAL_NAME
+from evalgen.schema.measures import label, objective_of
 from evalgen.schema.outcomes import Goal
 from evalgen.settings import Settings
 from evalgen.settings.gate import GateSettings
@@ -54,7 +55,7 @@ def live_gain(
     weights = _weights(db, settings, own_lists)
     if not (by_list := _sides(db, _levelled(_worth(own_lists, weights)), [])):
         return None
-    name, goal = spoken(objective_name(Goal(objective=weights))), settings.goal
+    name, goal = label(objective_of(Goal(objective=weights))), settings.goal
     per_list, per_user = compare(*by_list, settings.gate, []).per_list, None
     others = dict[str, Difference]()
     outcomes = [each for each in ("click", *settings.outcomes) if [each] != [*weights]]
@@ -70,7 +71,7 @@ def live_gain(
         per_list=per_list.gain,
         per_user=per_user and per_user.gain,
         guardrails={each: gain for each, gain in gains.items() if each in goal.guardrails},
-        outcomes={spoken(each): g for each, g in gains.items() if each not in goal.guardrails},
+        outcomes={label(each): g for each, g in gains.items() if each not in goal.guardrails},
         lists=by_list[1].lists,
         holdout_lists=by_list[0].lists,
         clear_losses=[

@@ -1,5 +1,7 @@
 """What a network must know about the logs before it is built."""
 
+import math
+
 import numpy as np
 
 from evalgen.features.arrays import Array
@@ -101,12 +103,16 @@ class DataInfo(Strict):
         stages = [stage for stage in self.stages if stage.outcome == outcome]
         return sum(stage.rate * stage.size for stage in stages) or self.click_rate
 
-    def effective_events(self, outcome: str) -> float:
-        """How many events of one size would say as much about its total as the logged ones do."""
+    def learning_error(self, outcome: str, moved: float) -> float:
+        """The standard error of its predicted gain, when a share of the clicks go to other items.
+
+        Amounts of unequal size say less than as many events of one size would.
+        """
         squares = sum(
             stage.rate * stage.square for stage in self.stages if stage.outcome == outcome
         )
-        return self.rows * self.usual_amount(outcome) ** 2 / (squares or self.click_rate)
+        events = self.rows * self.usual_amount(outcome) ** 2 / (squares or self.click_rate)
+        return 2 * math.sqrt(moved / events)
 
     @property
     def upstream_scores(self) -> list[str]:

@@ -6,21 +6,11 @@ from typing import Literal
 
 from evalgen.schema.columns import Strict
 from evalgen.schema.evidence import Gain
-from evalgen.schema.outcomes import Goal
+from evalgen.schema.measures import label
 
 CONTROL, TREATMENT, INCOMING = "control", "treatment", "incoming"
 """The arms of a trial. The last is also the name of the caller's order among releases."""
 TRIAL_NAME = re.compile(r"trial-\d{8}-\w+")
-OBJECTIVE = "the objective"
-"""Stands beside the outcomes' names, for an objective that weighs several of them."""
-
-
-def objective_name(goal: Goal) -> str:
-    return next(iter(goal.objective)) if len(goal.objective) == 1 else OBJECTIVE
-
-
-def spoken(outcome: str) -> str:
-    return "clicks" if outcome == "click" else outcome
 
 
 def trial_name(started: datetime, release: str) -> str:
@@ -78,10 +68,10 @@ class Comparison(Strict):
             return "no lists yet"
         if not (self.clicks or self.gains):
             return f"no clicks are known yet for {self.lists:,} lists"
-        said = (f"{spoken(name)} {gain}" for name, gain in self.gains.items())
+        said = (f"{label(name)} {gain}" for name, gain in self.gains.items())
         found = f"{', '.join(said) or 'too little to tell'} on {self.lists:,} lists"
         if self.gains and not self.gain:
-            found += f", with too few events to tell {spoken(self.objective)}"
+            found += f", with too few events to tell {label(self.objective)}"
         if self.allowed:
             found += f" (for its guardrails, it may give up {-self.allowed:.1%})"
         return found

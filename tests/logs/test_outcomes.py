@@ -99,7 +99,7 @@ def test_orders_add_up_once_in_any_order_of_ingests(shop):
     assert not any("ann" in str(pl.read_parquet(c).rows()) for c in copies)
 
 
-def test_what_an_export_calls_its_values(shop, capsys):
+def test_what_an_export_calls_its_values(shop):
     shop.configure(
         """[logs]
         columns = { event_id = "Bestellung" }
@@ -129,11 +129,10 @@ def test_what_an_export_calls_its_values(shop, capsys):
         shop.drop(name, content)
     assert credited(shop.ingest(), "cart", "dwell", "purchase", "refunds", "revenue") == {
         ("x", "a"): (1, 1.5, 1, None, 9.5),
-        ("x", "b"): (1, 40, 2, 1, 51),
+        ("x", "b"): (1, 40, 2, 1, 50),
     }
-    said = capsys.readouterr().err
-    assert "unknown.csv has no column called 'revenue' or 'value'" in said
-    assert "totals.csv, the items of an order all have the same amount" in said
+    assert "no column called 'revenue' or 'value'" in shop.refused["logs/unknown.csv"]
+    assert "seems to be the order's total" in shop.refused["logs/totals.csv"]
     assert "no user_id column" in shop.refused["logs/nobody.csv"]
 
 

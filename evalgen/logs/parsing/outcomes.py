@@ -3,12 +3,12 @@
 import re
 from pathlib import PurePath
 
+from evalgen.errors import EvalgenError
 from evalgen.logs import sql
 from evalgen.logs.names import AMOUNTS, ORDER_IDS, ORDER_LINES, ORDER_TIMES, PRICES, QUANTITIES
 from evalgen.logs.parsing.advice import lacks
 from evalgen.logs.parsing.schema import Schema
 from evalgen.logs.parsing.table import Projection, RawColumn, RawTable
-from evalgen.progress import say
 from evalgen.settings.logs import LogSettings
 
 _MONEY = re.compile(r"(?i)revenue|sales|gmv|amount|turnover|spend|value")
@@ -27,12 +27,9 @@ def listed_events(table: RawTable, schema: Schema, path: str) -> Projection:
     names, columns = outcomes_in(path, schema.logs), _about(table, schema)
     _require_a_slot(table, columns)
     amount, quantity = _amount(table, names)
-    if amount and any(map(_MONEY.search, names)) and _is_of_orders(table, amount):
-        say(
-            f"In {path}, the items of an order all have the same amount. If that is the order's "
-            "total, it counts once for each of them: give each its own with logs.select."
-        )
-    own = {name: _value(table, name, names, amount, path) for name in names}
+    if money := [*filter(_MONEY.search, names)]:
+        _require_own_amounts(table, amount, money[0])
+    own = {name: _value(table, name, names, amount) for name in names}
     # A row with a negative amount is a refund, which takes one from a count of purchases.
     values = {n: own[n] or (_ONE if _UNDOING.search(n) else amount or _ONE) for n in names}
     columns |= {"value": _by_outcome(values), "is_counted": _among([n for n in own if not own[n]])}
@@ -132,20 +129,33 @@ def _amount(table: RawTable, names: list[str]) -> tuple[RawColumn | None, RawCol
     return price, price and table.named(*QUANTITIES)
 
 
+def _require_own_amounts(table: RawTable, amount: RawColumn | None, outcome: str) -> None:
+    if not amount:
+        raise EvalgenError(
+            f"it has no column called {outcome!r} or 'value'. Rename its amounts with logs.select, "
+            "or to count its rows, give the outcome a name such as purchase."
+        )
+    if _is_of_orders(table, amount):
+        raise EvalgenError(
+            "the items of an order all have the same amount, which seems to be the order's total. "
+            "Give each item its own share with logs.select."
+        )
+
+
 def _is_of_orders(table: RawTable, amount: RawColumn) -> bool:
     """Whether the amount seems to be the whole order's, repeated on each of its lines."""
     if not ((order := order_id(table)) and (item := table.find("item_id"))):
         return False
-    alike = f"""SELECT min(hash({amount.text})) = max(hash({amount.text})) AS is_alike
+    orders = f"""SELECT min(hash({amount.text})) AS total, total = max(hash({amount.text})) AS alike
         FROM {table.rows} WHERE {order.text} NOT NULL GROUP BY hash({order.text})
         HAVING min(hash({item.text})) <> max(hash({item.text}))"""
-    return bool(
-        sql.one(table.db, f"SELECT count(*) > 9 AND avg(is_alike::INT) > 0.9 FROM ({alike})")
-    )
+    # A shop whose items all cost the same has few different amounts.
+    telling = "count(DISTINCT total) > 9 AND avg(alike::INT) > 0.9"
+    return bool(sql.one(table.db, f"SELECT {telling} FROM ({orders})"))
 
 
 def _value(
-    table: RawTable, name: str, names: list[str], amount: RawColumn | None, path: str
+    table: RawTable, name: str, names: list[str], amount: RawColumn | None
 ) -> RawColumn | None:
     """The column that an outcome reads. Without one it counts rows."""
     if own := table.named(name):
@@ -153,8 +163,6 @@ def _value(
     if not _MONEY.search(name):
         is_taken = any(_MONEY.search(other) and not table.named(other) for other in names)
         return None if is_taken else table.named("value")
-    if not amount:
-        say(f"{path} has no column called {name!r} or 'value', so each row counts as 1 of it.")
     return amount
 
 
