@@ -3,8 +3,15 @@
 from collections.abc import Collection
 from datetime import UTC, datetime
 
-from evalgen.evaluation.arms import ArmStats, Difference, compare, summarise, with_outcomes
-from evalgen.evaluation.sequential import LARGEST, STRATUM
+from evalgen.evaluation.arms import (
+    ArmStats,
+    Difference,
+    column_of,
+    compare,
+    summarise,
+    with_outcomes,
+)
+from evalgen.evaluation.sequential import STRATUM
 from evalgen.logs import sql
 from evalgen.logs.sql import Database
 from evalgen.schema.evidence import LiveGain
@@ -92,24 +99,13 @@ def _weights(db: Database, settings: Settings, lists: str) -> dict[str, float]:
 
 
 def _worth(lists: str, weights: dict[str, float]) -> str:
-    """With each list's worth in place of its clicks. No order or refund outweighs the rest."""
+    """With each list's worth in place of its clicks."""
     names = [name for name in weights if name != "click"]
     if not names:
         return lists
     scale = min(map(abs, weights.values()))
-    terms = [f"{weights.get('click', 0) / scale!r}::DOUBLE * clicks"]
-    for number, name in enumerate(names):
-        total = f"coalesce(total_{number}, 0)"
-        most = f"""(SELECT list_sort(list(abs({total})))[
-            1 + floor({LARGEST} * (count(*) - 1))::BIGINT] FROM totals WHERE {total} <> 0)"""
-        capped = f"sign({total}) * least(abs({total}), {most})"
-        terms.append(f"{weights[name] / scale!r}::DOUBLE * {capped}")
-    totals = ", ".join(f"sum({sql.name(name)}) AS total_{n}" for n, name in enumerate(names))
-    return f"""FROM (
-        WITH totals AS MATERIALIZED (SELECT list_id, {totals}
-            FROM impressions SEMI JOIN ({lists}) USING (list_id) GROUP BY list_id)
-        SELECT * REPLACE ({" + ".join(terms)} AS clicks)
-        FROM ({lists}) JOIN totals USING (list_id))"""
+    blended = with_outcomes(lists, names, {name: w / scale for name, w in weights.items()})
+    return f"FROM (SELECT * REPLACE ({column_of(len(names))} AS clicks) FROM ({blended}))"
 
 
 def _may_catch_up(db: Database, lists: str, weights: dict[str, float]) -> bool:
