@@ -99,14 +99,15 @@ def export_graphs(evaluator: Evaluator, generator: Generator) -> dict[str, bytes
 
 def check_agreement(networks: Networks, evaluator: Evaluator, generator: Generator) -> None:
     """An export can freeze a size without a word, so try other sizes, with padding."""
-    rng = np.random.default_rng(1)
+    rng, data_info = np.random.default_rng(1), evaluator.card.data_info
+    units = np.array([*map(data_info.usual_amount, evaluator.outcomes)]) / data_info.click_rate
     for batch, candidates, lists, slots in CHECKED_SHAPES:
         requests, lengths = random_requests(evaluator, batch, candidates, slots, rng)
         exported = networks.prepare(requests, lengths)
         original = generator.prepare(evaluator, requests, lengths)
         free = original.free[:, None].repeat(lists, axis=1)
         order = decode(original.steps, sampling("logits", 1, rng), free, lengths)
-        compared = [[p.steps.scores, p.evaluate(order)] for p in (original, exported)]
+        compared = [[p.steps.scores, p.evaluate(order) / units] for p in (original, exported)]
         for results, steps in zip(compared, (original.steps, exported.steps), strict=True):
             state = steps.state.repeat(lists, axis=1)
             for slot in range(1, min(slots, 4)):

@@ -31,6 +31,7 @@ class Funnel(nn.Module):
         super().__init__()
         side, self.stages = data_info.encoder.item, data_info.stages
         stages = len(self.stages)
+        self.looks_ahead = data_info.reach is None  # Else a list's length gives its outcomes away.
         self.effects = Effects(data_info.encoder, views, (members, stages * len(OUTPUTS)))
         numbers = [column for column in side.numeric if isinstance(column, Number)]
         self.numbers, self.codes = (
@@ -79,7 +80,8 @@ class Funnel(nn.Module):
         chances = self._chances(clicks, appeal, torch.zeros_like(appeal))
         draw = chances * filled.transpose(1, 2) / own.new_tensor(self.rates)
         position = torch.ones_like(places).cumsum(1).log()
-        others = (position != position.transpose(1, 2)) * filled
+        ahead = position - position.transpose(1, 2)
+        others = (ahead != 0 if self.looks_ahead else ahead > 0) * filled
         stated, rivals = [position, places - position], [draw.cumsum(2) - draw]
         for among in (others, *(others * (c[..., None] == c[:, None]) for c in codes.unbind(-1))):
             count = among.sum(-1, keepdim=True)

@@ -117,7 +117,8 @@ class Weighing:
         return short
 
     def _curves(self, make: MakeLists) -> dict[str, list[Choice]]:
-        clicks, *others = np.diag(np.where(self.directions, self.directions, 1))
+        is_unwanted = np.where(self.objective, self.objective, self.directions) < 0
+        clicks, *others = np.diag(np.where(is_unwanted, -1, 1))
         start = self._choice(self._try(clicks, make))
         return {
             name: [start]

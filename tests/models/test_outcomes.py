@@ -107,6 +107,14 @@ def test_each_outcome_is_predicted_as_it_will_stand(shards, trained, name, tmp_p
     assert_allclose(predicted["revenue"] / predicted["purchase"], rows["price"], rtol=0.25)
 
 
+def test_in_logs_of_what_users_scrolled_to_no_outcome_depends_on_later_slots(shards):
+    scrolled = TrainingSettings(evaluator={"name": "mlp", "epochs": 1, "scrolled_only": True})
+    evaluator = train_evaluator(shards, [], FEATURES, scrolled, outcomes=["purchase"])
+    evaluator.funnel.around.fill_(1)
+    rows = pl.read_parquet(shards).head(SLOTS)
+    assert_allclose(predictions(evaluator, rows)[:2], predictions(evaluator, rows[:2]), rtol=1e-4)
+
+
 def test_other_outcomes_do_not_change_what_is_learnt_of_clicks(shards, trained):
     rows = pl.read_parquet(shards).head(400)
     assert_allclose(trained("mlp").predict(rows), trained("mlp", ()).predict(rows), atol=1e-6)
@@ -127,6 +135,21 @@ def test_a_release_ranks_by_its_objective_and_answers_with_every_outcome(shards,
     clicks, revenue = (ranker.manifest.trade_off.curves["revenue"][end].gains for end in (0, -1))
     assert clicks["revenue"] < 0 < clicks["click"]
     assert revenue["click"] < 0 < revenue["revenue"]
+
+
+def test_outcomes_are_exported_with_any_features_and_ragged_lists(workshop, logs, tmp_path):
+    rng, shards = np.random.default_rng(0), [tmp_path / "lists.parquet"]
+    rows = workshop.rows.with_columns(profit=pl.col("click") * rng.normal(0, 1e6, logs.height))
+    rows.filter(rng.random(logs.height) < 0.8).write_parquet(shards[0])
+    quick, goal = workshop.settings(), Goal(objective={"profit": 1})
+    evaluator = train_evaluator(shards, [], workshop.features, quick, outcomes=["profit"])
+    export_release(
+        tmp_path, evaluator, train_generator(evaluator, shards, [], quick, goal=goal), shards
+    )
+    rows = pl.read_parquet(shards).head(50)
+    assert_allclose(
+        predict_outcomes(rows, Ranker.load(tmp_path)), predictions(evaluator, rows), 1e-3, 10
+    )
 
 
 def test_by_default_clicks_are_gained_only_while_no_guardrail_falls(shards, trained):
