@@ -153,11 +153,14 @@ def _break_odd_lengths(db: sql.Database, schema: Schema, projection: Projection,
     for feature, kind in (schema.context | schema.item).items():
         if feature not in projection.columns or not KINDS[kind].fixed_length:
             continue
+        # The table of events has a `value` of its own.
+        tables = [table for table, kinds in schema.tables.items() if kinds.get(feature) == kind]
+        if projection.target not in tables:
+            continue
         name = sql.name(feature)
         earlier = " UNION ALL ".join(
             f"SELECT len({name}) FROM {table} WHERE _file <> {file} AND {name} IS NOT NULL"
-            for table, kinds in schema.tables.items()
-            if feature in kinds
+            for table in tables
         )
         usual = f"SELECT mode(len({name})) FROM {projection.target} WHERE _file = {file}"
         if length := sql.one(db, f"{earlier} LIMIT 1") or sql.one(db, usual):
