@@ -1,14 +1,18 @@
 PYTHON ?= python3.14
 BIN := .venv/bin
+PACKAGES := --quiet --constraint constraints.txt --editable ".[dev]"
+export UV_COMPILE_BYTECODE ?= true
 
 .PHONY: install demo test lint
 
 install: .venv/installed
 
+# uv downloads and unpacks in parallel. pip takes over where only it is set up to reach an index.
 .venv/installed: pyproject.toml constraints.txt
 	@echo "Installing into .venv. The first time, this takes a few minutes."
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+	$(BIN)/uv pip install --python $(BIN)/python $(PACKAGES) || $(BIN)/python -m pip install $(PACKAGES)
 	touch $@
 
 demo: install

@@ -20,6 +20,8 @@ def pytest_configure(config):
     os.environ["BENTOML_HOME"] = home.name
     for name in ("MLFLOW_TRACKING_URI", "EVALGEN_PROJECT"):
         os.environ.pop(name, None)
+    if "PYTEST_XDIST_WORKER" in os.environ:  # What tests start has a user's allocator, not CI's.
+        os.environ.pop("LD_PRELOAD", None)
 
 
 def pytest_collection_modifyitems(items):
