@@ -126,10 +126,11 @@ class Evaluator(Model[EvaluatorCard]):
         ensemble, (later, own) = self.ensemble, self._parts(rows)
         relevance = ensemble.relevance(own, features.slots)
         if self.funnel and any([*weights.values()][1:]):
-            clicks = relevance.sigmoid().expand(self.members, -1, -1)
+            # ONNX Runtime's sigmoid is too coarse near 0 to take the logarithm of.
+            clicks = (1 / (1 + (-relevance).clamp(max=20).exp())).expand(self.members, -1, -1)
             outcomes = self.funnel.read_alone(later, clicks).mean(0)
             worth = outcomes @ outcomes.new_tensor([*weights.values()])
-            relevance = (torch.maximum(worth, LEAST_WORTH * clicks[0]) + 1e-9).log()
+            relevance = torch.maximum(worth, LEAST_WORTH * clicks[0]).log()
         views = ensemble.place_effect(own), relevance, ensemble.relations(own)
         return Observation(features, wanted, rows, *views)
 

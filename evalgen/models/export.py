@@ -114,7 +114,8 @@ def check_agreement(networks: Networks, evaluator: Evaluator, generator: Generat
                 scores, state = steps.step(state, order[..., slot - 1].clip(0), slot)
                 results.append(scores)
         for expected, found in zip(*compared, strict=True):
-            if expected.shape != found.shape or not np.allclose(found, expected, 1e-3, 1e-3):
+            rounding = 1e-3 * max(1, expected.std())  # A score near 0 is a sum of large terms.
+            if expected.shape != found.shape or not np.allclose(found, expected, 1e-3, rounding):
                 raise EvalgenError(
                     f"The ONNX export disagrees with torch on {slots} of {candidates} candidates, "
                     "so nothing was released. Install the versions in constraints.txt."
