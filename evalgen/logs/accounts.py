@@ -23,7 +23,8 @@ _SKIPPED = """
     SELECT reason, sum(count) FROM skipped
     WHERE _file IN (SELECT max(id) FROM kept.files GROUP BY path) GROUP BY reason ORDER BY reason"""
 _UNCREDITED = {
-    "no_click": "follow no click on their item by their visitor within logs.attribution_days",
+    "no_click": "follow no click on their item by their visitor, in a list with a timestamp, "
+    "within logs.attribution_days",
     "no_list": "name a list that has not been logged or is in quarantine",
     "not_shown": "name an item or a position that their list did not show",
     "no_value": "have no value",

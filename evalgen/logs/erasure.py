@@ -1,7 +1,9 @@
 """Where a user's data lies. `storage/erased.py` takes it out of a copy."""
 
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from io import BufferedReader
 from pathlib import Path
 
@@ -39,6 +41,7 @@ _SUCCESSORS = f"""
 _CLEAR = f"""
     SELECT path FROM kept.files JOIN tried ON id = _file WHERE refusal IS NULL
     EXCEPT SELECT path FROM kept.files WHERE (id, part) IN ({_MENTIONS})"""
+_WITH_EVENTS = "SELECT path FROM kept.files WHERE list_contains(header, 'outcome')"
 
 
 def sessions_of(db: sql.Database, ids: list[str]) -> list[str]:
@@ -91,31 +94,36 @@ def blank_served_lists(project: Project, archive: Archive, users: list[str]) -> 
     files, wanted = find_logs([project.logs / "served"], project.root).files, set(users)
     clear = set(sql.column(archive.db, _CLEAR, users))
     clear -= {file.name for file in changed_files(archive, files)}
+    clear -= set(sql.column(archive.db, _WITH_EVENTS))
+    lists = set(sql.column(archive.db, "FROM kept.erased_lists"))
     withdrawn = set(sql.column(archive.db, "SELECT digest FROM kept.withdrawn"))
     for file in (file for file in files if file.format == "json" and file.name not in clear):
         is_withdrawn = bool(withdrawn) and (
             file.digest(file.path) in withdrawn or begins_withdrawn(archive.db, file, file.path)
         )
-        _blank(file.path, wanted)
+        _blank(file.path, partial(_is_theirs, users=wanted, lists=lists))
         if is_withdrawn:  # It is to stay so, although its content has changed.
             note_withdrawn(archive.db, file, file.path)
 
 
-def _blank(path: Path, users: set[str]) -> None:
+def _blank(path: Path, is_theirs: Callable[[bytes], bool]) -> None:
     if compression := COMPRESSIONS.get(path.suffix.lower()):
         with written_aside(path) as aside, pa.output_stream(aside, compression) as output:
             for line in BufferedReader(pa.input_stream(path, compression)):
-                output.write(b"\n" if _is_theirs(line, users) else line)
+                output.write(b"\n" if is_theirs(line) else line)
         return
     with path.open("rb") as lines, path.open("r+b") as file:
-        for line in (line for line in lines if _is_theirs(line, users)):
+        for line in (line for line in lines if is_theirs(line)):
             file.seek(lines.tell() - len(line))
             file.write(b" " * len(line.removesuffix(b"\n")))
 
 
-def _is_theirs(line: bytes, users: set[str]) -> bool:
+def _is_theirs(line: bytes, users: set[str], lists: set[str]) -> bool:
+    """An order's id names its customer in the shop's own database."""
     with suppress(ValueError, AttributeError):
         event = from_json(line, allow_partial=True)
+        if event.get("event") == "outcome" and event.get("list_id") in lists:
+            return True
         for key, prefix in (("user_id", ""), ("session_id", "session ")):  # as `visitor_of` has it
             if event.get(key) is not None and (found := spelled(str(event[key]))):
                 return prefix + found in users

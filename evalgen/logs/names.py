@@ -51,7 +51,7 @@ ORDER_IDS = _words(
 ORDER_LINES = _words("order_item_id order_line_id line_item_id line_id line_number line variant_id")
 ORDER_TIMES = _words(
     "ordered_at order_time order_timestamp purchased_at purchase_time event_time created_at "
-    "order_date purchase_date invoice_date date"
+    "refunded_at returned_at added_at order_date purchase_date invoice_date date"
 )
 AMOUNTS = _words("revenue item_revenue line_total line_amount item_total amount net_sales total")
 PRICES = _words("unit_price item_price lineitem_price price")

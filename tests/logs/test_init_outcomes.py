@@ -59,7 +59,8 @@ def test_outcome_columns_are_told_from_what_is_known_beforehand(tmp_path, capsys
     }
     logs = written(tmp_path, log=LISTS.with_columns(**outcomes, **features, **neither))
     settings = create_project(tmp_path, [logs]).settings
-    assert settings.goal.guardrails == dict.fromkeys(outcomes, 1) | {"returned": -1}
+    assert settings.goal.guardrails == dict.fromkeys(outcomes.keys() - {"returned"}, 1)
+    assert {*settings.outcomes} == {*outcomes}
     assert [*settings.features.kinds] == ["price", *features]
     assert "Took 'x9' as an outcome" in capsys.readouterr().err
 
@@ -110,18 +111,28 @@ def typed(**rows):
         ),
         (
             {
+                "shown": LISTS,
+                "orders": ORDERS,
+                "refunds": ORDERS[:2].select(
+                    "user_id", "item_id", refunded_at="timestamp", amount=9
+                ),
+            },
+            SALES | {"revenue": SALES["revenue"] - 18, "return": 2},
+        ),
+        (
+            {
                 "shown": SHOWN.with_columns(likes=ITEM),
                 "taps": CLICKS.with_columns(dwell_ms=2, page=1, price=5, likes=3),
             },
             {"dwell_ms": 2 * len(CLICKS)},
         ),
     ],
-    ids=["by list", "by user", "types", "types by user", "others", "with the clicks"],
+    ids=["by list", "by user", "types", "types by user", "others", "refunds", "with the clicks"],
 )
 def test_events_in_other_files_are_outcomes_and_never_clicks(tmp_path, tables, expected):
     project = create_project(tmp_path, [written(tmp_path, **tables)])
     assert totals(project) == {"click": len(CLICKS), **expected}
-    assert {*project.settings.logs.guardrails} == {*expected}
+    assert {*project.settings.logs.guardrails} == {*expected} - {"return"}
 
 
 def test_orders_that_cannot_be_credited_are_no_table_of_features(tmp_path):

@@ -114,6 +114,15 @@ def test_erasing_reaches_the_services_own_files(shop):
     assert shop.ingest().lists["list_id"].to_list() == ["y"]
 
 
+def test_erasing_reaches_an_order_that_names_only_its_list(shop):
+    shop.drop("served/1.jsonl", jsonl_of([served("x", 90, user_id="u"), click("x")]))
+    order = click("x") | {"event": "outcome", "outcome": "revenue", "value": 9}
+    file = shop.drop("served/2.jsonl", jsonl_of([order | {"event_id": "secret"}]))
+    with shop.ingest().open() as warehouse:
+        assert warehouse.erase(["u"]) == 1
+    assert b"secret" not in file.read_bytes()
+
+
 def test_small_files_share_a_copy_and_stay_apart(shop):
     def hour(n, *more):
         return jsonl_of([served(f"l{n}", 90, user_id=f"u{n}"), click(f"l{n}"), *more])

@@ -1,6 +1,6 @@
 """Makes a project from log files, working out from them what the settings should be."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -14,7 +14,7 @@ from evalgen.logs.init.outcomes import find_outcomes, spelt_as_found, with_table
 from evalgen.logs.init.reading import read_samples
 from evalgen.logs.init.sample import check_notation, sample_rows
 from evalgen.logs.init.template import control_of, explain_choices, explain_outcomes, settings_text
-from evalgen.logs.init.words import is_unwanted
+from evalgen.logs.init.words import is_unwanted, outcome_in
 from evalgen.logs.parsing.schema import Schema
 from evalgen.logs.sources import LogFile, find_logs, is_url
 from evalgen.logs.sql import refuse_question_mark
@@ -37,7 +37,7 @@ def create_project(
     """Write `evalgen.toml` in `folder` for the logs at `paths`, and say what was chosen.
 
     What `logs` sets is kept, and the rest is worked out. Given `features`, none are guessed.
-    Every outcome becomes a guardrail, unless it is the whole `objective`.
+    Every outcome becomes a guardrail, except for returns and one that is the whole `objective`.
     """
     project = Project(Path(folder).resolve())
     if (project.root / SETTINGS_FILE).exists():
@@ -74,16 +74,21 @@ def create_project(
 
 
 def _settings(
-    logs: LogSettings, choices: Choices, outcomes: Iterable[str], objective: dict[str, float]
+    logs: LogSettings, choices: Choices, outcomes: Collection[str], objective: dict[str, float]
 ) -> Settings:
     weighed = [name for name, weight in objective.items() if weight]
-    found = [name for name in outcomes if [name] != weighed]
+    # Returns rise with purchases, so no list could gain if both were guarded.
+    returns = [name for name in outcomes if outcome_in(name) == "return"]
+    found = [name for name in outcomes if [name] != weighed and name not in returns]
+    files = {name: list[str]() for name in returns if name not in objective} | logs.outcomes
     guardrails = [*dict.fromkeys([*logs.guardrails, *found])]
     unwanted = [n for n in found if (objective[n] < 0 if n in weighed else is_unwanted(n))]
     separators = choices.separators | logs.separators
     return Settings(
         objective=objective,
-        logs=logs.model_copy(update={"guardrails": guardrails, "separators": separators}),
+        logs=logs.model_copy(
+            update={"guardrails": guardrails, "outcomes": files, "separators": separators}
+        ),
         features=choices.features,
         gate=GateSettings(lower_is_better=unwanted),
     )

@@ -58,7 +58,7 @@ def outcomes_of(file: LogFile, table: RawTable) -> list[str]:
     if event == "dwell" and own:
         return own
     is_a_column = event in (words.outcome_in(name) for name in own if not words.is_amount(name))
-    is_paid = event in ("purchase", "conversion") and money and table.has_amounts(money)
+    is_paid = event in ("purchase", "conversion", "return") and money and table.has_amounts(money)
     return [*([event] if event and not is_a_column else []), *["revenue"] * bool(is_paid), *own]
 
 

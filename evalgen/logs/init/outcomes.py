@@ -63,6 +63,9 @@ def with_tables(
     names = {plain(name): f"{name}_events" for name in rows.scopes}
     names |= {plain(name): name for name in found}
     tables = {names.get(plain(name), name): files for name, files in logs.outcomes.items()}
+    revenue = names.get("revenue", "revenue")
+    if revenue not in found and tables.get(revenue) == tables.get("return", []):
+        del tables[revenue]  # There are refunds, and no revenue to take them from.
     where = {name: f"in {', '.join(map(repr, files))}" for name, files in tables.items()}
     return found | where, logs.model_copy(update={"outcomes": tables})
 

@@ -108,12 +108,13 @@ def explain_choices(samples: Samples, logs: LogSettings, choices: Choices, contr
 
 def explain_outcomes(outcomes: Mapping[str, str], settings: Settings) -> str:
     """`outcomes` says where each one is."""
-    duties = {1: "It is a guardrail, and must not fall", -1: "It is a guardrail, and must not rise"}
-    guardrails = settings.goal.guardrails
+    duties = dict.fromkeys(outcomes, "It is predicted and reported")
+    duties |= dict.fromkeys(settings.goal.objective, "It is in the objective")
+    for name, good in settings.goal.guardrails.items():
+        duties[name] = f"It is a guardrail, and must not {'fall' if good > 0 else 'rise'}"
     lines = [
         f"Took {name!r} as an outcome ({where}), and not as a feature: it is known only after the "
-        "list is shown. "
-        f"{duties[guardrails[name]] if name in guardrails else 'It is the objective'}."
+        f"list is shown. {duties[name]}."
         for name, where in outcomes.items()
     ]
     if not settings.objective:

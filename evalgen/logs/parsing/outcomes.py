@@ -32,6 +32,9 @@ def listed_events(table: RawTable, schema: Schema, path: str) -> Projection:
     own = {name: _value(table, name, names, amount) for name in names}
     # A row with a negative amount is a refund, which takes one from a count of purchases.
     values = {n: own[n] or (_ONE if _UNDOING.search(n) else amount or _ONE) for n in names}
+    if any(_UNDOING.search(name) and not own[name] for name in names):  # Each row is a refund.
+        refunds = [name for name in money if not _UNDOING.search(name)]
+        columns["is_refund"] = _among(refunds)
     columns |= {"value": _by_outcome(values), "is_counted": _among([n for n in own if not own[n]])}
     if quantity:
         columns["quantity"] = _by_outcome({n: quantity for n in names if values[n] == amount})

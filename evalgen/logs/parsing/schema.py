@@ -43,6 +43,7 @@ _EVENT = {
     "timestamp": "timestamp", "event_id": "id", "outcome": "id", "value": "amount",
     "quantity": "amount",  # multiplies the value
     "is_counted": "click",  # the value gives only the sign of a 1
+    "is_refund": "click",  # the value subtracts, whatever its sign
     "is_timed": "click",  # the timestamp is more than a date
     "on_click": "click",  # it came on the row of a click, with no id
     "variant": "id",  # tells apart a file's rows that are otherwise one event

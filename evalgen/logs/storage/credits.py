@@ -20,7 +20,8 @@ _REPORTS = f"""
             e.list_id IS NULL AS is_listless, coalesce(e.item_id, s.item_id) AS item_id,
             coalesce(e.user_id, s.user_id) AS user_id,
             coalesce(e.session_id, s.session_id) AS session_id,
-            coalesce(e.timestamp, s.time) AS time, value * coalesce(quantity, 1) AS _amount,
+            coalesce(e.timestamp, s.time) AS time, value * coalesce(quantity, 1) AS _logged,
+            if(is_refund, -abs(_logged), _logged) AS _amount,
             if(is_counted, if(_amount < 0, -1, 1), if(abs(_amount) < 1e18, _amount, NULL))
                 ::{_EXACT} AS value,
             -- An order that is refunded in parts is still only one purchase less.
