@@ -13,6 +13,8 @@ from evalgen.ranking.deployment import Deployment
 from evalgen.ranking.ranker import Ranker
 from evalgen.schema.columns import Features
 
+LEAST_TO_HALVE = 4
+
 
 def as_offered(rows: pl.DataFrame, encoder: Encoder) -> pl.DataFrame:
     """Each list's distinct candidates in their incoming order, with its positions on the first.
@@ -52,6 +54,13 @@ def with_other_items(
     others = lasts.with_columns(*drawn, *falling, position=pl.lit(None, pl.Int64))
     rows = pl.concat([offered, others]).sort("list_id", maintain_order=True)
     return rows.filter(_is_new_item()).with_columns(_rank().alias(PLACE))
+
+
+def halved(offered: pl.DataFrame) -> pl.DataFrame:
+    """Requests of real candidates alone: each list's own items, for half of its slots."""
+    length = pl.len().over("list_id")
+    is_wanted = (2 * _rank() < length) | (length < LEAST_TO_HALVE)
+    return offered.with_columns(pl.when(is_wanted).then("position"))
 
 
 def requests_of(offered: pl.DataFrame, features: Features) -> Iterator[dict[str, Any]]:

@@ -8,6 +8,8 @@ from evalgen.schema.columns import Features
 
 PLACE = "_place"
 """A column of incoming places, from 0, that are exactly those that evalgen ranked with."""
+MOST_TREATED = 0.9
+"""With more lists than this in other arms, too few are left to learn the caller's order from."""
 LEAST_TO_TELL = 5
 """A list this long that lacks the first two candidates most likely could not show them."""
 
@@ -46,6 +48,12 @@ def treated(control: str | None) -> pl.Expr:
     unplaced = pl.coalesce("exact", "incoming_position").count().over("list") == 0
     is_other_arm = pl.col("arm") != pl.lit(control, pl.String)
     return pl.when(is_other_arm & unplaced).then(pl.lit("true")).alias(TREATED)
+
+
+def untreated(rows: pl.DataFrame, features: Features, control: str) -> pl.DataFrame:
+    """The lists whose incoming order is known, unless A/B arms rearranged nearly all of them."""
+    is_known = laid_out(rows, features).select(treated(control).is_null()).to_series()
+    return rows.filter(is_known) if is_known.sum() >= (1 - MOST_TREATED) * rows.height else rows
 
 
 def locate(laid: pl.DataFrame, encoder: Encoder) -> pl.DataFrame:

@@ -51,8 +51,10 @@ def judge(rows: pl.DataFrame, settings: Settings, risk: float, allowed: Allowanc
         name: each.interval(risks.get(name, risk * GUARDS_PART / max(guards, 1)))
         for name, each in found.items()
     }
-    if clicks := gains.get("click"):
-        gains["click"] = clicks.model_copy(update={"low": max(clicks.low, -1)})
+    lowest = rows["outcomes"].to_numpy().min(axis=0)
+    for name, least in zip(("click", *settings.outcomes), lowest, strict=True):
+        if name in gains and least >= 0:  # It cannot lose more than all of itself.
+            gains[name] = gains[name].model_copy(update={"low": max(gains[name].low, -1)})
     worth = found.get(objective)
     if objective != "click" and worth and worth.gain > 0:
         del bars["click"]  # They only stand in for an objective that is slow to show a loss.

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from evalgen.datasets.requests import as_offered, rerank, with_other_items
+from evalgen.datasets.requests import as_offered, halved, rerank, with_other_items
 from evalgen.datasets.shards import Dataset
+from evalgen.datasets.slots import untreated
 from evalgen.errors import EvalgenError
 from evalgen.evaluation.changes import by_unit, change_of, gain_per_list
 from evalgen.evaluation.offline import by_surface, read_shard, with_predictions
@@ -80,7 +81,12 @@ def check_release(
     at_worst = min(usual, gain_per_list(incoming, doubted, weights), key=lambda gain: gain.value)
     before, after = by_surface(incoming), by_surface(new)
     surfaces = {name: gain_per_list(rows, after[name], weights) for name, rows in before.items()}
-    losses = [*_losses(at_worst, surfaces), *_harms(outcomes, goal)]
+    guarded = outcomes
+    if goal.guardrails and not whole_sets:  # Stand-ins are good enough to pay for any guardrail.
+        real = halved(lists[0])
+        top = with_predictions(real.drop_nulls("position"), judge)
+        guarded = _changes(top, with_predictions(rerank(real, ranker), judge), measures)
+    losses = [*_losses(at_worst, surfaces), *_harms(guarded, goal)]
     gains = [f"{usual} over the incoming order, and at {at_worst.value:+.1%} at worst"]
     over_live, since_live, aside = None, Changes(), ""
     if live:
@@ -90,7 +96,7 @@ def check_release(
         if _is_loss(over_live, goal):
             aside = _excuse(incoming, old, new, goal, prices, measures)
             losses += [] if aside else gains[-1:]
-    gains += [f"{outcomes[name].gain} in {label(name)}" for name in _guarded(outcomes, goal)]
+    gains += [f"{guarded[name].gain} in {label(name)}" for name in _guarded(guarded, goal)]
     unit = "" if goal == CLICKS else f", in {label(objective)} unless stated,"
     return ReleaseCheck(
         passed=not losses,
@@ -112,9 +118,8 @@ def _requests(judge: Evaluator, dataset: Dataset, most: int) -> tuple[pl.DataFra
     """Held-out candidate sets, and whether they are the real ones."""
 
     def first_lists(shard: Path) -> pl.DataFrame:
-        return as_offered(
-            read_shard(shard).filter(pl.col("list_id").rle_id() < most), judge.encoder
-        )
+        rows = untreated(read_shard(shard), judge.features, judge.card.data_info.control)
+        return as_offered(rows.filter(pl.col("list_id").rle_id() < most), judge.encoder)
 
     logged = first_lists(dataset.gate[0])
     for whole in map(first_lists, dataset.gate_candidates[:1]):

@@ -7,6 +7,7 @@ import numpy as np
 from evalgen.features.arrays import Array
 from evalgen.features.encoder import Encoder
 from evalgen.schema.columns import Strict
+from evalgen.settings.gate import CONTROL
 
 DOUBLINGS = 10
 PLACES = 2**DOUBLINGS
@@ -93,6 +94,8 @@ class DataInfo(Strict):
     """For each surface, that of its first page and that of its later ones."""
     sort_key: str | None = None
     """The item number that comes closest to giving the incoming order."""
+    control: str = CONTROL
+    """The arm of an A/B test that shows that order."""
 
     @property
     def outcomes(self) -> tuple[str, ...]:

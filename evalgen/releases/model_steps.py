@@ -132,6 +132,7 @@ def pack(
         champion=promoted.champion,
         judged_gain=ranker.check.over_logged,
         judged=ranker.check.outcomes,
+        on_stand_ins=not ranker.check.whole_sets,
     )
     return PackedRelease(id=release.bento, folder=folder, release=release)
 

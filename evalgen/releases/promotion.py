@@ -171,7 +171,8 @@ def caveats(goal: Goal, unlearnt: list[str], trade_off: TradeOff | None) -> list
     if trade_off and trade_off.unmet:
         said.append(
             "The ranker keeps the incoming order, as it found no gain that protects "
-            f"{', '.join(trade_off.unmet)}."
+            f"{', '.join(trade_off.unmet)}. To allow a trade, move an outcome from logs.guardrails "
+            "to [objective], with a weight that says what it is worth."
         )
     return said
 

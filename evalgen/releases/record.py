@@ -56,6 +56,8 @@ class Release(BaseModel):
     """In its objective and over the incoming order, by the release check's judge."""
     judged: Changes = {}
     """The same for each outcome, in its own units too."""
+    on_stand_ins: bool = False
+    """Whether other lists' items stood in for the candidates that it was judged on."""
     rolled_back: bool = False
     unproven: bool = False
     """Whether a later release took its trial over."""

@@ -11,6 +11,7 @@ import polars as pl
 import torch
 
 from evalgen.datasets.rows import EncodedLists, encode_lists, labels_of
+from evalgen.datasets.slots import untreated
 from evalgen.features.arrays import CODE_LIMIT, MISSING, Array, Encoded, Per
 from evalgen.features.encoder import TREATED
 from evalgen.features.hashes import CategoryHash
@@ -97,6 +98,7 @@ class Lists:
         data_info: DataInfo,
         workers: Workers = ALONE,
         scores: Collection[str] = (),
+        untreated_only: bool = False,
     ) -> None:
         encoder = data_info.encoder
         beside = shards[0].parent if shards else None  # The usual /tmp may be held in memory.
@@ -113,8 +115,9 @@ class Lists:
         self.request_length = 1
         """The longest list to make a request of. The few that are longer are cut."""
         for rows in workers.own_rows(shards):
-            if rows.height:
-                self._append(rows, data_info)
+            kept = untreated(rows, encoder.features, data_info.control) if untreated_only else rows
+            if kept.height:
+                self._append(kept, data_info)
         self.own_lists = self.lists
         self.lists, self.rows = int(workers.total(self.lists)), int(workers.total(self.rows))
 

@@ -10,7 +10,7 @@ import polars as pl
 from evalgen.datasets.catalogue import describes_item
 from evalgen.datasets.positions import position_rates
 from evalgen.datasets.rows import list_lengths
-from evalgen.datasets.slots import laid_out, locate, treated
+from evalgen.datasets.slots import MOST_TREATED, laid_out, locate, treated
 from evalgen.errors import EvalgenError
 from evalgen.features.encoder import TREATED, Encoder, FeatureGroup
 from evalgen.features.kinds import Category
@@ -26,8 +26,6 @@ from evalgen.training.surfaces import by_surface, fit_surfaces, reach
 SAMPLE_ROWS = 1_000_000
 """Shards hold lists in random order, so the first rows are a fair sample of bounded size."""
 MOST_SCORES = 2
-MOST_TREATED = 0.9
-"""With more lists than this in other arms, too few are left to learn the caller's order from."""
 
 
 def fit_data_info(
@@ -80,6 +78,7 @@ def fit_data_info(
         reach=reach(slots, surfaces).tolist() if scrolled_only else None,
         place_priors=priors,
         sort_key=sort_key,
+        control=control,
     )
 
 

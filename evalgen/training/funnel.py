@@ -22,7 +22,7 @@ BATCH_ROWS = 4096
 TUNING_STEPS, MEMBER_STEPS = 12, 3
 LEAST_TO_EXPLAIN = 15
 """With fewer events, or fewer rows without one, a regression gives every row the same."""
-MATURE_DAYS = 14
+MATURE_DAYS, UNUSUAL = 14, 1.5
 
 
 class Sample(NamedTuple):
@@ -138,12 +138,19 @@ def _odds(amounts: Array, counts: Array, offsets: Array) -> tuple[float, int]:
 
 
 def _on_logged_days(sample: Sample, happened: Array) -> Array:
-    """A day without any event, where many were to be expected, did not have them delivered."""
+    """A day with clearly under half of the usual events has not had them all delivered.
+
+    The usual rate is that of the median event's day, as most days may lie before the export began.
+    """
     _, day = np.unique(sample.days, return_inverse=True)
     rows, events = np.bincount(day, sample.counts), np.bincount(day, happened)
-    usual = events.sum() / rows[events > 0].sum()
-    logged: Array = ((events > 0) | (usual * rows < 5))[day]
+    expected = _median(events / rows, events) * rows
+    logged: Array = ((2 * events > expected) | (events > expected - 2 * expected**0.5))[day]
     return logged
+
+
+def _median(values: Array, weights: Array) -> float:
+    return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
 
 
 class Calendar(NamedTuple):
@@ -165,4 +172,7 @@ class Calendar(NamedTuple):
         return cls(day, np.bincount(day, rows.counts), youth)
 
     def mature_level(self, by_day: Array) -> float:
-        return float(np.log(np.average(np.exp(by_day), weights=self.counts * (self.youth == 0))))
+        """Without days that are far from the others, such as one whose amounts are in cents."""
+        counts = self.counts * (self.youth == 0)
+        is_usual = np.abs(by_day - _median(by_day, counts)) < np.log(UNUSUAL)
+        return float(np.log(np.average(np.exp(by_day), weights=counts * is_usual)))

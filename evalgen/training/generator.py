@@ -47,7 +47,10 @@ def train_generator(
     # Where the evaluator gives the rewards, a few shards hold all the requests that are needed.
     lists = lists_of(train) if from_logs else real or lists_of(train[:4])
     held_out = real or tuning or lists
-    weighing = Weighing(generator, evaluator, goal, held_out, whole_sets=real is not None)
+    # An arm that rearranged its lists for the worse is easier to beat than the caller's order.
+    own_order = partial(lists_of, tune if tuning else train[:1], untreated_only=True)
+    to_weigh = real or (own_order() if evaluator.funnel else held_out)
+    weighing = Weighing(generator, evaluator, goal, to_weigh, whole_sets=real is not None)
     weighing.by_sorting()
     generator.curves = _fit_policy(generator, evaluator, lists, tuning, settings)
     generator.revise(search=choose_search(generator, evaluator, held_out))

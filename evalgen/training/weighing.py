@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evalgen.datasets.requests import LEAST_TO_HALVE
 from evalgen.features.arrays import Array
 from evalgen.models.evaluator import Evaluator
 from evalgen.models.generator import Generator
@@ -16,7 +17,6 @@ from evalgen.training.batches import Lists, RequestBatch
 from evalgen.training.search import SORT
 
 BATCHES, BATCH_SLOTS = 12, 1000
-LEAST_TO_HALVE = 4
 FIRST_RISE, RISE, MOST_RISES, HALVINGS = 0.05, 2, 9, 3
 """A guardrail's weight is counted against the objective's, each in units of its usual amount."""
 OVERRATED = 0.15
@@ -76,10 +76,10 @@ class Weighing:
             return best_lists(request, search, rng)[0]
 
         curves = self._curves(best)
-        change = self._protect(best)
+        change, raised = self._protect(best)
         is_unmet = self._shortfalls(change) > 0
         if self.objective @ change.gains < 0:  # Their price is more than there was to gain.
-            is_unmet = self.directions != 0
+            is_unmet |= raised > 0
         if is_unmet.any():
             self.generator.revise(search=search.model_copy(update={"incoming_margin": NEVER}))
             change = change._replace(gains=0 * change.gains)
@@ -92,7 +92,7 @@ class Weighing:
         )
         self.generator.revise(trade_off=trade_off)
 
-    def _protect(self, make: MakeLists) -> Change:
+    def _protect(self, make: MakeLists) -> tuple[Change, Array]:
         """Raise the weight of the guardrail that is furthest short until none is, then ease off."""
         low = high = np.zeros(len(self.outcomes))
         change = self._try(self.objective, make)
@@ -100,7 +100,7 @@ class Weighing:
             low, high, worst = high, high.copy(), short.argmax()
             high[worst] = max(FIRST_RISE, RISE * high[worst])
             if high[worst] > FIRST_RISE * RISE**MOST_RISES:
-                return change
+                return change, low
             change = self._try(self.objective + self.directions * high, make)
         for _ in range(HALVINGS if high.any() else 0):
             middle = (low + high) / 2
@@ -110,7 +110,7 @@ class Weighing:
             else:
                 high, change = middle, tried
         self.generator.revise(weights=self._weights(self.objective + self.directions * high))
-        return change
+        return change, high
 
     def _shortfalls(self, change: Change) -> Array:
         short: Array = np.abs(self.directions) * change.margins - self.directions * change.gains
@@ -138,7 +138,7 @@ class Weighing:
         before, after = np.concatenate(totals).swapaxes(0, 1)
         level = np.abs(before.mean(axis=0)) + 1e-30
         gains = (after - before).mean(axis=0) / level
-        sampling = (after - before).var(axis=0) / level**2 / len(before)
+        sampling = (after - before).var(axis=0) / level**2 / min(len(before), len(self.held_out))
         moved, data_info = np.concatenate(replaced).mean(), self.evaluator.card.data_info
         learning = np.array([data_info.learning_error(name, moved) for name in self.outcomes])
         margins = DOUBT * np.sqrt(sampling + learning**2) + OVERRATED * max(0, gains[CLICK])

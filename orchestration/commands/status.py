@@ -108,6 +108,11 @@ def _lines(record: Record, accounts: Accounts) -> Iterator[str]:
         yield "No run has finished yet. Start one with `evalgen run`."
     if live := record.live_release:
         yield from (f"Judged against the incoming order, {each}." for each in in_words(live.judged))
+        if live.on_stand_ins:
+            yield (
+                "The logs lack the candidates that were not shown, and their stand-ins can double "
+                "the judged gains. `evalgen forecast --requests FILE` takes real requests."
+            )
     said = " ".join(last.warnings) if last else ""
     yield from (f"Logs: {sentence}" for sentence in accounts.sentences if sentence not in said)
     if record.releases:

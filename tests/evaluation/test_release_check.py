@@ -101,11 +101,11 @@ class Shop:
     def __init__(self, judge):
         self.features, self.encoder = judge.features, judge.encoder
         self.card, self.ensemble = judge.card, judge.ensemble
+        self.by_place = np.array([[0.1, 1]] * 10 + [[0.4, 0.1], [0.3, 1], [0.2, 3]])
 
     def predict_outcomes(self, rows, alone=False):
         place = rows["_place"].to_numpy().clip(max=12)
-        by_place = np.array([[0.1, 1]] * 10 + [[0.4, 0.1], [0.3, 1], [0.2, 3]])
-        return by_place[place, None]
+        return self.by_place[place, None]
 
 
 @pytest.mark.parametrize(
@@ -125,10 +125,32 @@ def test_the_goal_decides(judge, dataset, monkeypatch, new, live, goal, passed, 
         return place and ranker(lambda _: [*range(9), place])
 
     monkeypatch.setattr(release_check, "MORE_LISTS", 20)
+    dataset = SimpleNamespace(**vars(dataset) | {"gate_candidates": dataset.whole})
     prices = {"click": 1, "revenue": 0.1}
     found = check_release(Shop(judge), dataset, ending_with(new), ending_with(live), goal, prices)
     assert (found.passed, said in found.reason) == (passed, True)
     assert found.outcomes["revenue"].before == pytest.approx(10)
+
+
+def test_stand_ins_do_not_pay_for_a_guardrail(judge, dataset, monkeypatch):
+    def ending_with_the_last(request):
+        return [*range(len(request["positions"]) - 1), len(request["candidates"]) - 1]
+
+    monkeypatch.setattr(release_check, "MORE_LISTS", 20)
+    shop = Shop(judge)
+    shop.by_place[9] = 0.2, 0.5
+    found = check_release(shop, dataset, ranker(ending_with_the_last), None, GUARDED)
+    assert found.outcomes["revenue"].gain.value > 0
+    assert not found.passed and "-10.0%" in found.reason
+
+
+def test_lists_that_an_arm_rearranged_are_not_taken_for_the_incoming_order(
+    judge, dataset, tmp_path
+):
+    arm = pl.when(pl.col("list_id").rle_id() < 30).then(pl.lit("control")).otherwise(pl.lit("b"))
+    pl.read_parquet(dataset.gate).head(1000).with_columns(arm=arm).write_parquet(tmp_path / "gate")
+    dataset = SimpleNamespace(**vars(dataset) | {"gate": [tmp_path / "gate"]})
+    assert check_release(judge, dataset, ranker(by_quality), None).lists == 30
 
 
 def test_stand_in_candidates_come_behind_a_lists_own_with_falling_scores():

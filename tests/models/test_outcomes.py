@@ -115,6 +115,33 @@ def test_in_logs_of_what_users_scrolled_to_no_outcome_depends_on_later_slots(sha
     assert_allclose(predictions(evaluator, rows)[:2], predictions(evaluator, rows[:2]), rtol=1e-4)
 
 
+def test_the_level_is_that_of_the_days_on_which_orders_were_logged_right(shards, tmp_path):
+    rows, day = pl.read_parquet(shards), pl.col("timestamp").dt.day()
+    exported = (day > 6) | (pl.int_range(pl.len()) % 10 == 0)  # A few late orders of earlier lists
+    rows = rows.with_columns(
+        pl.col("revenue") * exported * pl.when(day == 8).then(100).otherwise(1)
+    )
+    rows.write_parquet(file := tmp_path / "lists.parquet")
+    evaluator = train_evaluator([file], [], FEATURES, settings("mlp"), outcomes=["revenue"])
+    assert predictions(evaluator, rows)["revenue"].mean() == pytest.approx(3, rel=0.15)
+
+
+def test_an_arm_that_rearranged_its_lists_is_not_taken_for_the_incoming_order(
+    shards, trained, tmp_path
+):
+    rows = pl.read_parquet(shards).with_columns(arm=pl.lit("control"))
+    worst_first = rows.sort("list_id", "item_id").with_columns(
+        rows["position"], list_id="x" + pl.col("list_id"), arm=pl.lit("flashy")
+    )
+    pl.concat([rows, worst_first]).write_parquet(file := tmp_path / "tested.parquet")
+    evaluator, goal = trained("default", ("revenue",)), Goal(objective={"revenue": 1})
+    plain, tested = (
+        train_generator(evaluator, shards, tune, settings(), goal=goal).card.trade_off
+        for tune in (shards, [file])
+    )
+    assert tested.chosen.gains == pytest.approx(plain.chosen.gains, abs=0.01)
+
+
 def test_other_outcomes_do_not_change_what_is_learnt_of_clicks(shards, trained):
     rows = pl.read_parquet(shards).head(400)
     assert_allclose(trained("mlp").predict(rows), trained("mlp", ()).predict(rows), atol=1e-6)
