@@ -89,6 +89,7 @@ class Effects(nn.Module):
         size_of = dict(zip(names, sizes, strict=True))  # The codes of an item's tags share cells.
         self.sizes = [*size_of.values()]
         start_of = {name: sum(self.sizes[:field]) for field, name in enumerate(size_of)}
+        self.context_cells = start_of[item.names[0]]
         self.groups = context.groups + item.groups + [f"view{view}" for view in range(views)]
         strides = torch.tensor([item.sizes[b] for _, b in pairs], dtype=torch.long)
         self.register_buffer("starts", torch.tensor([*map(start_of.get, names)]), persistent=False)

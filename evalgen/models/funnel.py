@@ -92,10 +92,15 @@ class Funnel(nn.Module):
         return torch.cat([shared, of_stage], dim=-1)
 
     def fix_appeal(self) -> None:
-        """The effects of surroundings can then be fitted without moving the surroundings."""
+        """The effects of surroundings can then be fitted without moving the surroundings.
+
+        A user's own weight is left out. All items of a list share it, and it was fitted to that
+        list, so it would tell each item its own outcome.
+        """
         for weights in (self.effects.table, self.effects.slopes, self.biases):
             by_output = weights.view(-1, len(OUTPUTS))
             by_output[:, APPEAL] = by_output[:, AFTER]
+        self.effects.table[: self.effects.context_cells, :, APPEAL :: len(OUTPUTS)] = 0
 
     def _own(self, rows: Tensor) -> Tensor:
         own = rows[..., : self.sizes[0]]

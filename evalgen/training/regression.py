@@ -16,9 +16,9 @@ from evalgen.features.arrays import Array
 
 LARGE, WHALE = 0.997, 3
 """Against what was expected of it, an amount counts as at most 3 times that quantile of all."""
-LEAST_SCALE = 0.1
+LEAST_SCALE = 0.3
 """A number that hardly varies in the logs must not get a slope that is wild where it does."""
-FIRST_PRECISION, LEAST_PRECISION, MOST_PRECISION = 30, 0.25, 1e9
+FIRST_PRECISION, LEAST_PRECISION, MOST_PRECISION = 30, 1, 1e9
 
 
 class Slope(NamedTuple):

@@ -142,6 +142,18 @@ def test_an_arm_that_rearranged_its_lists_is_not_taken_for_the_incoming_order(
     assert tested.chosen.gains == pytest.approx(plain.chosen.gains, abs=0.01)
 
 
+def test_a_users_own_purchases_do_not_pass_for_an_effect_of_neighbours(shards, tmp_path):
+    rng, rows = np.random.default_rng(0), pl.read_parquet(shards)
+    users = np.arange(LISTS).repeat(SLOTS) % 500
+    bought = rng.random(rows.height) < rng.uniform(0.1, 0.9, 500)[users]
+    rows = rows.with_columns(
+        user_id=users.astype(str), purchase=pl.col("click") & pl.Series(bought)
+    )
+    rows.write_parquet(file := tmp_path / "lists.parquet")
+    evaluator = train_evaluator([file], [], FEATURES, settings("mlp"), outcomes=["purchase"])
+    assert evaluator.funnel.around.abs().max() < 1
+
+
 def test_other_outcomes_do_not_change_what_is_learnt_of_clicks(shards, trained):
     rows = pl.read_parquet(shards).head(400)
     assert_allclose(trained("mlp").predict(rows), trained("mlp", ()).predict(rows), atol=1e-6)
