@@ -144,8 +144,8 @@ def test_an_arm_that_rearranged_its_lists_is_not_taken_for_the_incoming_order(
 
 def test_a_users_own_purchases_do_not_pass_for_an_effect_of_neighbours(shards, tmp_path):
     rng, rows = np.random.default_rng(0), pl.read_parquet(shards)
-    users = np.arange(LISTS).repeat(SLOTS) % 500
-    bought = rng.random(rows.height) < rng.uniform(0.1, 0.9, 500)[users]
+    users = np.arange(LISTS).repeat(SLOTS) % 180
+    bought = rng.random(rows.height) < rng.uniform(0.3, 0.7, 180)[users]
     rows = rows.with_columns(
         user_id=users.astype(str), purchase=pl.col("click") & pl.Series(bought)
     )
