@@ -61,4 +61,5 @@ def _release(folder: Path, night: Evidence) -> Release:
         ),
         judged_gain=night.release_check.over_logged,
         judged=night.release_check.outcomes,
+        on_stand_ins=not night.release_check.whole_sets,
     )

@@ -16,6 +16,7 @@ from evalgen.features.kinds import KINDS, Category
 from evalgen.logs import sql
 from evalgen.logs.files import read_rows
 from evalgen.logs.parsing.table import RawColumn
+from evalgen.ranking.feedback import FeedbackParser
 from evalgen.ranking.release import Catalogue
 from evalgen.ranking.request import Fields, Parser, RequestError
 from evalgen.schema.spelling import spelled, spelled_category
@@ -158,10 +159,8 @@ def test_every_id_of_a_request_and_of_the_default_rules_is_spelt_alike():
     request = PARSER.request({"candidates": [], "user_id": "5.0", "rules": rules})
     assert request["user_id"] == "5"
     assert request["rules"] == {"pin": {"7": 1}, "exclude": ["8", "9", "true"]}
-    assert PARSER.feedback(b'{"list_id": 3.0, "item_id": "7.0"}') == {
-        "list_id": "3",
-        "item_id": "7",
-    }
+    events = FeedbackParser([], Limits()).events(b'{"list_id": 3.0, "item_id": "7.0"}')
+    assert events == [{"list_id": "3", "item_id": "7"}]
     assert PARSER.request({"candidates": [], "user_id": r"\N"})["user_id"] is None
     defaults = DefaultRules(pin={"7.0": 1}, exclude={"8.0"})
     assert (defaults.pin, defaults.exclude) == ({"7": 1}, {"8"})
