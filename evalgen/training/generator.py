@@ -13,6 +13,7 @@ from evalgen.models.generator import Generator
 from evalgen.models.hardware import best_device, one_thread
 from evalgen.models.network import Ensemble, ListModel
 from evalgen.models.registry import Method, method_of
+from evalgen.schema.measures import CLICKS
 from evalgen.schema.outcomes import Goal
 from evalgen.settings.training import TrainingSettings
 from evalgen.training.batches import Lists
@@ -23,7 +24,6 @@ from evalgen.training.supervised import fit
 from evalgen.training.weighing import Weighing
 
 LEAST_CANDIDATE_SETS = 200
-CLICKS = Goal()
 
 
 @one_thread()
